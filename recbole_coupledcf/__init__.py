@@ -1,0 +1,1 @@
+"""CoupledCF for RecBole."""
