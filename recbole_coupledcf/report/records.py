@@ -1,0 +1,37 @@
+"""What a report needs to know about one run."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+
+@dataclass
+class RunRecord:
+    """One model trained with one seed. A failed run has only its first five fields."""
+
+    model: str
+    seed: int
+    status: str
+    """``"ok"``, or the cause of the failure."""
+    split_hash: str
+    settings: str
+    """``"default"`` or ``"custom"``."""
+    test: dict[str, float] = field(default_factory=dict)
+    valid: dict[str, float] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+    """``load``, ``train_epoch``, ``train``, ``to_best``, ``evaluate`` and ``total``."""
+    parameters: int | None = None
+    best_epoch: int | None = None
+    k_curves: dict[str, list[float]] = field(default_factory=dict)
+    """``hit`` and ``ndcg`` at K = 1, 2, ..."""
+    learning: list[dict[str, Any]] = field(default_factory=list)
+    """A row per epoch with ``epoch``, ``seconds``, ``loss`` and ``valid``; a single row for a closed-form model."""
+    per_user: pd.DataFrame | None = None
+    """Test values: a row per user id, a column per metric that has a value for each user."""
+    breakdown: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    """For each way of grouping the test cases, rows with ``group``, ``count`` and the metrics."""
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
