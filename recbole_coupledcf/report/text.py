@@ -13,10 +13,10 @@ from rich.cells import cell_len
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00\ufeff]*[-=+@\uff0d\uff1d\uff0b\uff20]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
-_MARKDOWN = re.compile(r"[\\`*_\[\]<>&|~$#]|:(?=//)|(?<=www)\.")
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>&|~$#]|:(?=//)|(?<=www)\.|^[-+](?=.)|(?<=\d)[.)](?= )")
 
 _LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
+    **{character: "\\" + character for character in "&%#_{}"},
     # After a row's end, a bare [ or * would be read as an argument.
     **{character: "{" + character + "}" for character in "[]*"},
     "\\": r"\textbackslash{}",
@@ -26,7 +26,9 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
-    "`": r"\textasciigrave{}",
+    # The usual commands for these two need a font that small TeX installations only have as bitmaps.
+    "`": r"\`{}",
+    "$": r"$\$$",
     "±": r"$\pm$",
     "†": r"$^\dagger$",
     "Δ": r"$\Delta$",
@@ -55,7 +57,7 @@ def code_point(character: str) -> str:
 
 
 def markdown_text(value: object) -> str:
-    """Escape ``value`` for a table cell or the middle of a line of GitHub-flavoured Markdown."""
+    """Escape ``value`` for a table cell, heading or list item in GitHub-flavoured Markdown."""
     return _MARKDOWN.sub(r"\\\g<0>", printable(value))
 
 
@@ -70,7 +72,7 @@ def _latex_character(character: str) -> str:
         return _LATEX[character]
     if character.isascii():
         return character
-    letter, *accents = unicodedata.normalize("NFD", character)
+    letter, *accents = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _LATEX_ACCENTS:
         return f"\\{_LATEX_ACCENTS[accents[0]]}{{{letter}}}"
     return "{" + code_point(character) + "}"
