@@ -1,0 +1,32 @@
+"""Whether two models differ: a paired t-test over users, and Holm's correction for testing many models."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtr
+
+
+def paired_p_value(values: pd.Series, reference: pd.Series) -> float:
+    """Return the two-sided p-value of a paired t-test over the users who have a value in both series.
+
+    It is 1 if no user differs, 0 if all differ by the same amount, and NaN for fewer than two users.
+    """
+    differences = values.astype(float).sub(reference.astype(float)).to_numpy()
+    differences = differences[np.isfinite(differences)]
+    if len(differences) < 2:
+        return math.nan
+    # Averaging equal values over different numbers of seeds leaves rounding errors, which are no evidence.
+    if np.abs(differences).max() < 1e-12:
+        return 1.0
+    error = differences.std(ddof=1) / math.sqrt(len(differences))
+    if error == 0:
+        return 0.0
+    return float(2 * stdtr(len(differences) - 1, -abs(differences.mean()) / error))
+
+
+def holm(p_values: pd.Series) -> pd.Series:
+    """Return Holm's step-down adjusted p-values. A NaN stays NaN and does not count as a test."""
+    ascending = p_values.dropna().sort_values()
+    adjusted = (ascending * np.arange(len(ascending), 0, -1)).cummax().clip(upper=1)
+    return adjusted.reindex(p_values.index)
