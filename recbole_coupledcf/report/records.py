@@ -1,8 +1,9 @@
-"""What a report needs to know about one run."""
+"""The plain records that reports are made from."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 
@@ -35,3 +36,33 @@ class RunRecord:
     @property
     def ok(self) -> bool:
         return self.status == "ok"
+
+
+@dataclass
+class CouplingMap:
+    """How one user attribute couples with one item attribute. Arrays are [user values, item values]."""
+
+    user_attribute: str
+    item_attribute: str
+    user_values: list[str]
+    item_values: list[str]
+    effect: np.ndarray
+    """In score units, with the main effects removed; NaN where there is no estimate."""
+    counts: np.ndarray
+    """The interactions behind each cell."""
+    supported: np.ndarray
+    """True where the interactions significantly confirm the effect's sign."""
+
+
+@dataclass
+class PairExplanation:
+    """One score, as a baseline plus contributions."""
+
+    user: str
+    item: str
+    score: float
+    baseline: float
+    baseline_description: str
+    contributions: dict[str, float]
+    coupling: np.ndarray | None = None
+    """The coupling matrix [user vector, item vector], for a model that has one."""

@@ -1,0 +1,71 @@
+"""What all figures share: a style, labels that stay text, and rendering to bytes."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from io import BytesIO
+
+from matplotlib import font_manager, style
+from matplotlib.figure import Figure
+
+from recbole_coupledcf.report.text import code_point, printable
+
+INK, MUTED, FAINT = "#1f2933", "#616e7c", "#cbd2d9"
+BLUE, RED = "#2166ac", "#b2182b"
+
+# Used, where installed, for the scripts that matplotlib's own font lacks.
+_FALLBACK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK TC", "Microsoft YaHei", "Arial Unicode MS", "Droid Sans Fallback")
+_STYLE = {
+    "text.parse_math": False,
+    "font.size": 9,
+    "text.color": INK,
+    "axes.labelcolor": INK,
+    "axes.edgecolor": FAINT,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e9ecf0",
+    "xtick.color": FAINT,
+    "ytick.color": FAINT,
+    "xtick.labelcolor": INK,
+    "ytick.labelcolor": INK,
+    "legend.frameon": False,
+    "savefig.dpi": 150,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+}
+
+
+@contextmanager
+def house_style() -> Iterator[None]:
+    """Build and render figures in here. The caller's matplotlib settings neither apply nor change."""
+    logging.getLogger("fontTools.subset").setLevel(logging.WARNING)  # it logs every glyph that goes into a PDF
+    with style.context(["default", {**_STYLE, "font.family": _fonts()}]):
+        yield
+
+
+def label(value: object, limit: int = 32) -> str:
+    """Return ``value`` as at most ``limit`` characters that the fonts can draw, cut in the middle if need be."""
+    text = "".join(char if ord(char) in _glyphs() else code_point(char) for char in printable(value))
+    tail = limit // 3
+    return text if len(text) <= limit else f"{text[: limit - tail - 1]}…{text[-tail:]}"
+
+
+def render(figure: Figure, file_format: str = "png") -> bytes:
+    buffer = BytesIO()
+    figure.savefig(buffer, format=file_format)
+    figure.set_layout_engine("none")  # the next format reuses this layout, which is half the cost of drawing
+    return buffer.getvalue()
+
+
+@cache
+def _fonts() -> list[str]:
+    installed = set(font_manager.get_font_names())
+    return ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)]
+
+
+@cache
+def _glyphs() -> frozenset[int]:
+    paths = [font_manager.findfont(font_manager.FontProperties(family=[name])) for name in _fonts()]
+    return frozenset(point for path in paths for point in font_manager.get_font(path).get_charmap())
