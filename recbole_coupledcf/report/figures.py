@@ -1,0 +1,167 @@
+"""A benchmark's figures. The leading models and the reference get a colour each, and the rest are grey."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
+
+from recbole_coupledcf.report.drawing import FAINT, INK, MUTED, label
+from recbole_coupledcf.report.summary import ModelSummary, Summary, metric_label, smaller_is_better
+
+_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255", "#999933", INK]
+_MARKERS = "osD^vP<>Xh"
+_GREY: dict[str, Any] = {"color": FAINT, "linewidth": 0.8, "zorder": 1.5}
+_SHORTEST_SECONDS = 0.01
+
+
+def ranking(summary: Summary) -> Figure | None:
+    """Every model by name, with its mean and spread on the main metric."""
+    models = _scored(summary)
+    if not models:
+        return None
+    figure = Figure((7.5, 1 + 0.19 * len(models)), layout="constrained")
+    axes, styles = figure.subplots(), _styles(summary)
+    means = np.array([model.test(summary.metric) for model in models])
+    spreads = np.nan_to_num([model.spread(summary.metric) for model in models])
+    colours = [styles[model.name]["color"] if model.name in styles else MUTED for model in models]
+    rows = range(len(models))
+    axes.hlines(rows, means - spreads, means + spreads, colors=colours)
+    axes.scatter(means, rows, c=colours, s=22)
+    axes.set_yticks(rows, [_ranked_name(summary, model) for model in models])
+    axes.set(xlabel=f"Test {_axis_name(summary)}", ylim=(len(models) - 0.4, -0.6))
+    axes.grid()
+    return figure
+
+
+def k_curves(summary: Summary) -> Figure | None:
+    """HR@K and NDCG@K against K, as in the paper's Figures 4 and 5."""
+    names = [name for name in ("hit", "ndcg") if any(model.k_curve(name) for model in summary.finished)]
+    if not names:
+        return None
+    figure, panels = _panels(summary, len(names))
+    styles = _styles(summary)
+    for axes, name in zip(panels, names, strict=True):
+        for model in reversed(summary.finished):
+            curve = model.k_curve(name)
+            axes.plot(range(1, len(curve) + 1), curve, **styles.get(model.name, _GREY))
+        axes.set(xlabel="K", ylabel=metric_label(f"{name}@K"))
+        axes.xaxis.set_major_locator(MaxNLocator(11, integer=True, min_n_ticks=1))
+    return figure
+
+
+def learning_curves(summary: Summary) -> Figure | None:
+    """Validation score and loss by epoch, for each model's first seed: seeds stop at different epochs."""
+    curves = {
+        column: {model.name: points for model in summary.finished if (points := _learning(model, column))}
+        for column in ("valid", "loss")
+    }
+    if not curves["valid"]:
+        return None
+    losses = {name: points for name, points in curves["loss"].items() if len(points) > 1 and points[0][1] != 0}
+    figure, panels = _panels(summary, 2 if losses else 1)
+    styles = _styles(summary)
+    for name, points in reversed(curves["valid"].items()):
+        line = styles.get(name, _GREY)
+        if len(points) == 1:
+            panels[0].axhline(
+                points[0][1], linestyle="--", color=line["color"], linewidth=line["linewidth"], zorder=line["zorder"]
+            )
+        else:
+            panels[0].plot(*zip(*points, strict=True), markevery=0.15, **line)
+    for name, points in reversed(losses.items()):
+        epochs, loss = np.array(points).T
+        panels[1].plot(epochs, loss / abs(loss[0]), markevery=0.15, **styles.get(name, _GREY))
+    for axes, name in zip(panels, ["Validation score", "Training loss, relative to the first epoch"], strict=False):
+        axes.set(xlabel="Epoch", ylabel=name)
+        axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
+    return figure
+
+
+def quality_against_time(summary: Summary) -> Figure | None:
+    """The main metric against training time. A step line joins the models that no faster one beats."""
+    models = [model for model in _scored(summary) if not math.isnan(model.seconds("train"))]
+    if not models:
+        return None
+    figure, (axes,) = _panels(summary, 1, height=5)
+    styles = _styles(summary)
+    points = [(max(model.seconds("train"), _SHORTEST_SECONDS), model.test(summary.metric)) for model in models]
+    for model, point in zip(models, points, strict=True):
+        if model.name in styles:
+            axes.scatter(*point, color=styles[model.name]["color"], marker=styles[model.name]["marker"], zorder=4)
+        else:
+            axes.text(*point, str(summary.models.index(model) + 1), color=MUTED, size=7, ha="center", va="center")
+    seconds, quality = np.array(sorted(points)).T
+    front = (np.minimum if smaller_is_better(summary.metric) else np.maximum).accumulate(quality)
+    axes.step(seconds, front, where="post", color=FAINT, zorder=1)
+    axes.update_datalim(points)
+    axes.set(xscale="log", xlabel="Training time (s)", ylabel=f"Test {_axis_name(summary)}")
+    axes.set_xlim(seconds[0] / 1.6, seconds[-1] * 1.6)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if seconds[-1] < 100 * seconds[0] else (1,)))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    return figure
+
+
+FIGURES: dict[str, tuple[Callable[[Summary], Figure | None], str, str]] = {
+    "ranking": (ranking, "Ranking", "Mean over seeds; a line spans one standard deviation to each side."),
+    "k_curves": (k_curves, "Quality by list length", "Test results, mean over seeds."),
+    "learning_curves": (
+        learning_curves,
+        "Learning curves",
+        "Each model's first seed. A dashed line is a model that was validated once, such as a closed-form one.",
+    ),
+    "quality_time": (
+        quality_against_time,
+        "Quality against time",
+        "The step line is the best result reached within each time. Numbers are places in the ranking.",
+    ),
+}
+"""By file name: the function that draws a figure (or returns None for lack of data), its heading and its caption."""
+
+
+def _styles(summary: Summary) -> dict[str, dict[str, Any]]:
+    """Return line properties for the models that stand out, the same in every figure."""
+    models = summary.finished[: len(_COLOURS)]
+    if summary.reference is not None and summary.reference not in models:
+        models[-1] = summary.reference
+    return {
+        model.name: {"color": colour, "marker": marker, "markersize": 4, "linewidth": 1.3, "zorder": 2}
+        for model, colour, marker in zip(models, _COLOURS, _MARKERS, strict=False)
+    }
+
+
+def _panels(summary: Summary, count: int, height: float = 3.8) -> tuple[Figure, list[Axes]]:
+    """Return a figure with ``count`` panels side by side and the models' legend on their right."""
+    figure = Figure((10 if count > 1 else 8.5, height), layout="constrained")
+    panels = list(figure.subplots(1, count, squeeze=False)[0])
+    for axes in panels:
+        axes.grid()
+    styles = _styles(summary)
+    entries = {_ranked_name(summary, model): styles[model.name] for model in summary.finished if model.name in styles}
+    if others := len(summary.finished) - len(styles):
+        entries[f"{others} other{'s' * (others > 1)}"] = _GREY
+    handles = [Line2D([], [], **style) for style in entries.values()]
+    figure.legend(handles, list(entries), loc="outside right upper")
+    return figure, panels
+
+
+def _scored(summary: Summary) -> list[ModelSummary]:
+    return [model for model in summary.finished if not math.isnan(model.test(summary.metric))]
+
+
+def _ranked_name(summary: Summary, model: ModelSummary) -> str:
+    return f"{summary.models.index(model) + 1}. {label(model.name, 26)}"
+
+
+def _axis_name(summary: Summary) -> str:
+    return label(metric_label(summary.metric)) + " (smaller is better)" * smaller_is_better(summary.metric)
+
+
+def _learning(model: ModelSummary, column: str) -> list[tuple[int, float]]:
+    rows = model.finished[0].learning
+    return [(row["epoch"], row[column]) for row in rows if row.get(column) is not None and math.isfinite(row[column])]

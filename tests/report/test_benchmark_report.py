@@ -1,0 +1,242 @@
+import shutil
+import statistics
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+from scipy.stats import ttest_rel
+from statsmodels.stats.multitest import multipletests
+
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.report import figures
+from recbole_coupledcf.report.benchmark import write_report
+from recbole_coupledcf.report.formats import as_latex, as_plain
+from recbole_coupledcf.report.records import RunRecord
+from recbole_coupledcf.report.summary import summarise
+from recbole_coupledcf.report.tables import failures, main_table
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+METRIC = "ndcg@10"
+
+
+def run(model, seed, quality, **changes):
+    values = quality + np.random.default_rng([seed, round(quality * 1000)]).normal(0, 0.05, 40)
+    record = RunRecord(
+        model,
+        seed,
+        "ok",
+        "abc",
+        "custom",
+        test={METRIC: values.mean(), "giniindex@10": quality},
+        valid={METRIC: quality},
+        seconds={"train": 10.0 + seed, "evaluate": 0.25},
+        parameters=12345,
+        best_epoch=2,
+        k_curves={"hit": [quality * k / 10 + seed for k in range(1, 11)]},
+        learning=[{"epoch": 1, "loss": 4.0, "valid": None}, {"epoch": 2, "loss": 1.0, "valid": quality}],
+        per_user=pd.DataFrame({METRIC: values}, index=[f"u{user}" for user in range(40)]),
+        breakdown={"user_activity": [{"group": "18-41", "count": 1510, METRIC: quality + seed / 10}]},
+    )
+    return replace(record, **changes)
+
+
+def write(folder, records, **options):
+    defaults = {"title": "Title", "facts": {"Data set": "toy"}, "metric": METRIC, "reference": None}
+    return write_report(folder, records, **defaults | options)
+
+
+def plain(records, reference=None, metric=METRIC):
+    summary = summarise(records, metric, reference)
+    return as_plain(main_table(summary, "Title", {}), failures(summary))
+
+
+RECORDS = [
+    *(run("Base", seed, 0.30, settings="default") for seed in range(3)),
+    *(run("Good", seed, 0.40) for seed in range(3)),
+    run("Near", 0, 0.305),
+    RunRecord("Near", 1, "time limit", "abc", "custom"),
+    *(RunRecord("Broken", seed, "needs faiss", "abc", "default") for seed in range(2)),
+]
+
+
+def finished(model):
+    return [record for record in RECORDS if record.model == model and record.ok]
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    return folder, write(folder, RECORDS, reference="Base", published={"Good": {METRIC: 0.544}})
+
+
+def test_results_has_a_row_per_run(report):
+    results = pd.read_csv(report[0] / "results.csv", dtype={"parameters": str})
+    assert list(results)[:4] == ["model", "seed", "status", "split_hash"]
+    assert results[["model", "seed", "status"]].to_numpy().tolist() == [[r.model, r.seed, r.status] for r in RECORDS]
+    assert results[METRIC].tolist() == pytest.approx([r.test.get(METRIC, np.nan) for r in RECORDS], nan_ok=True)
+    assert results.loc[4, ["valid_ndcg@10", "train_seconds", "parameters"]].tolist() == [0.4, 11, "12345"]
+
+
+def test_summary_equals_independent_statistics(report):
+    summary = pd.read_csv(report[0] / "summary.csv", index_col="model")
+    assert list(summary.index) == ["Good", "Near", "Base", "Broken"]
+    assert summary["seeds"].tolist() == [3, 1, 3, 0]
+    scores = [record.test[METRIC] for record in finished("Good")]
+    assert summary.loc["Good", METRIC] == pytest.approx(statistics.mean(scores))
+    assert summary.loc["Good", f"{METRIC}_std"] == pytest.approx(statistics.stdev(scores))
+    assert np.isnan(summary.loc["Near", f"{METRIC}_std"])
+
+    users = {name: np.mean([r.per_user[METRIC] for r in finished(name)], axis=0) for name in ("Good", "Near", "Base")}
+    raw = [ttest_rel(users[name], users["Base"]).pvalue for name in ("Good", "Near")]
+    for column, expected in (("p", raw), ("p_holm", multipletests(raw, method="holm")[1])):
+        np.testing.assert_allclose(summary[f"{METRIC}_{column}"], [*expected, np.nan, np.nan])
+
+
+def test_every_format_shows_the_same_table(report, parse_html):
+    folder, text = report
+    scores = [record.test[METRIC] for record in finished("Good")]
+    mean, spread = f"{statistics.mean(scores):.4f}", f"{statistics.stdev(scores):.4f}"
+    row = ["Good", f"{mean} ± {spread}", "0.544", "0.4000 ± 0.0000", "better, <0.001", "3/3", "11.0", "0.25", "12,345"]
+    html, markdown, latex = ((folder / name).read_text("utf-8") for name in ("report.html", "table.md", "table.tex"))
+    assert parse_html(html).rows[1][1:] == row
+    assert parse_html(MarkdownIt().enable("table").render(markdown)).rows[1] == row
+    assert text.split("\n")[2].replace("*", "").split() == " ".join(row).split()
+    assert rf"Good & \textbf{{{mean}}} $\pm$ {spread} & 0.544 & 0.4000 $\pm$" in latex
+    assert "**0.3000**" in markdown, "the smallest Gini index is the best"
+    assert "Base †" in text and "1/2" in text
+    for content in (text, html, markdown, latex):
+        assert "Broken failed (seeds 0, 1): needs faiss" in content
+        assert "Near failed (seed 1): time limit" in content
+
+
+def test_page_holds_its_figures_and_breakdowns(report, parse_html):
+    page = parse_html((report[0] / "report.html").read_text("utf-8"))
+    assert page.is_inert() and len(page.images) == 4
+    assert page.rows[4:6] == [["#", "Model", "18-41 (n = 1,510)"], ["1", "Good", "0.5000"]]
+    for name in ("ranking", "k_curves", "learning_curves", "quality_time"):
+        assert (report[0] / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (report[0] / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize("reference", [None, "Broken", "Absent"])
+def test_the_stand_in_reference_is_chosen_on_validation(reference):
+    records = [run("BestOnTest", 0, 0.5, valid={METRIC: 0.1}), run("BestOnValid", 0, 0.2), RECORDS[-1]]
+    text = plain(records, reference)
+    assert "BestOnValid is the reference as the best on validation" in text
+    assert "±" not in text
+
+
+def test_a_smaller_is_better_main_metric_ranks_upwards_and_has_no_test():
+    text = plain(RECORDS, metric="GiniIndex@10")
+    assert [line.split()[0] for line in text.split("\n")[2:5]] == ["Base", "Near", "Good"]
+    assert "No paired test" in text
+
+
+def test_identical_worse_and_incomparable_models():
+    records = [run("A", 0, 0.5), run("Twin", 0, 0.5), run("Low", 0, 0.2), run("Other", 0, 0.1, split_hash="xyz")]
+    cells = main_table(summarise(records, METRIC, "A"), "", {}).columns
+    assert [cell.text for cell in cells["p (Holm)"]] == ["reference", "1.000", "worse, <0.001", "-"]
+    assert [cell.best for cell in cells["NDCG@10"]] == [True, True, False, False]
+    assert "different splits" in plain(records)
+
+
+def test_unknown_names_are_refused(tmp_path):
+    with pytest.raises(UserError, match="Did you mean 'ndcg@10'"):
+        write(tmp_path, RECORDS, metric="ndcg@1")
+    with pytest.raises(UserError, match="figure format 'doc'"):
+        write(tmp_path, RECORDS, figure_formats=["doc"])
+
+
+@pytest.mark.parametrize("records", [[], RECORDS[-2:]])
+def test_a_report_without_results_replaces_an_older_one(report, tmp_path, records):
+    shutil.copytree(report[0], tmp_path, dirs_exist_ok=True)
+    assert write(tmp_path, records).startswith("No run finished.")
+    assert len(pd.read_csv(tmp_path / "results.csv")) == len(records)
+    assert not list((tmp_path / "figures").iterdir())
+
+
+def test_sparse_records_are_reported(tmp_path):
+    records = [
+        RunRecord("Diverged", 0, "ok", "abc", "custom", test={METRIC: float("nan")}),
+        RunRecord("Instant", 0, "ok", "abc", "custom", test={METRIC: 0.25}, seconds={"train": 0.0}),
+    ]
+    lines = write(tmp_path, records, figure_formats=()).split("\n")
+    assert lines[2].split() == ["Instant", "0.2500", "*", "1/1", "0.00", "-", "-"]
+    assert lines[3].split() == ["Diverged", "-", "1/1", "-", "-", "-"]
+    assert not (tmp_path / "figures").exists()
+
+
+def test_figures_plot_the_records():
+    summary = summarise(RECORDS, METRIC, "Base")
+    best_curve = figures.k_curves(summary).axes[0].lines[-1]
+    np.testing.assert_allclose(best_curve.get_xydata(), [(k, 0.04 * k + 1) for k in range(1, 11)])
+    valid, loss = figures.learning_curves(summary).axes
+    assert list(valid.lines[-1].get_ydata()) == [0.4, 0.4]
+    assert list(loss.lines[-1].get_ydata()) == [1, 0.25]
+    best_point = figures.quality_against_time(summary).axes[0].collections[0].get_offsets()
+    np.testing.assert_allclose(best_point, [(11, statistics.mean(r.test[METRIC] for r in finished("Good")))])
+
+
+def test_many_models_are_all_drawn_but_few_are_in_the_legend():
+    summary = summarise([run(f"M{n}", 0, 1 - n / 60, test={METRIC: 1 - n / 60}) for n in range(55)], METRIC, "M40")
+    figure = figures.k_curves(summary)
+    assert len(figure.axes[0].lines) == len(figures.ranking(summary).axes[0].get_yticklabels()) == 55
+    legend = [text.get_text() for text in figure.legends[0].texts]
+    assert legend == [*(f"{n + 1}. M{n}" for n in range(9)), "41. M40", "45 others"]
+
+
+def hostile_records(names):
+    records = [run(name, 0, 0.9 - n / 10) for n, name in enumerate(names)]
+    return [*records, RunRecord("\x1b[2J", 0, "\n\n".join(names), "abc", "custom")]
+
+
+def test_names_stay_text(tmp_path, hostile_names, parse_html):
+    everything = " ".join(hostile_names)
+    with matplotlib.rc_context({"text.usetex": True}):
+        text = write(
+            tmp_path,
+            hostile_records(hostile_names),
+            title=everything,
+            facts={everything: everything},
+            figure_formats=(),
+        )
+        assert matplotlib.rcParams["text.usetex"]
+    assert "\x1b" not in text and all(name in text for name in hostile_names)
+    page = parse_html((tmp_path / "report.html").read_text("utf-8"))
+    assert page.is_inert() and [row[1] for row in page.rows[1:7]] == hostile_names
+    markdown = parse_html(MarkdownIt().enable("table").render((tmp_path / "table.md").read_text("utf-8")))
+    assert markdown.is_inert() and [row[0] for row in markdown.rows[1:]] == hostile_names
+    for name in ("results.csv", "summary.csv"):
+        assert pd.read_csv(tmp_path / name)["model"][1] == "'=SUM(A1:A9)"
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
+def test_latex_compiles_and_fits_a_page(tmp_path, hostile_names, packages):
+    alphabet = "".join(map(chr, range(0x180)))
+    names = hostile_names + [alphabet[start : start + 8] for start in range(0, len(alphabet), 8)]
+    summary = summarise([run(name, 0, 0.9 - n / 100) for n, name in enumerate(names)] + RECORDS[-1:], METRIC, None)
+    title = " ".join(hostile_names)
+    latex = as_latex(main_table(summary, title, {}), failures(summary), {"a\n\\bad": title})
+    (tmp_path / "paper.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}{latex}\end{{document}}", "ascii"
+    )
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "paper.tex"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace", timeout=60)
+    assert result.returncode == 0, result.stdout
+    assert "Float too large" not in result.stdout
+    assert "graphicx" not in packages or "Overfull" not in result.stdout
+
+
+def test_reports_need_no_recbole_torch_or_pyplot():
+    code = (
+        "import sys, recbole_coupledcf.report.benchmark, recbole_coupledcf.report.couplings;"
+        "assert not {'recbole', 'torch', 'matplotlib.pyplot'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)
