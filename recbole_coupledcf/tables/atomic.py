@@ -1,0 +1,132 @@
+"""RecBole's atomic files, and attribute or id files for a trained model, as typed frames."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import union_categoricals
+
+from recbole_coupledcf.errors import UserError, suggestion
+from recbole_coupledcf.tables.cells import find_separator, read_column
+from recbole_coupledcf.tables.dates import read_times
+from recbole_coupledcf.tables.delimited import read_rows
+from recbole_coupledcf.tables.ids import check_join, one_row_per_id, read_id_column
+from recbole_coupledcf.tables.sheet import Sheet, to_sheet
+
+
+@dataclass
+class Table:
+    """One file. By type, a column is a Categorical of text, float64 with NaN, or lists of text or of floats."""
+
+    path: Path
+    frame: pd.DataFrame
+    types: dict[str, str]
+
+
+@dataclass
+class AtomicData:
+    """A data set. ``notes`` has a sentence for everything that was dropped or changed while reading it."""
+
+    inter: Table
+    user: Table | None
+    item: Table | None
+    notes: list[str]
+
+
+def read_dataset(
+    folder: Path,
+    name: str,
+    *,
+    user_id: str = "user_id",
+    item_id: str = "item_id",
+    time: str = "timestamp",
+    field_separator: str = "\t",
+    seq_separator: str = " ",
+    encoding: str | None = None,
+    parts: list[str] | None = None,
+) -> AtomicData:
+    """Read ``NAME.inter`` and, where present, ``NAME.user`` and ``NAME.item`` from ``folder``.
+
+    With ``parts``, the interactions are those of each ``NAME.PART.inter``, numbered from 0 in the column ``_part``.
+    Repeated (user, item) pairs are kept.
+    """
+    notes: list[str] = []
+
+    def read(path: Path, ids: list[str], time_field: str | None) -> tuple[Sheet, Table]:
+        sheet = to_sheet(read_rows(path, field_separator, encoding))
+        notes.extend(sheet.notes)
+        sheet.notes = notes
+        return sheet, _typed_table(path, sheet, ids, time_field, seq_separator)
+
+    paths = [folder / f"{name}.{part}.inter" for part in parts] if parts else [folder / f"{name}.inter"]
+    for path in paths:
+        if not _present(path):
+            others = [file.name for file in folder.glob("*.inter")]
+            raise UserError(f"{path} does not exist.{suggestion(path.name, others)} `data import` can create it.")
+    tables = [read(path, [user_id, item_id], time)[1] for path in paths]
+    inter = _concatenate(tables) if parts else tables[0]
+    sides: list[Table | None] = [None, None]
+    for side, (suffix, id_field) in enumerate((("user", user_id), ("item", item_id))):
+        if _present(path := folder / f"{name}.{suffix}"):
+            sheet, table = read(path, [id_field], None)
+            table.frame = one_row_per_id(sheet, table.frame, id_field)
+            listed, used = table.frame[id_field].cat.categories, inter.frame[id_field].cat.categories
+            check_join(sheet, id_field, listed, used, inter.path.name)
+            sides[side] = table
+    return AtomicData(inter, sides[0], sides[1], notes)
+
+
+def _present(path: Path) -> bool:
+    """Tell whether ``path`` exists; refuse if it does not but a file was clearly meant to be it."""
+    if path.exists():
+        return True
+    meant = rf"{re.escape(path.stem)}[._-]{path.suffix[1:]}(s|actions)?( ?\(\d+\))?(\.(txt|[ct]sv|dat|gz|xlsx))*\s*"
+    for file in sorted(path.parent.glob("*")):
+        if re.fullmatch(meant, file.name, re.IGNORECASE):
+            raise UserError(
+                f"{path} does not exist, but {file.name} does. Rename it to {path.name}, convert it with "
+                "`data import`, or move it out of the folder."
+            )
+    return False
+
+
+def _typed_table(path: Path, sheet: Sheet, ids: list[str], time: str | None, seq_separator: str) -> Table:
+    if untyped := [name for name in sheet.columns if name not in sheet.declared]:
+        raise UserError(
+            f"{path}, header: {untyped[0]!r} has no type. An atomic file's header looks like {ids[0]}:token. "
+            "Add the types, or convert plain tables with `data import NAME --interactions=FILE`."
+        )
+    for name in ids:
+        sheet.rename(sheet.require(name, "Rename the column, or set USER_ID_FIELD or ITEM_ID_FIELD."), name)
+    if time and (found := sheet.find(time)):
+        sheet.rename(found, time)
+    columns, types = {}, {}
+    for name, kind in sheet.declared.items():
+        if name in ids:
+            columns[name], types[name] = read_id_column(sheet, name), "token"
+        elif name == time:
+            columns[name], types[name] = read_times(sheet, name), "float"
+        else:
+            separator = find_separator(sheet.columns[name], kind, seq_separator) if "seq" in kind else seq_separator
+            if separator != seq_separator:
+                sheet.note(
+                    name, f"split the values at {separator!r}, which the cells use in place of {seq_separator!r}."
+                )
+            columns[name], types[name] = read_column(sheet, name, kind, separator), kind
+    return Table(path, pd.DataFrame(columns), types)
+
+
+def _concatenate(tables: list[Table]) -> Table:
+    first = tables[0]
+    for table in tables[1:]:
+        if table.types != first.types:
+            odd = min(table.types.items() ^ first.types.items())[0]
+            raise UserError(f"{table.path} and {first.path.name} differ in column {odd!r}. Give them the same header.")
+    columns = {}
+    for name, kind in first.types.items():
+        pieces = [table.frame[name] for table in tables]
+        columns[name] = union_categoricals(pieces) if kind == "token" else np.concatenate(pieces)
+    columns["_part"] = np.repeat(np.arange(len(tables), dtype=np.float64), [len(table.frame) for table in tables])
+    return Table(first.path, pd.DataFrame(columns), {**first.types, "_part": "float"})

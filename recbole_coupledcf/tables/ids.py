@@ -1,0 +1,86 @@
+"""User and item ids: each is present, describes one row, and is spelt the same in every file."""
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.tables.cells import read_tokens
+from recbole_coupledcf.tables.dates import ROUNDED
+from recbole_coupledcf.tables.sheet import Sheet, counted, shown
+
+
+def read_id_column(sheet: Sheet, name: str) -> pd.Categorical:
+    ids = read_tokens(sheet, name)
+    sheet.refuse(name, ids.codes < 0, "gives no id. Fill it in or remove the row.")
+    for pattern, problem in (
+        (r"^\[PAD\]$", "is the name RecBole keeps for padding. Give it another id in every file."),
+        (ROUNDED, "is an id that a spreadsheet rounded. Export the column again as text."),
+    ):
+        bad = np.asarray(ids.categories.str.contains(pattern))
+        if bad.any():
+            sheet.refuse(name, bad[ids.codes], problem)
+    return ids
+
+
+def one_row_per_id(sheet: Sheet, frame: pd.DataFrame, id_field: str) -> pd.DataFrame:
+    """Drop rows that repeat an earlier one, and refuse rows that give an id other values."""
+    codes = frame[id_field].cat.codes.to_numpy()
+    repeats = np.flatnonzero(frame[id_field].duplicated())
+    if not len(repeats):
+        return frame
+    firsts = np.unique(codes, return_index=True)[1][codes[repeats]]
+    for name in frame:
+        column = frame[name].map(repr) if frame[name].dtype == object else frame[name]
+        values = pd.factorize(column)[0]
+        for at in np.flatnonzero(values[repeats] != values[firsts])[:1]:
+            row, first = repeats[at], int(firsts[at])
+            raise sheet.fault(
+                name,
+                row,
+                f"differs from {shown(sheet.columns[name][first].as_py())}, which {sheet.place(first)} gives for the "
+                f"same {id_field} {frame[id_field].iloc[row]!r}. Keep one row for each id.",
+            )
+    sheet.notes.append(
+        f"{sheet.label}: dropped {counted(len(repeats), 'duplicate row')} (first at {sheet.place(repeats[0])})."
+    )
+    return frame.drop(index=repeats).reset_index(drop=True)
+
+
+def check_join(sheet: Sheet, id_field: str, listed: pd.Index, used: pd.Index, inter_label: str) -> None:
+    """Compare an attribute file's ids with those of the interactions; refuse if the two spell them differently."""
+    absent, spare = used[listed.get_indexer(used) < 0], listed[used.get_indexer(listed) < 0]
+    if absent.empty:
+        return
+    # Ids that differ only in case can be distinct by design, so a few such pairs prove nothing.
+    for reduce, share, cause in (
+        (_as_number, 0.0, "A spreadsheet may have treated the ids as numbers"),
+        (_as_letters, 0.5, "They differ in case or accents"),
+    ):
+        originals = dict(zip(reduce(absent), absent, strict=True))
+        twins = [(own, originals[key]) for own, key in zip(spare, reduce(spare), strict=True) if key in originals]
+        if len(twins) > share * len(absent):
+            own, original = twins[0]
+            raise sheet.fault(
+                id_field,
+                pc.index(sheet.columns[id_field], own).as_py(),
+                f"is written {original!r} in {inter_label} ({counted(len(twins), 'id')} like this). "
+                f"{cause}. Ids are text: write them the same way in both files.",
+            )
+    if len(absent) == len(used):
+        raise UserError(
+            f"{sheet.label}, column {id_field!r}: none of its ids, such as {listed[0]!r}, occurs in {inter_label}, "
+            f"which has ids such as {used[0]!r}. Use the same ids in both files."
+        )
+    sheet.notes.append(
+        f"{sheet.label} lacks {len(absent):,} of the {len(used):,} ids in {inter_label}, such as {absent[0]!r}; "
+        "they keep their interactions and have missing attributes."
+    )
+
+
+def _as_number(ids: pd.Index) -> list[str]:
+    return ids.str.replace(r"^'?0*(\d+?)(?:[.,]0+)?$", r"\1", regex=True).tolist()
+
+
+def _as_letters(ids: pd.Index) -> list[str]:
+    return ids.str.normalize("NFKC").str.casefold().tolist()

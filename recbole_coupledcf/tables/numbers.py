@@ -1,0 +1,79 @@
+"""Numbers as people write them: ``12.5``, ``12,5``, ``1,234.50``, ``1 234,50``, ``NA``."""
+
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recbole_coupledcf.tables.sheet import Sheet, counted
+
+_MISSING = ["", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "-", "?"]
+_GAP = " '\u2019\xa0\u202f"
+_GROUPED = r"^[+-]?[1-9]\d{0,2}%s\d{3}$"
+
+
+def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(cells, pattern, ignore_case=True))
+
+
+def is_missing(cells: pa.Array) -> np.ndarray:
+    """Mark the cells that stand for no number."""
+    return np.asarray(pc.is_in(pc.utf8_lower(cells), pa.array(_MISSING, cells.type)))
+
+
+def _fits(cells: pa.Array, decimal: str) -> np.ndarray:
+    group = ("," if decimal == "." else ".") + _GAP
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{group}]\d{{2}})*([{group}]\d{{3}})+)"
+    return matches(cells, rf"^[+\-\x{{2212}}]?({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[+-]?\d+)?$")
+
+
+def is_number(cells: pa.Array) -> np.ndarray:
+    return _fits(cells, ".") | _fits(cells, ",")
+
+
+def read_numbers(sheet: Sheet, name: str, decimal: str | None = None) -> np.ndarray:
+    """Return the column as float64, with NaN where it is missing. ``decimal`` settles what ``1,234`` means."""
+    cells = sheet.columns[name]
+    if name in sheet.declared and sheet.unit != "line":
+        decimal = "."  # stored as numbers, not typed by anyone
+    values = None
+    if decimal == "." or (decimal is None and sheet.separator != ";"):
+        with suppress(pa.ArrowInvalid):
+            values = np.asarray(pc.cast(cells, pa.float64()))
+    if values is None:
+        values = _read_written(sheet, name, decimal)
+    too_large = np.abs(values) > np.finfo(np.float32).max
+    sheet.refuse(name, too_large, "is too large for a 32-bit float. Correct it, or leave the cell empty.")
+    return values
+
+
+def _read_written(sheet: Sheet, name: str, decimal: str | None) -> np.ndarray:
+    cells = sheet.columns[name]
+    missing = is_missing(cells)
+    point, comma = _fits(cells, ".") | missing, _fits(cells, ",") | missing
+    sheet.refuse(
+        name,
+        ~point & ~comma,
+        "is not a number. Write it without units or symbols, leave the cell empty, or make the column a token.",
+    )
+    if decimal is None:
+        decimal = "," if comma.sum() > point.sum() else "."
+        if point.all() and comma.all():
+            # Where cells are separated by semicolons, a point often groups thousands.
+            sheet.refuse(
+                name,
+                matches(cells, _GROUPED % ("[.,]" if sheet.separator == ";" else ",")),
+                "could have three decimals or a thousands separator. "
+                "Bring the file in with `data import` and --decimal=point or --decimal=comma.",
+            )
+    mark = "comma" if decimal == "," else "point"
+    unfit = ~(comma if decimal == "," else point)
+    sheet.refuse(name, unfit, f"does not fit the column's decimal {mark}. Write all its numbers in one way.")
+    if decimal == "," and matches(cells, "[.,]").any():
+        sheet.note(name, "read the comma as the decimal mark.")
+    if words := int((missing & np.asarray(pc.not_equal(cells, ""))).sum()):
+        sheet.note(name, f"read {counted(words, 'cell')} such as NA or null as missing.")
+    plain = pc.replace_substring_regex(cells, f"[{',' if decimal == '.' else '.'}{_GAP}]", "")
+    plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "\u2212", "-")
+    return np.asarray(pc.cast(pc.if_else(missing, "nan", plain), pa.float64()))
