@@ -41,6 +41,7 @@ _STYLE = {
 def house_style() -> Iterator[None]:
     """Build and render figures in here. The caller's matplotlib settings neither apply nor change."""
     logging.getLogger("fontTools.subset").setLevel(logging.WARNING)  # it logs every glyph that goes into a PDF
+    logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)  # it warns that a fallback font has no bold
     with style.context(["default", {**_STYLE, "font.family": _fonts()}]):
         yield
 
