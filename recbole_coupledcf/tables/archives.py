@@ -35,12 +35,15 @@ def download(url: str, md5: str, target: Path, remedy: str) -> None:
     """Save ``url`` as ``target`` and check its checksum. ``remedy`` ends the message if that fails."""
     digest = hashlib.md5(usedforsecurity=False)
     try:
-        with urllib.request.urlopen(url, timeout=30) as response, target.open("wb") as file:
-            with tqdm(total=response.length, desc=target.name, unit="B", unit_scale=True) as progress:
-                while block := response.read(2**16):
-                    digest.update(block)
-                    progress.update(file.write(block))
-                    limits.check_size(url, file.tell())
+        with (
+            urllib.request.urlopen(url, timeout=30) as response,
+            target.open("wb") as file,
+            tqdm(total=response.length, desc=target.name, unit="B", unit_scale=True) as progress,
+        ):
+            while block := response.read(2**16):
+                digest.update(block)
+                progress.update(file.write(block))
+                limits.check_size(url, file.tell())
     except (OSError, http.client.HTTPException) as error:
         raise UserError(f"Cannot download {url} ({getattr(error, 'reason', error)}). {remedy}") from None
     if digest.hexdigest() != md5:

@@ -1,6 +1,7 @@
 """RecBole's atomic files, and attribute or id files for a trained model, as typed frames."""
 
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,10 +11,12 @@ from pandas.api.types import union_categoricals
 
 from recbole_coupledcf.errors import UserError, suggestion
 from recbole_coupledcf.tables.cells import find_separator, read_column
-from recbole_coupledcf.tables.dates import read_times
+from recbole_coupledcf.tables.dates import is_date, read_dates, read_times
 from recbole_coupledcf.tables.delimited import read_rows
 from recbole_coupledcf.tables.ids import check_join, one_row_per_id, read_id_column
-from recbole_coupledcf.tables.sheet import Sheet, to_sheet
+from recbole_coupledcf.tables.infer import names_id
+from recbole_coupledcf.tables.sheet import Rows, Sheet, find_header, to_sheet
+from recbole_coupledcf.tables.sources import open_sheet, open_table
 
 
 @dataclass
@@ -78,6 +81,58 @@ def read_dataset(
     return AtomicData(inter, sides[0], sides[1], notes)
 
 
+def read_attributes(
+    path: Path,
+    id_field: str,
+    types: dict[str, str],
+    *,
+    known: Mapping[str, Collection[str]] | None = None,
+    encoding: str | None = None,
+    notes: list[str] | None = None,
+) -> Table:
+    """Read a row per id from a table of any format. Columns named in ``types`` get that type, the others are tokens.
+
+    ``known`` gives the values that ``token_seq`` attributes had in training, which tells whether ``Sci Fi`` is one
+    value or two. Sentences on what was changed are appended to ``notes``.
+    """
+    sheet = open_sheet(path, encoding=encoding)
+    sheet.rename(_id_column(sheet, id_field) or sheet.require(id_field), id_field)
+    for name in types:
+        sheet.rename(sheet.find(name) or name, name)
+    found = {name: "token" if name == id_field else types.get(name, "token") for name in sheet.columns}
+    columns = {}
+    for name, kind in found.items():
+        if name == id_field:
+            columns[name] = read_id_column(sheet, name)
+        elif kind == "float" and is_date(sheet.columns[name]).any():
+            columns[name] = read_dates(sheet, name)
+        elif kind == "token_seq" and (vocabulary := set((known or {}).get(name, ()))):
+            readings = [read_column(sheet, name, kind, mark) for mark in (None, "|", ";", ",")]
+            columns[name] = max(readings, key=lambda lists: sum(len(vocabulary.intersection(x)) for x in lists))
+        else:
+            columns[name] = read_column(sheet, name, kind)
+    frame = one_row_per_id(sheet, pd.DataFrame(columns), id_field)
+    if notes is not None:
+        notes.extend(sheet.notes)
+    return Table(path, frame, found)
+
+
+def read_ids(path: Path, id_field: str, *, encoding: str | None = None) -> list[str]:
+    """Read one id per line, with or without a header, or the column ``id_field`` of a table. Repeats are kept."""
+    sheet = open_table(path, encoding=encoding)
+    if isinstance(sheet, Rows):
+        first = [cell.strip() for cell in sheet.cells[0].as_py()] if len(sheet.cells) else []
+        single = len(first) == 1 and len(find_header(sheet)[1]) == 1
+        sheet = to_sheet(sheet, [id_field] if single and not names_id(first[0], id_field) else None)
+    return read_id_column(sheet, _id_column(sheet, id_field) or sheet.require(id_field)).tolist()
+
+
+def _id_column(sheet: Sheet, id_field: str) -> str | None:
+    """Find ``id_field`` or the one column with a name for the same thing, such as ``Product ID`` for ``item_id``."""
+    found = [name for name in sheet.columns if names_id(name, id_field)]
+    return sheet.find(id_field) or (found[0] if len(found) == 1 else None)
+
+
 def _present(path: Path) -> bool:
     """Tell whether ``path`` exists; refuse if it does not but a file was clearly meant to be it."""
     if path.exists():
@@ -109,7 +164,7 @@ def _typed_table(path: Path, sheet: Sheet, ids: list[str], time: str | None, seq
         elif name == time:
             columns[name], types[name] = read_times(sheet, name), "float"
         else:
-            separator = find_separator(sheet.columns[name], kind, seq_separator) if "seq" in kind else seq_separator
+            separator = find_separator(sheet, name, kind, seq_separator) if "seq" in kind else seq_separator
             if separator != seq_separator:
                 sheet.note(
                     name, f"split the values at {separator!r}, which the cells use in place of {seq_separator!r}."

@@ -24,7 +24,7 @@ def read_column(
         return read_tokens(sheet, name)
     if kind == "float":
         return read_numbers(sheet, name, decimal)
-    return _read_sequences(sheet, name, kind, separator or find_separator(sheet.columns[name], kind), decimal)
+    return _read_sequences(sheet, name, kind, separator or find_separator(sheet, name, kind), decimal)
 
 
 def read_tokens(sheet: Sheet, name: str) -> pd.Categorical:
@@ -34,9 +34,10 @@ def read_tokens(sheet: Sheet, name: str) -> pd.Categorical:
     return pd.Categorical.from_codes(np.asarray(encoded.indices.fill_null(-1)), categories, validate=False)
 
 
-def find_separator(cells: pa.Array, kind: str = "token_seq", usual: str = " ") -> str:
+def find_separator(sheet: Sheet, name: str, kind: str, usual: str = " ") -> str:
     """Return ``usual``, unless nearly every cell that seems to hold several values divides them in another way."""
-    if matches(cells, LIST_MARK).any():
+    cells = sheet.columns[name]
+    if name in sheet.listed or matches(cells, LIST_MARK).any():
         return LIST_MARK
     if usual == " " and matches(cells, f"[^,;|]{INNER_SPACE}").any():
         return usual
@@ -45,6 +46,7 @@ def find_separator(cells: pa.Array, kind: str = "token_seq", usual: str = " ") -
     divided = np.asarray(pc.match_substring(cells, usual))
     for mark, share in (("|", 0.5), (";", 0.9), (",", 0.9)):
         marked = np.asarray(pc.match_substring(cells, mark))
+        share *= name in sheet.declared  # only an atomic file gives a reason to expect ``usual``
         decimal_commas = kind == "float_seq" and mark == "," and matches(cells, r"\d \S").any()
         if marked.sum() > share * (marked | divided).sum() and not decimal_commas:
             return mark

@@ -12,7 +12,6 @@ from recbole_coupledcf.tables.numbers import is_missing, is_number, matches, rea
 from recbole_coupledcf.tables.sheet import Sheet
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
-ROUNDED = r"^\d(?:[.,]\d{1,5})?E\+\d\d$"  # how spreadsheets save long whole numbers
 _YEAR_FIRST = r"^(\d{4})[-/.年] ?(\d{1,2})[-/.月] ?(\d{1,2})日?"
 _YEAR_ANYWHERE = r"^(?P<a>\d{1,2})[-/.] ?(?P<b>\d{1,2})[-/.] ?(?P<c>\d{4}|\d{2})(?P<clock>$|[ ,T].*)"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -34,7 +33,7 @@ def read_times(sheet: Sheet, name: str, order: str | None = None, decimal: str |
     if numeric.mean() <= 0.5:
         return read_dates(sheet, name, order)
     sheet.refuse(name, ~numeric, "is not a number, as the other times are. Write all times in one way.")
-    rounded = pc.match_substring_regex(cells, ROUNDED)
+    rounded = pc.match_substring_regex(cells, r"^\d([.,]\d{1,5})?E\+\d\d$")
     sheet.refuse(name, rounded, "was rounded by a spreadsheet. Export the column again with all its digits.")
     return read_numbers(sheet, name, decimal)
 

@@ -6,7 +6,6 @@ import pyarrow.compute as pc
 
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.tables.cells import read_tokens
-from recbole_coupledcf.tables.dates import ROUNDED
 from recbole_coupledcf.tables.sheet import Sheet, counted, shown
 
 
@@ -15,7 +14,7 @@ def read_id_column(sheet: Sheet, name: str) -> pd.Categorical:
     sheet.refuse(name, ids.codes < 0, "gives no id. Fill it in or remove the row.")
     for pattern, problem in (
         (r"^\[PAD\]$", "is the name RecBole keeps for padding. Give it another id in every file."),
-        (ROUNDED, "is an id that a spreadsheet rounded. Export the column again as text."),
+        (r"^\d[.,]\d+[eE]\+\d+$", "is an id that was rounded as a number. Export the column again as text."),
     ):
         bad = np.asarray(ids.categories.str.contains(pattern))
         if bad.any():

@@ -32,10 +32,19 @@ def is_number(cells: pa.Array) -> np.ndarray:
     return _fits(cells, ".") | _fits(cells, ",")
 
 
+def without_unit(cells: pa.Array) -> tuple[pa.Array, str]:
+    """Remove a currency symbol or a percent sign that every number carries, and return it too."""
+    for unit in "$€£¥₹%":
+        marked = np.asarray(pc.match_substring(cells, unit))
+        if marked.any() and (marked | is_missing(cells)).all():
+            return pc.utf8_trim_whitespace(pc.replace_substring(cells, unit, "", max_replacements=1)), unit
+    return cells, ""
+
+
 def read_numbers(sheet: Sheet, name: str, decimal: str | None = None) -> np.ndarray:
     """Return the column as float64, with NaN where it is missing. ``decimal`` settles what ``1,234`` means."""
     cells = sheet.columns[name]
-    if name in sheet.declared and sheet.unit != "line":
+    if sheet.unit == "row" and not matches(cells, ",").any():
         decimal = "."  # stored as numbers, not typed by anyone
     values = None
     if decimal == "." or (decimal is None and sheet.separator != ";"):
@@ -49,7 +58,9 @@ def read_numbers(sheet: Sheet, name: str, decimal: str | None = None) -> np.ndar
 
 
 def _read_written(sheet: Sheet, name: str, decimal: str | None) -> np.ndarray:
-    cells = sheet.columns[name]
+    cells, unit = without_unit(sheet.columns[name])
+    if unit:
+        sheet.note(name, f"removed the sign {unit!r} from every number.")
     missing = is_missing(cells)
     point, comma = _fits(cells, ".") | missing, _fits(cells, ",") | missing
     sheet.refuse(

@@ -58,6 +58,7 @@ class Sheet:
     unit: str = "line"
     separator: str = ""
     declared: dict[str, str] = field(default_factory=dict)  # types that the file itself states
+    listed: set[str] = field(default_factory=set)  # columns whose cells were stored as lists
 
     def place(self, row: int) -> str:
         return f"{self.unit} {self.lines[row]}"
@@ -96,6 +97,7 @@ class Sheet:
     def rename(self, old: str, new: str) -> None:
         self.columns = {new if name == old else name: cells for name, cells in self.columns.items()}
         self.declared = {new if name == old else name: kind for name, kind in self.declared.items()}
+        self.listed = {new if name == old else name for name in self.listed}
 
     def keep(self, wanted: np.ndarray) -> None:
         if not wanted.all():

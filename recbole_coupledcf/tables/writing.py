@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +13,7 @@ import pyarrow.compute as pc
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.tables.atomic import AtomicData, Table
 from recbole_coupledcf.tables.cells import INNER_SPACE
+from recbole_coupledcf.tables.frames import as_text
 
 _SUFFIXES = ("user", "item", "inter")  # .inter comes last: its presence is what makes a data set
 _BLOCK_ROWS = 500_000
@@ -70,12 +70,7 @@ def _as_text(column: pd.Series, kind: str) -> pa.Array:
         codes = column.cat.codes.to_numpy()
         return _quoted(pa.array(column.cat.categories.tolist(), pa.string())).take(pa.array(codes, mask=codes < 0))
     if kind == "float":
-        values = column.to_numpy()
-        whole = (values == np.floor(values)) & (np.abs(values) <= 2**53) if values.dtype.kind == "f" else None
-        text = pa.array(values, from_pandas=True).cast(pa.string())
-        if whole is None:
-            return text
-        return pc.if_else(whole, pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string()), text)
+        return as_text(pa.array(column.to_numpy())).cast(pa.string())
     cells = [" ".join(str(value).replace(" ", INNER_SPACE) for value in values) for values in column]
     return _quoted(pa.array(cells, pa.string()))
 

@@ -1,0 +1,102 @@
+"""``data import``: turn plain tables into atomic files, and show what was inferred."""
+
+import argparse
+import re
+import sys
+from typing import TYPE_CHECKING
+
+from recbole_coupledcf.errors import UserError
+
+if TYPE_CHECKING:
+    from recbole_coupledcf.tables.importer import Column
+
+
+def main(argv: list[str]) -> None:
+    options = vars(_parser().parse_args(argv))
+    for key in ("types", "rename", "separators"):
+        options[key] = _assignments(key, options[key])
+    options["delimiter"] = options["delimiter"] and _character(options["delimiter"])
+    options["separators"] = {column: _character(mark) for column, mark in options["separators"].items()}
+
+    from recbole_coupledcf.tables.importer import import_data
+
+    result = import_data(**options)
+    for note in result.data.notes:
+        print(note, file=sys.stderr)
+    _show(result.columns)
+    frame = result.data.inter.frame
+    print(
+        f"Wrote {result.folder}: {len(frame):,} rows, {frame['user_id'].nunique():,} users, "
+        f"{frame['item_id'].nunique():,} items.\n"
+        "To correct a column, repeat with --overwrite and --types, --separators, --rename or --drop.\n"
+        f"Train on it with --dataset={options['name']} --data_path={options['data_path']}"
+    )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "coupledcf data import",
+        description="Turn CSV, TSV, their gzip forms, Parquet or Excel (FILE or FILE#SHEET) into atomic files.",
+    )
+    add = parser.add_argument
+    add("name", metavar="NAME", help="name of the new data set")
+    add("--interactions", required=True, metavar="FILE", help="a row per interaction: user, item, rating, time")
+    add("--users", metavar="FILE", help="a row of attributes per user")
+    add("--items", metavar="FILE", help="a row of attributes per item")
+    add("--data_path", default="dataset/", metavar="DIR", help="folder of data sets (default: %(default)s)")
+    add("--overwrite", action="store_true", help="replace the data set if it exists")
+
+    add = parser.add_argument_group("roles, inferred by default").add_argument
+    for role in ("user", "item", "rating", "time"):
+        optional = ", or none" if role in ("rating", "time") else ""
+        add(f"--{role}_column", metavar="COLUMN", help=f"the {role} in the interactions{optional}")
+    for table in ("users", "items"):
+        add(f"--{table}_id", metavar="COLUMN", help=f"the id in --{table}")
+
+    add = parser.add_argument_group("columns", "users.COLUMN or items.COLUMN names one file's column.").add_argument
+    for option, value, text in (
+        ("types", "TYPE", "token, float, token_seq, float_seq or date"),
+        ("separators", "MARK", "what divides multi-valued cells, such as 'tags=|' or tags=comma"),
+        ("rename", "NEW", "new names for attributes"),
+    ):
+        add(f"--{option}", action="append", default=[], metavar=f"COLUMN={value},...", help=text)
+    add("--drop", action="extend", default=[], type=_names, metavar="COLUMN,...", help="columns to leave out")
+
+    add = parser.add_argument_group("spelling").add_argument
+    add("--date_order", choices=("dmy", "mdy", "ymd"), help="what 01/02/03 means")
+    add("--decimal", choices=("point", "comma"), help="the decimal mark; settles what 1,234 means")
+    add("--delimiter", help="what divides cells: a character, tab, comma, semicolon or space")
+    add("--encoding", help="for text that is not UTF-8, UTF-16 or Windows-1252, such as big5")
+    for table in ("interactions", "users", "items"):
+        add(f"--{table}_header", type=_names, metavar="A,B,...", help=f"column names, if --{table} has no header")
+    return parser
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _character(text: str) -> str:
+    return {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}.get(text, text)
+
+
+def _assignments(option: str, texts: list[str]) -> dict[str, str]:
+    pairs = {}
+    for part in (part for text in texts for part in re.split("(?<!=),", text)):
+        column, _, value = part.partition("=")
+        if not column or not value:
+            raise UserError(f"--{option} takes COLUMN=VALUE pairs separated by commas, not {part!r}.")
+        pairs[column.strip()] = value.strip() or value
+    return pairs
+
+
+def _show(columns: list["Column"]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table("file", "column", "becomes", "type", "example", box=None)
+    for column in columns:
+        split = f" split at {column.separator!r}" if column.separator and column.separator.isprintable() else ""
+        example = "".join(letter if letter.isprintable() else " " for letter in column.example[:24])
+        table.add_row(column.table, column.source, column.name or "(left out)", column.type + split, example)
+    Console(markup=False, emoji=False, highlight=False).print(table)
