@@ -12,7 +12,8 @@ from recbole_coupledcf.tables.numbers import matches, read_numbers
 from recbole_coupledcf.tables.sheet import Sheet
 
 LIST_MARK = "\x1f"  # joins the values of cells that were lists in a Parquet file or a DataFrame
-INNER_SPACE = "\xa0"  # stands for a space inside one value of a space-separated cell
+INNER_SPACE = "␣"  # stands for a space inside one value of a space-separated cell
+_SPACES = r"[\s\pZ]+"
 _BRACKETED = r"^\[.*\]$"
 
 
@@ -39,7 +40,7 @@ def find_separator(sheet: Sheet, name: str, kind: str, usual: str = " ") -> str:
     cells = sheet.columns[name]
     if name in sheet.listed or matches(cells, LIST_MARK).any():
         return LIST_MARK
-    if usual == " " and matches(cells, f"[^,;|]{INNER_SPACE}").any():
+    if usual == " " and matches(cells, INNER_SPACE).any():
         return usual
     if is_bracketed(cells):
         return ","
@@ -66,18 +67,18 @@ def _read_sequences(sheet: Sheet, name: str, kind: str, separator: str, decimal:
         cells = pc.replace_substring_regex(pc.utf8_slice_codeunits(cells, 1, -1), item, rf"\1\2\3{LIST_MARK}")
         cells, separator = pc.utf8_rtrim(cells, LIST_MARK), LIST_MARK
     elif separator == " ":
-        cells = pc.replace_substring_regex(cells, " {2,}", " ")
+        cells = pc.replace_substring_regex(cells, _SPACES, " ")
     crowded = pc.greater_equal(pc.count_substring(cells, separator), limits.VALUES_PER_CELL)
     sheet.refuse(name, crowded, f"is over the limit of {limits.VALUES_PER_CELL:,} values in a cell. Keep fewer.")
     lists = pc.split_pattern(cells, separator)
     owners = np.asarray(pc.list_parent_indices(lists))
-    pieces = pc.utf8_trim_whitespace(pc.replace_substring(lists.flatten(), INNER_SPACE, " "))
+    pieces = pc.utf8_trim_whitespace(pc.replace_substring_regex(lists.flatten(), f"({_SPACES}|{INNER_SPACE})+", " "))
     if kind == "token_seq":
         wanted = np.asarray(pc.not_equal(pieces, ""))
         values = pieces.filter(wanted).to_pylist()
     else:  # an empty place between two separators is a missing number, so that the others keep their positions
         wanted = np.asarray(pc.not_equal(cells, ""))[owners]
-        flat = replace(sheet, columns={name: pieces.filter(wanted)}, lines=sheet.lines[owners[wanted]])
+        flat = replace(sheet, columns={name: pieces.filter(wanted)}, lines=sheet.lines[owners[wanted]], declared={})
         values = read_numbers(flat, name, decimal).tolist()
     ends = np.cumsum(np.bincount(owners[wanted], minlength=len(cells))).tolist()
     return np.fromiter((values[a:b] for a, b in zip([0, *ends], ends, strict=False)), object, len(cells))

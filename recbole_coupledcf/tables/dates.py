@@ -26,6 +26,7 @@ def read_times(sheet: Sheet, name: str, order: str | None = None, decimal: str |
     """Return a column that orders the interactions: float64, or int64 where float64 would merge distinct times."""
     cells = sheet.columns[name]
     with suppress(pa.ArrowInvalid):
+        pc.cast(cells[:10], pa.int64())  # a cast that fails on every cell is slow
         whole = np.asarray(pc.cast(cells, pa.int64()))
         return whole if np.abs(whole).max() > 2**53 else whole.astype(np.float64)
     sheet.refuse(name, is_missing(cells), "gives no time. Fill it in, remove the row, or leave the whole column out.")
@@ -46,6 +47,7 @@ def read_dates(sheet: Sheet, name: str, order: str | None = None) -> np.ndarray:
     missing = is_missing(texts)
     sheet.refuse(name, ~(is_date(texts) | missing)[codes], problem)
     texts = pc.replace_substring_regex(texts, _YEAR_FIRST, r"\1-\2-\3")
+    sheet.refuse(name, matches(texts, r"^\d{4}-(1[3-9]|[2-9]\d)")[codes], problem)  # pandas would swap day and month
     written = _put_year_first(sheet, name, pc.replace_substring_regex(texts, " (UTC|GMT)$", "Z"), codes, order)
     seconds = np.full(len(written), np.nan)
     # From the fastest parser to the most lenient; None is the format of the first date that is still unread.

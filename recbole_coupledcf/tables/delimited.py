@@ -36,9 +36,11 @@ def read_rows(file: File, separator: str | None = None, encoding: str | None = N
 
 def _layout(sample: list[str], preferred: str | None) -> tuple[str, int]:
     """Return the separator that splits the header and the rows most evenly, and the usual number of cells."""
+    if sample and is_typed(sample[0]) and not re.search("[\t,;|]", sample[0]):
+        return preferred or "\t", 1
     best, best_score = (preferred or "\t", 1), (0, 0.0, False, 0)
     for separator in dict.fromkeys((preferred or "\t", *_SEPARATORS, " ")):
-        rows = [re.sub(r'"[^"]*"', lambda m, s=separator: m[0].replace(s, ""), x).split(separator) for x in sample]  # type: ignore[misc]
+        rows = [_rough_cells(line, separator) for line in sample]
         typed = max((sum(is_typed(cell.strip('" ')) for cell in row) for row in rows), default=0)
         if separator == " " != preferred and typed < 2:
             continue
@@ -48,6 +50,10 @@ def _layout(sample: list[str], preferred: str | None) -> tuple[str, int]:
             if score > best_score:
                 best, best_score = (separator, width), score
     return best
+
+
+def _rough_cells(line: str, separator: str) -> list[str]:
+    return re.sub(r'"[^"]*"', lambda quoted: quoted[0].replace(separator, ""), line).split(separator)
 
 
 def _unquote(label: str, lines: pa.Array, separator: str, width: int, keep: np.ndarray) -> pa.Array:

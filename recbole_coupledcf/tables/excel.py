@@ -23,7 +23,7 @@ def excel_rows(path: Path, worksheet: str | None = None) -> Rows:
     """Read the named worksheet or, by default, the first visible one that holds a table."""
     with reading(path), path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         with zipfile.ZipFile(file) as archive:
-            limits.check_size(str(path), sum(entry.file_size for entry in archive.infolist()))
+            _check_size(path, archive)
         try:
             with (
                 closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as values,
@@ -44,6 +44,17 @@ def excel_rows(path: Path, worksheet: str | None = None) -> Rows:
     limits.check_size(label, size=8 * width * len(rows))
     cells = pa.array([row + [""] * (width - len(row)) for row in rows.values()], pa.list_(pa.large_string()))
     return Rows(label, cells, np.array(list(rows), np.int64), notes, unit="row")
+
+
+def _check_size(path: Path, archive: zipfile.ZipFile) -> None:
+    """Refuse a workbook that unpacks to too much, or that has a giant cell, before openpyxl holds it in memory."""
+    limits.check_size(str(path), sum(entry.file_size for entry in archive.infolist()))
+    for entry in archive.infolist():
+        if entry.filename.endswith(".xml") and entry.file_size >= limits.LINE_BYTES:
+            with archive.open(entry) as stream:
+                while len(block := stream.read(limits.LINE_BYTES)) == limits.LINE_BYTES:
+                    if b"<" not in block:
+                        raise UserError(f"{path} has a cell over the limit of {limits.CELL_CHARACTERS:,} characters.")
 
 
 def _choose(book: Any, worksheet: str | None) -> str:

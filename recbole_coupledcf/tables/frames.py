@@ -79,9 +79,11 @@ def _sheet(label: str, names: list[str], columns: list[pa.Array | pa.ChunkedArra
             sheet.note(name, f"left out, since values of type {column.type} are not text, numbers, dates or lists.")
             continue
         header.append(name.strip())
+        if pa.types.is_floating(kind := getattr(column.type, "value_type", column.type)) or pa.types.is_decimal(kind):
+            sheet.numeric.add(header[-1])
         if _is_list(column.type):
             sheet.listed.add(header[-1])
-            sheet.declared[header[-1]] = "float_seq" if pa.types.is_floating(column.type.value_type) else "token_seq"
+            sheet.declared[header[-1]] = "float_seq" if pa.types.is_floating(kind) else "token_seq"
     return fill(sheet, header, texts)
 
 

@@ -1,5 +1,7 @@
 """User and item ids: each is present, describes one row, and is spelt the same in every file."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
@@ -23,12 +25,13 @@ def read_id_column(sheet: Sheet, name: str) -> pd.Categorical:
 
 
 def one_row_per_id(sheet: Sheet, frame: pd.DataFrame, id_field: str) -> pd.DataFrame:
-    """Drop rows that repeat an earlier one, and refuse rows that give an id other values."""
-    codes = frame[id_field].cat.codes.to_numpy()
+    """Drop a closing total and rows that repeat an earlier one; refuse rows that give an id other values."""
+    frame = _without_total(sheet, frame, id_field)
     repeats = np.flatnonzero(frame[id_field].duplicated())
     if not len(repeats):
         return frame
-    firsts = np.unique(codes, return_index=True)[1][codes[repeats]]
+    _, starts, groups = np.unique(frame[id_field].cat.codes, return_index=True, return_inverse=True)
+    firsts = starts[groups[repeats]]
     for name in frame:
         column = frame[name].map(repr) if frame[name].dtype == object else frame[name]
         values = pd.factorize(column)[0]
@@ -44,6 +47,19 @@ def one_row_per_id(sheet: Sheet, frame: pd.DataFrame, id_field: str) -> pd.DataF
         f"{sheet.label}: dropped {counted(len(repeats), 'duplicate row')} (first at {sheet.place(repeats[0])})."
     )
     return frame.drop(index=repeats).reset_index(drop=True)
+
+
+def _without_total(sheet: Sheet, frame: pd.DataFrame, id_field: str) -> pd.DataFrame:
+    if not re.fullmatch("(grand )?totals?:?|sum:?", frame[id_field].iloc[-1], re.IGNORECASE) or len(frame) < 3:
+        return frame
+    numbers = frame.select_dtypes(float)
+    if not np.isclose(numbers.iloc[:-1].sum(), numbers.iloc[-1]).any():
+        return frame
+    sheet.notes.append(f"{sheet.label}: dropped {sheet.place(len(frame) - 1)}, which is the total of the others.")
+    frame = frame.iloc[:-1]
+    return frame.assign(
+        **{name: frame[name].cat.remove_unused_categories() for name in frame.select_dtypes("category")}
+    )
 
 
 def check_join(sheet: Sheet, id_field: str, listed: pd.Index, used: pd.Index, inter_label: str) -> None:

@@ -10,7 +10,7 @@ from recbole_coupledcf.tables.sheet import Sheet, counted
 
 _MISSING = ["", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "-", "?"]
 _GAP = " '\u2019\xa0\u202f"
-_GROUPED = r"^[+-]?[1-9]\d{0,2}%s\d{3}$"
+_THREE_DIGITS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # decimals or thousands?
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
@@ -44,10 +44,11 @@ def without_unit(cells: pa.Array) -> tuple[pa.Array, str]:
 def read_numbers(sheet: Sheet, name: str, decimal: str | None = None) -> np.ndarray:
     """Return the column as float64, with NaN where it is missing. ``decimal`` settles what ``1,234`` means."""
     cells = sheet.columns[name]
-    if sheet.unit == "row" and not matches(cells, ",").any():
-        decimal = "."  # stored as numbers, not typed by anyone
+    # In a workbook, the cells that hold true numbers have a decimal point whatever the cells that hold text have.
+    if name in sheet.numeric or (sheet.unit == "row" and matches(cells, r"\.(\d\d?|\d{4,})$|^-?0\.").any()):
+        decimal = "."
     values = None
-    if decimal == "." or (decimal is None and sheet.separator != ";"):
+    if decimal == "." or (decimal is None and sheet.separator != ";" and _usual_decimal(sheet) != ","):
         with suppress(pa.ArrowInvalid):
             values = np.asarray(pc.cast(cells, pa.float64()))
     if values is None:
@@ -55,6 +56,18 @@ def read_numbers(sheet: Sheet, name: str, decimal: str | None = None) -> np.ndar
     too_large = np.abs(values) > np.finfo(np.float32).max
     sheet.refuse(name, too_large, "is too large for a 32-bit float. Correct it, or leave the cell empty.")
     return values
+
+
+def _usual_decimal(sheet: Sheet) -> str | None:
+    """Return the decimal mark of the sheet's numeric columns, if those that show one agree."""
+    if sheet.decimals is None:
+        sheet.decimals = set()
+        for name, cells in sheet.columns.items():
+            if sheet.declared.get(name, "float") == "float" and name not in sheet.numeric:
+                top = cells[:1000].filter(~is_missing(cells[:1000]))
+                fitting = [mark for mark in ".," if _fits(top, mark).all()]
+                sheet.decimals.update(fitting if len(fitting) == 1 else ())
+    return min(sheet.decimals) if len(sheet.decimals) == 1 else None
 
 
 def _read_written(sheet: Sheet, name: str, decimal: str | None) -> np.ndarray:
@@ -68,16 +81,15 @@ def _read_written(sheet: Sheet, name: str, decimal: str | None) -> np.ndarray:
         ~point & ~comma,
         "is not a number. Write it without units or symbols, leave the cell empty, or make the column a token.",
     )
-    if decimal is None:
-        decimal = "," if comma.sum() > point.sum() else "."
-        if point.all() and comma.all():
-            # Where cells are separated by semicolons, a point often groups thousands.
-            sheet.refuse(
-                name,
-                matches(cells, _GROUPED % ("[.,]" if sheet.separator == ";" else ",")),
-                "could have three decimals or a thousands separator. "
-                "Bring the file in with `data import` and --decimal=point or --decimal=comma.",
-            )
+    if decimal is None and point.all() and comma.all():
+        # A point is taken for the decimal mark, except between semicolons, where it often groups thousands.
+        unclear = matches(cells, _THREE_DIGITS) & (matches(cells, ",") | (sheet.separator == ";"))
+        if (decimal := _usual_decimal(sheet)) is None:
+            remedy = "Bring the file in with `data import` and --decimal=point or --decimal=comma."
+            sheet.refuse(name, unclear, f"could have three decimals or a thousands separator. {remedy}")
+        elif unclear.any() and decimal == ".":
+            sheet.note(name, "read the point as the decimal mark, as in the other columns.")
+    decimal = decimal or ("," if comma.sum() > point.sum() else ".")
     mark = "comma" if decimal == "," else "point"
     unfit = ~(comma if decimal == "," else point)
     sheet.refuse(name, unfit, f"does not fit the column's decimal {mark}. Write all its numbers in one way.")

@@ -59,6 +59,8 @@ class Sheet:
     separator: str = ""
     declared: dict[str, str] = field(default_factory=dict)  # types that the file itself states
     listed: set[str] = field(default_factory=set)  # columns whose cells were stored as lists
+    numeric: set[str] = field(default_factory=set)  # columns that were stored as numbers, so have a decimal point
+    decimals: set[str] | None = None  # the decimal marks in use, once looked for
 
     def place(self, row: int) -> str:
         return f"{self.unit} {self.lines[row]}"
@@ -97,7 +99,7 @@ class Sheet:
     def rename(self, old: str, new: str) -> None:
         self.columns = {new if name == old else name: cells for name, cells in self.columns.items()}
         self.declared = {new if name == old else name: kind for name, kind in self.declared.items()}
-        self.listed = {new if name == old else name for name in self.listed}
+        self.listed, self.numeric = ({new if n == old else n for n in names} for names in (self.listed, self.numeric))
 
     def keep(self, wanted: np.ndarray) -> None:
         if not wanted.all():
@@ -128,11 +130,14 @@ def find_header(rows: Rows) -> tuple[int, list[str]]:
     if not any(filled):
         raise UserError(f"{rows.label} is empty. It needs a header and at least one row.")
     usual = Counter(filter(None, filled)).most_common(1)[0][0]
-    typed = [at for at, row in enumerate(sample) if any(map(is_typed, row))]
     full = [at for at, count in enumerate(filled) if count >= usual]
-    # A header may name fewer columns than the rows fill, but then it is directly above them and names most.
-    start = full[0] - 1 if full[0] and filled[full[0] - 1] > max(1, usual / 2) else full[0]
-    start = typed[0] if typed else full[0] if sample[start][0].startswith("#") else start
+    start = next((at for at in full if not re.match(r"#.*:( |$)", sample[at][0])), full[0])  # not "# Source: a, b"
+    typed = [at for at, row in enumerate(sample) if sum(map(is_typed, row)) > (filled[at] / 2 if at > start else 0)]
+    # A header can name fewer columns than the rows fill, as above the index that pandas and R write.
+    above = start and filled[start - 1] > max(1, usual / 2) and not sample[start - 1][0].startswith("#")
+    if above and (not sample[start - 1][0] or any(re.search(r"^\W?\d", cell) for cell in sample[start])):
+        start -= 1
+    start = typed[0] if typed else start
     if titles := [row for row in sample[:start] if any(row)]:
         first = shown(" ".join(titles[0]).strip())
         rows.notes.append(f"{rows.label}: skipped {counted(len(titles), rows.unit)} above the header ({first}).")
@@ -197,7 +202,7 @@ def fill(sheet: Sheet, header: list[str], columns: Iterable[pa.Array]) -> Sheet:
     if sheet.columns:
         sheet.keep(~blank & ~_repeated_headers(sheet, kept_header))
     if not sheet.columns or not len(sheet.lines):
-        raise UserError(f"{sheet.label} has a header but no rows. Export the data again.")
+        raise UserError(f"{sheet.label} has no rows of data. Export the data again.")
     return sheet
 
 

@@ -69,6 +69,8 @@ def read_lines(file: File, encoding: str | None, notes: list[str]) -> pa.Array:
         raise UserError(f"Unknown encoding {encoding!r}. Use a name such as utf-8, cp1252, big5 or gbk.") from None
     decoded = UnicodeDammit(_read_bytes(file) or b"\n", user_encodings=[wanted, "windows-1252"])
     text, used = decoded.unicode_markup or "", codecs.lookup(decoded.original_encoding or wanted).name
+    if decoded.contains_replacement_characters:
+        raise UserError(f"{file} is not {wanted} text. Save it as UTF-8, or name its encoding with --encoding.")
     del decoded
     if "\0" in text:
         raise UserError(f"{file} holds zero bytes, so it is not a text table. Save it as UTF-8, or set --encoding.")

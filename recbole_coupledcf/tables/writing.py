@@ -1,5 +1,6 @@
 """Writing a data set's atomic files: all of them or none."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -72,6 +73,9 @@ def _as_text(column: pd.Series, kind: str) -> pa.Array:
     if kind == "float":
         return as_text(pa.array(column.to_numpy())).cast(pa.string())
     cells = [" ".join(str(value).replace(" ", INNER_SPACE) for value in values) for values in column]
+    # One inner space tells the reader that spaces alone divide this column, whatever else its values hold.
+    if odd := [row for row, cell in enumerate(cells) if re.search(r"[|;,]|^\[", cell)]:
+        cells[odd[0]] += "" if any(INNER_SPACE in cell for cell in cells) else INNER_SPACE
     return _quoted(pa.array(cells, pa.string()))
 
 
