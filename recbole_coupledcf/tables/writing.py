@@ -1,20 +1,21 @@
 """Writing a data set's atomic files: all of them or none."""
 
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.tables.atomic import AtomicData, Table
-from recbole_coupledcf.tables.cells import INNER_SPACE
+from recbole_coupledcf.tables.cells import INNER_SPACE, find_separator
 from recbole_coupledcf.tables.frames import as_text
+from recbole_coupledcf.tables.sheet import Sheet
 
 _SUFFIXES = ("user", "item", "inter")  # .inter comes last: its presence is what makes a data set
 _BLOCK_ROWS = 500_000
@@ -73,9 +74,10 @@ def _as_text(column: pd.Series, kind: str) -> pa.Array:
     if kind == "float":
         return as_text(pa.array(column.to_numpy())).cast(pa.string())
     cells = [" ".join(str(value).replace(" ", INNER_SPACE) for value in values) for values in column]
-    # One inner space tells the reader that spaces alone divide this column, whatever else its values hold.
-    if odd := [row for row, cell in enumerate(cells) if re.search(r"[|;,]|^\[", cell)]:
-        cells[odd[0]] += "" if any(INNER_SPACE in cell for cell in cells) else INNER_SPACE
+    written = Sheet("", {kind: pa.array(cells, pa.string())}, np.arange(len(cells)), [], declared={kind: kind})
+    if find_separator(written, kind, kind) != " ":
+        # The values hold pipes or commas. One inner space tells the reader that only spaces divide them.
+        cells[next(row for row, cell in enumerate(cells) if cell)] += INNER_SPACE
     return _quoted(pa.array(cells, pa.string()))
 
 
