@@ -1,0 +1,3 @@
+# The attributes that RecBole gives its context-aware models.
+user_attributes: [age, gender, occupation]
+item_attributes: [release_year, class]

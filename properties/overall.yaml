@@ -1,0 +1,43 @@
+# Options for every model. They override RecBole's own defaults, and any other RecBole option works too.
+
+protocol: full            # a file in properties/protocol/
+output: ~                 # the result folder; by default a new one under checkpoint_dir
+device: auto              # auto (CUDA when present), cpu, cuda or cuda:N
+threads: ~                # CPU threads; by default torch's choice
+refit: false              # after testing, train again on all interactions for the best number of epochs
+state: info               # what is logged to stderr: debug, info, warning, error or critical
+
+# Data
+encoding: ~               # of the atomic files, if they are not UTF-8, UTF-16 or Windows-1252
+user_attributes: ~        # columns of NAME.user; by default all that can help
+item_attributes: ~        # columns of NAME.item; by default all that can help
+title_field: ~            # the column of NAME.item that `recommend --titles` shows; by default a title or name
+load_col: ~
+rm_dup_inter: first       # which of a repeated (user, item) pair to keep: first or last
+filter_inter_by_user_or_item: false
+user_inter_num_interval: ~
+item_inter_num_interval: ~
+
+# Split. `seed` changes only the model, so that seeds can be compared on one split.
+split_seed: 2020
+valid_items: ~            # files of held-out pairs and of candidates, in place of the protocol's own
+test_items: ~
+valid_candidates: ~
+test_candidates: ~
+export_split: false       # write the split and candidates to the run's folder
+
+# Evaluation
+metrics: [Hit, NDCG, Recall, MRR]
+valid_metric: NDCG@10
+metric_decimal_place: 6
+tail_ratio: ~             # for RecBole's TailPercentage
+ties: pessimistic         # equal scores: the held-out item goes last, or a fixed `random` order decides
+also_full: false          # with sampled candidates, score the same model under full ranking too
+valid_users: auto         # users in a full validation: a number, `all`, or `auto` (a sample where it would dominate)
+eval_batch_size: 1048576  # user-item pairs in one block
+
+# Speed
+tuned: true               # false: the plain network, and RecBole's own loader and `predict`
+compiled_kernel: true     # Numba for the explicit branch on a CPU
+sparse_updates: auto      # update only the embedding rows in a batch: true, false, or auto (large tables on a CPU)
+cuda_graphs: false        # replay the training step as a CUDA graph; not yet run on a GPU

@@ -1,0 +1,1 @@
+"""From attribute columns to numbers. Nothing here imports RecBole or torch."""

@@ -1,0 +1,143 @@
+"""How each attribute becomes columns of numbers, fitted once and stored with the model."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ..errors import unknown
+
+_KNOTS = 129  # a rank scale is piecewise linear between this many quantiles
+_RARE = 0.01  # values rarer than this are left out of an attribute's average, to keep it sparse
+
+
+def token_cells(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """The row and the text of each distinct value in each cell of a token or token_seq column."""
+    cells = column.astype(object).reset_index(drop=True).explode().dropna()
+    pairs = pd.DataFrame({"row": cells.index, "value": cells.to_numpy()}).drop_duplicates()
+    return pairs["row"].to_numpy(np.int64), pd.Index(pairs["value"], dtype=object)
+
+
+def number_cells(column: pd.Series, length: int | None = None) -> np.ndarray:
+    """``[rows, length]`` from a float or float_seq column, with NaN for what is missing."""
+    if column.dtype != object:
+        return column.to_numpy(np.float64, na_value=np.nan)[:, None]
+    cells = [np.atleast_1d(np.nan if cell is None else cell) for cell in column]
+    numbers = np.full((len(cells), length or max(map(len, cells), default=1) or 1), np.nan)
+    for row, cell in zip(numbers, cells, strict=True):
+        row[: len(cell)] = cell[: len(row)]
+    return numbers
+
+
+def _rank_scale(numbers: np.ndarray) -> list[list[float]]:
+    """Knots ``[inputs, outputs]`` that map each number to its rank in [0, 1], so that skew flattens nothing."""
+    ordered = np.sort(numbers[~np.isnan(numbers)])
+    if not len(ordered) or ordered[0] == ordered[-1]:
+        return [[0.0], [0.5]]
+    knots = np.unique(ordered[np.linspace(0, len(ordered) - 1, _KNOTS).round().astype(int)])
+    ranks = np.searchsorted(ordered, knots, "left") + np.searchsorted(ordered, knots, "right")
+    return [knots.tolist(), ((ranks - ranks[0]) / (ranks[-1] - ranks[0])).tolist()]
+
+
+@dataclass
+class Attribute:
+    """A column per token in ``values``, or per position in ``scales``; then one for "missing" if training had any."""
+
+    name: str
+    type: str
+    values: list[str] = field(default_factory=list)
+    scales: list[list[list[float]]] = field(default_factory=list)
+    has_missing: bool = False
+    average: list[float] = field(default_factory=list)
+
+    @classmethod
+    def fit(cls, name: str, type: str, column: pd.Series) -> "Attribute":
+        attribute = cls(name, type)
+        if attribute.is_numeric:
+            attribute.scales = [_rank_scale(position) for position in number_cells(column).T]
+        else:
+            attribute.values = sorted(token_cells(column)[1].unique())
+        attribute.has_missing = bool(attribute.cells(column)[1].any())
+        average = np.asarray(attribute.encode(column).mean(0)).ravel()
+        attribute.average = np.where(average < _RARE, 0, average).tolist()
+        return attribute
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.type.startswith("float")
+
+    @property
+    def width(self) -> int:
+        return len(self.values) + len(self.scales) + self.has_missing
+
+    def scaled(self, column: pd.Series) -> np.ndarray:
+        """``[rows, positions]`` in [0, 1], with NaN for what is missing."""
+        numbers = number_cells(column, len(self.scales))
+        ranks = [np.interp(position, *scale) for position, scale in zip(numbers.T, self.scales, strict=True)]
+        return np.where(np.isnan(numbers), np.nan, np.stack(ranks, 1))
+
+    def cells(self, column: pd.Series) -> tuple[sparse.csr_matrix, np.ndarray]:
+        """The columns of values or positions, and which rows are missing."""
+        if self.is_numeric:
+            scaled = self.scaled(column)
+            return sparse.csr_matrix(np.nan_to_num(scaled, nan=0.5)), np.isnan(scaled).all(1)
+        rows, tokens = token_cells(column)
+        codes = pd.Index(self.values, dtype=object).get_indexer(tokens)
+        rows, codes = rows[codes >= 0], codes[codes >= 0]
+        cells = sparse.csr_matrix((np.ones(len(rows)), (rows, codes)), shape=(len(column), len(self.values)))
+        return cells, np.diff(cells.indptr) == 0
+
+    def encode(self, column: pd.Series) -> sparse.csr_matrix:
+        """``[rows, width]``. Unknown tokens count as missing; if training had none missing, the average stands in."""
+        cells, missing = self.cells(column)
+        flags = sparse.csr_matrix(missing[:, None].astype(np.float64))
+        if self.has_missing:
+            return sparse.hstack([cells, flags], format="csr")
+        if missing.any() and not self.is_numeric:
+            return cells + flags @ sparse.csr_matrix([self.average])
+        return cells
+
+    def unknown_tokens(self, column: pd.Series) -> list[str]:
+        return [] if self.is_numeric else sorted(set(token_cells(column)[1]) - set(self.values))
+
+
+@dataclass
+class Schema:
+    """The attributes of users, or of items, in the order of their columns."""
+
+    attributes: list[Attribute]
+
+    @classmethod
+    def fit(cls, frame: pd.DataFrame, types: Mapping[str, str]) -> "Schema":
+        return cls([Attribute.fit(name, type, frame[name]) for name, type in types.items()])
+
+    @classmethod
+    def from_json(cls, entries: Iterable[dict[str, Any]]) -> "Schema":
+        return cls([Attribute(**entry) for entry in entries])
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [asdict(attribute) for attribute in self.attributes]
+
+    @property
+    def names(self) -> list[str]:
+        return [attribute.name for attribute in self.attributes]
+
+    def __getitem__(self, name: str) -> Attribute:
+        if name not in self.names:
+            raise unknown("attribute", name, self.names)
+        return self.attributes[self.names.index(name)]
+
+    def columns(self, name: str) -> slice:
+        start = sum(attribute.width for attribute in self.attributes[: self.names.index(name)])
+        return slice(start, start + self[name].width)
+
+    def encode(self, frame: pd.DataFrame) -> sparse.csr_matrix:
+        """``[rows, width]``. An attribute that ``frame`` lacks is missing in every row."""
+        frame = frame.reindex(columns=self.names)
+        parts = [sparse.csr_matrix((len(frame), 0)), *(each.encode(frame[each.name]) for each in self.attributes)]
+        matrix = sparse.hstack(parts, format="csr", dtype=np.float32)
+        matrix.eliminate_zeros()
+        return matrix

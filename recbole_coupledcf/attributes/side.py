@@ -1,0 +1,38 @@
+"""The users, or the items, of a data set with their attributes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_matrix
+
+from .schema import Schema
+
+
+@dataclass
+class Side:
+    """Row ``n`` of ``frame`` belongs to RecBole's id ``n``; row 0 is the padding.
+
+    ``warm`` marks the ids that training sees. ``absence`` says why there are no attributes, if there are none.
+    """
+
+    frame: pd.DataFrame
+    schema: Schema
+    warm: np.ndarray
+    absence: str
+
+    @classmethod
+    def fit(cls, frame: pd.DataFrame, types: Mapping[str, str], warm: np.ndarray, absence: str) -> "Side":
+        """Learn vocabularies and scales from the warm rows only."""
+        return cls(frame, Schema.fit(frame[warm], types), warm, absence)
+
+    @cached_property
+    def matrix(self) -> csr_matrix:
+        return self.schema.encode(self.frame)
+
+    @property
+    def trained_ids(self) -> np.ndarray:
+        """Each row's id, or 0 if training never sees it."""
+        return np.arange(len(self.warm)) * self.warm

@@ -1,0 +1,77 @@
+"""Choosing the command, and turning a user's mistake into a short message."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from .. import __version__
+from ..errors import UserError, unknown
+
+HELP = """\
+usage: coupledcf --model=CoupledCF --dataset=ml-100k [--protocol=full] [--output=DIR] [--OPTION=VALUE ...]
+       coupledcf --resume=RUN
+       coupledcf COMMAND [--help]
+
+Without a command, trains, validates, tests and saves one model. In a checkout, `python run.py` is the same program.
+
+models:     CoupledCF, lCoupledCF, gCoupledCF, DeepCF, CoupledCFPlus, AttributeRidge, AttributeCosine,
+            and RecBole's general and context-aware models
+protocols:  full, paper, paper-random, ratio, cold-users, cold-items
+options:    any of RecBole's or of properties/, as --key=value or --key value, or in --config_files="A.yaml B.yaml";
+            for example --data_path, --epochs, --seed, --device, --user_attributes=age,gender, --refit
+
+commands:
+  data prepare    convert MovieLens-1M or Ta-Feng to atomic files
+  data import     convert your own CSV, TSV, Parquet or Excel files
+  data describe   show a data set's sizes, split and attributes
+  benchmark       run models and seeds on one split, and write tables and figures
+  tune            search a model's options on validation data
+  reproduce       run the paper's Table 1
+  recommend       list items for users, from a saved run
+  explain         show which attributes couple, or why one pair scores as it does
+"""
+_COMMANDS = ("data", "benchmark", "tune", "reproduce", "recommend", "explain")
+_DATA_COMMANDS = ("prepare", "import", "describe")
+
+
+def _dispatch(arguments: list[str]) -> None:
+    words = arguments[1:] if arguments[:1] == ["data"] else arguments
+    if not words or words[0] == "help" or (words[0].startswith("-") and {"-h", "--help"} & set(words)):
+        print(HELP, end="")
+    elif arguments == ["--version"]:
+        print(__version__)
+    elif arguments[0].startswith("-"):
+        import_module(".train", __package__).main(arguments)
+    elif arguments[0] == "data":
+        if words[0] not in _DATA_COMMANDS:
+            raise unknown("data command", words[0], _DATA_COMMANDS)
+        import_module(f".data_{words[0]}", __package__).main(words[1:])
+    elif words[0] in _COMMANDS:
+        import_module(f".{words[0]}", __package__).main(words[1:])
+    else:
+        raise unknown("command", words[0], [*_COMMANDS, *(f"data {name}" for name in _DATA_COMMANDS)])
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        sys.stdout.flush()
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:  # a full disk, or a path that cannot be read or written
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except ModuleNotFoundError as error:  # a few baselines need a package that RecBole does not install
+        print(f"error: the package {error.name} is needed, and is not installed.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print(
+            "\nInterrupted. --resume=FOLDER continues a run; repeat a benchmark or search to continue it.",
+            file=sys.stderr,
+        )
+        return 130
+    return 0

@@ -1,0 +1,1 @@
+"""One run: training, testing and its folder."""

@@ -1,0 +1,79 @@
+"""A run's folder: claiming it, and finding an unfinished run in it."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from ..errors import UserError
+from ..files import new_folder, write_atomic, write_json
+from ..options.parse import read_yaml
+from ..options.resolve import PLACE_OPTIONS, Options, parse_dict, resolve
+
+CONFIG, DATA, RESULT, LOG = "config.yaml", "data.json", "result.json", "run.log"
+CHECKPOINT, REFIT_CHECKPOINT = "checkpoint.safetensors", "refit-checkpoint.safetensors"
+_OURS = (CONFIG, RESULT, "model.safetensors", "results.csv", "trials.csv")
+
+
+def choose_folder(options: Mapping[str, Any], label: str) -> Path:
+    """``output``, or a new folder under ``checkpoint_dir``."""
+    if not options["output"]:
+        return new_folder(Path(options["checkpoint_dir"]).expanduser(), label)
+    folder = Path(options["output"]).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def refuse_used(output: str | Path | None) -> None:
+    for name in _OURS if output else ():
+        if (path := Path(output or "").expanduser() / name).exists():
+            raise UserError(
+                f"{path} exists, and a new run would replace it. Choose another --output, or --resume={output}."
+            )
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other processes out of ``folder``. The system releases the lock if this one is killed."""
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another process is working in {folder}.") from None
+    with lock:
+        for partial in folder.glob(".*.partial"):  # left by a kill
+            partial.unlink()
+        yield
+
+
+def begin(folder: Path, options: Options, fingerprint: str) -> None:
+    refuse_used(folder)
+    write_json(folder / DATA, {"fingerprint": fingerprint})
+    write_atomic(
+        folder / CONFIG, yaml.safe_dump(options | {"output": None}, allow_unicode=True, default_flow_style=None)
+    )
+
+
+def check_same_data(folder: Path, fingerprint: str) -> None:
+    if json.loads((folder / DATA).read_bytes())["fingerprint"] != fingerprint:
+        raise UserError(f"The data has changed since the run in {folder} began. Restore it, or start a new run.")
+
+
+def stored_options(folder: Path, given: Mapping[str, Any]) -> Options:
+    """The options of the run in ``folder``. ``given`` may say where to continue, but not change what is computed."""
+    if not (folder / CONFIG).is_file() or not (folder / DATA).is_file():
+        raise UserError(f"{folder} holds no run to resume.")
+    stored = resolve(None, None, None, read_yaml(folder / CONFIG) | _places(parse_dict(given)))
+    wanted = resolve(None, None, [folder / CONFIG], given)
+    if changed := [key for key in stored if stored[key] != wanted[key]]:
+        raise UserError(f"A resumed run keeps its options, so {changed[0]} cannot change. Start a new run instead.")
+    if stored["output"] and Path(stored["output"]).resolve() != folder.resolve():
+        raise UserError("A resumed run stays in its folder. Leave out --output.")
+    return stored | {"output": str(folder)}
+
+
+def _places(given: Options) -> Options:
+    return {key: value for key, value in given.items() if key in PLACE_OPTIONS or key == "data_path"}

@@ -1,0 +1,24 @@
+"""The function that RecBole's ``HyperTuning`` calls for each trial."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ..options.resolve import Files, resolve
+from .run import load_dataset
+from .runtime import runtime
+from .training import Training
+
+
+def objective_function(config_dict: Mapping[str, Any] | None = None, config_file_list: Files = None) -> dict[str, Any]:
+    """Train with a trial's options, writing nothing. ``model`` and ``dataset`` come from the dictionary or the files."""
+    options = resolve(None, None, config_file_list, config_dict) | {"show_progress": False}
+    with runtime(options, quiet=True):
+        training = Training(options, load_dataset(options))
+        training.fit()
+        return {
+            "model": options["model"],
+            "best_valid_score": training.progress.valid[training.metric],
+            "valid_score_bigger": training.config["valid_metric_bigger"],
+            "best_valid_result": training.progress.valid,
+            "test_result": training.test().metrics,  # HyperTuning prints it, but chooses on validation
+        }

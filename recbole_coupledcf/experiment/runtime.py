@@ -1,0 +1,64 @@
+"""The process around a run: logging, threads and memory."""
+
+import ctypes
+import logging
+import platform
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from ..report.text import printable
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+class RunLog(logging.Handler):
+    """Prints the package's messages to stderr, and keeps them for a file that may be named later."""
+
+    def __init__(self, shown: int) -> None:
+        super().__init__()
+        self.shown, self.waiting = shown, list[str]()
+        self.path: Path | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = printable(record.getMessage())
+        if record.levelno >= self.shown:
+            print(message, file=sys.stderr, flush=True)
+        self.waiting.append(f"{logging.Formatter().formatTime(record)} {message}\n")
+        if self.path:
+            with self.path.open("a", encoding="utf-8") as file:
+                file.writelines(self.waiting)
+            self.waiting.clear()
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each step's buffers to the system, only to fault them in again on the next."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+
+
+@contextmanager
+def runtime(options: Mapping[str, Any], quiet: bool = False) -> Iterator[RunLog]:
+    """Set up logging and threads for a run, and put the caller's back afterwards."""
+    logger = logging.getLogger("recbole_coupledcf")
+    handler = RunLog(logging.ERROR if quiet else getattr(logging, options["state"].upper()))
+    before = logger.level, logger.propagate, logger.handlers
+    threads = torch.get_num_threads()
+    logger.setLevel(logging.INFO)
+    logger.propagate, logger.handlers = False, [handler]
+    keep_freed_memory()
+    try:
+        with threadpool_limits(options["threads"]):
+            torch.set_num_threads(options["threads"] or threads)
+            yield handler
+    finally:
+        torch.set_num_threads(threads)
+        logger.setLevel(before[0])
+        logger.propagate, logger.handlers = before[1:]

@@ -1,0 +1,41 @@
+"""CoupledCF (Zhang et al., IJCAI 2018) and its ablations. ``nn/fusion.py`` has the network."""
+
+from typing import Any
+
+import torch.nn.functional as F
+from recbole.config import Config
+from recbole.data import Interaction
+from torch import Tensor
+
+from ..errors import UserError
+from .base import AttributeRecommender
+
+
+class PaperRecommender(AttributeRecommender):
+    def prepare(self, config: Config, dataset: Any) -> None:
+        for name, side in self.sides.items():
+            if self.name != "DeepCF" and not side.schema.attributes:
+                raise UserError(
+                    f"{self.name} needs {name} attributes, but {side.absence}. DeepCF and CoupledCFPlus run without them."
+                )
+
+    def calculate_loss(self, interaction: Interaction) -> Tensor:
+        if self.LABEL not in interaction:
+            raise UserError(f"{self.name} needs negatives to learn from. Set train_neg_sample_args.")
+        return F.binary_cross_entropy_with_logits(self.predict(interaction), interaction[self.LABEL].float())
+
+
+class CoupledCF(PaperRecommender):
+    """The local and the global coupling vector, with DeepCF."""
+
+
+class lCoupledCF(PaperRecommender):
+    """The local coupling vector, with DeepCF."""
+
+
+class gCoupledCF(PaperRecommender):
+    """The global coupling vector, with DeepCF."""
+
+
+class DeepCF(PaperRecommender):
+    """The id embeddings alone."""

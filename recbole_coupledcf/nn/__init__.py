@@ -1,0 +1,1 @@
+"""The networks in plain torch, a file per block of the paper. Nothing here imports RecBole."""

@@ -1,0 +1,92 @@
+"""Steps 2 to 5 of the explicit branch: the coupling matrix, its local and global vectors, and their MLP."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .layers import MLP
+
+
+def coupling_matrix(u: Tensor, v: Tensor) -> Tensor:
+    """``X[n, i, j] = u[n, i] * v[n, j]``."""
+    return u.unsqueeze(2) * v.unsqueeze(1)
+
+
+def track_statistics(norm: nn.BatchNorm2d, mean: Tensor, variance: Tensor, values: float) -> None:
+    """Update the running statistics as ``norm`` would after a batch with that many ``values`` per channel."""
+    assert norm.running_mean is not None and norm.running_var is not None and norm.num_batches_tracked is not None
+    assert norm.momentum is not None
+    norm.running_mean.lerp_(mean.detach(), norm.momentum)
+    norm.running_var.lerp_(variance.detach() * (values / max(values - 1, 1)), norm.momentum)
+    norm.num_batches_tracked.add_(1)
+
+
+class ConvBlock(nn.Module):
+    """Convolution, batch normalisation, ReLU and optional pooling on ``[n, channels, side, side]``."""
+
+    def __init__(self, inputs: int, channels: int, side: int, options: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.kernel, self.padding = options["kernel_size"], options["padding"]
+        self.pooling, self.pool_size = options["pooling"], options["pool_size"]
+        # Batch normalisation would cancel a bias.
+        self.conv = nn.Conv2d(inputs, channels, self.kernel, padding=self.padding, bias=False)
+        nn.init.xavier_uniform_(self.conv.weight)
+        self.norm = nn.BatchNorm2d(channels, eps=1e-3)
+        self.input_side = side
+        self.side = (side + 2 * self.padding - self.kernel + 1) // (1 if self.pooling == "none" else self.pool_size)
+
+    def forward(self, x: Tensor, counts: Tensor | None = None) -> Tensor:
+        """``counts [n]`` says how many rows of the batch each row of ``x`` stands for."""
+        x = self.conv(x)
+        x = (self._weighted_norm(x, counts) if self.training and counts is not None else self.norm(x)).relu_()
+        if self.pooling == "none":
+            return x
+        return F.max_pool2d(x, self.pool_size) if self.pooling == "max" else F.avg_pool2d(x, self.pool_size)
+
+    def _weighted_norm(self, x: Tensor, counts: Tensor) -> Tensor:
+        values = float(counts.sum()) * x[0, 0].numel()
+        share = counts.to(x.dtype) / values
+        mean = share @ x.sum((2, 3))
+        centred = x - mean[:, None, None]
+        variance = share @ centred.square().sum((2, 3))
+        track_statistics(self.norm, mean, variance, values)
+        scale = self.norm.weight * (variance + self.norm.eps).rsqrt()
+        return torch.addcmul(self.norm.bias[:, None, None], centred, scale[:, None, None])
+
+
+class Coupling(nn.Module):
+    """``u, v [n, attribute_size] -> MLP([local, global]) [n, size]``.
+
+    The local vector is X after the convolution blocks, flattened channels last. The global vector is X flattened.
+    """
+
+    def __init__(self, options: Mapping[str, Any], local: bool, global_: bool) -> None:
+        super().__init__()
+        side, inputs = options["attribute_size"], 1
+        self.global_ = global_
+        width = side * side if global_ else 0
+        self.local = nn.ModuleList()
+        for channels in options["conv_channels"] if local else []:
+            block = ConvBlock(inputs, channels, side, options)
+            self.local.append(block)
+            side, inputs = block.side, channels
+        self.mlp = MLP(width + (side * side * inputs if local else 0), options["explicit_hidden_size"])
+        self.size = self.mlp.size
+
+    def blocks(self) -> list[ConvBlock]:
+        return [block for block in self.local if isinstance(block, ConvBlock)]
+
+    def forward(self, u: Tensor, v: Tensor, counts: Tensor | None = None) -> Tensor:
+        matrix = coupling_matrix(u, v)
+        vectors = []
+        if self.local:
+            x = matrix.unsqueeze(1)
+            for block in self.local:
+                x = block(x, counts)
+            vectors.append(x.permute(0, 2, 3, 1).flatten(1))
+        if self.global_:
+            vectors.append(matrix.flatten(1))
+        return self.mlp(torch.cat(vectors, 1))

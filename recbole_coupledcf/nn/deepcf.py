@@ -1,0 +1,21 @@
+"""The implicit branch, DeepCF."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from .layers import MLP, id_embedding
+
+
+class ImplicitBranch(nn.Module):
+    """``MLP(p * q)`` over the id embeddings: ``user ids, item ids [n] -> [n, size]``."""
+
+    def __init__(self, users: int, items: int, embedding_size: int, hidden: Sequence[int]) -> None:
+        super().__init__()
+        self.p = id_embedding(users, embedding_size)
+        self.q = id_embedding(items, embedding_size)
+        self.mlp = MLP(embedding_size, hidden)
+        self.size = self.mlp.size
+
+    def forward(self, users: Tensor, items: Tensor) -> Tensor:
+        return self.mlp(self.p(users) * self.q(items))

@@ -1,0 +1,94 @@
+"""Users or items as the networks see them: an id and an attribute profile each."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.sparse import csr_matrix
+from torch import Tensor
+
+_DENSE_CELLS = 1 << 17  # below this, a dense product is faster than a sparse one
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """Distinct rows of encoded attributes, ``[profiles, width]``, stored by rows so that nothing is padded."""
+
+    offsets: Tensor
+    columns: Tensor
+    values: Tensor
+    width: int
+
+    @classmethod
+    def of(cls, matrix: csr_matrix) -> "Profiles":
+        offsets, columns = (torch.tensor(part, dtype=torch.long) for part in (matrix.indptr, matrix.indices))
+        return cls(offsets, columns, torch.tensor(matrix.data, dtype=torch.float32), matrix.shape[1])
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def matrix(self) -> csr_matrix:
+        parts = tuple(part.cpu().numpy() for part in (self.values, self.columns, self.offsets))
+        return csr_matrix(parts, shape=(len(self), self.width))
+
+    def to(self, device: torch.device) -> "Profiles":
+        return Profiles(self.offsets.to(device), self.columns.to(device), self.values.to(device), self.width)
+
+    @cached_property
+    def _dense(self) -> Tensor:
+        return torch.from_numpy(self.matrix().toarray()).to(self.values.device)
+
+    def times(self, weight: Tensor, rows: Tensor) -> Tensor:
+        """``matrix[rows] @ weight``."""
+        # On a GPU, gathering ragged rows would make the host wait for their total length.
+        whole = len(self) <= len(rows) or rows.is_cuda
+        if len(self) * self.width <= _DENSE_CELLS:
+            dense = self._dense.to(weight.dtype)
+            return (dense @ weight).index_select(0, rows) if whole else dense.index_select(0, rows) @ weight
+        if whole:
+            return _sum_bags(self.columns, weight, self.offsets[:-1], self.values).index_select(0, rows)
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        offsets = lengths.cumsum(0) - lengths
+        cells = (starts - offsets).repeat_interleave(lengths)
+        cells += torch.arange(len(cells))
+        return _sum_bags(self.columns[cells], weight, offsets, self.values[cells])
+
+
+def _sum_bags(columns: Tensor, weight: Tensor, offsets: Tensor, values: Tensor) -> Tensor:
+    return F.embedding_bag(columns, weight, offsets, mode="sum", per_sample_weights=values.to(weight.dtype))
+
+
+@dataclass(frozen=True)
+class Entities:
+    """``ids [n]`` index the id embeddings, with 0 for anyone never trained on; ``profile [n]`` indexes ``profiles``."""
+
+    ids: Tensor
+    profile: Tensor
+    profiles: Profiles
+
+    @classmethod
+    def of(cls, ids: np.ndarray, attributes: csr_matrix) -> "Entities":
+        """Group the rows of ``attributes [n, width]`` into distinct profiles."""
+        attributes = attributes.sorted_indices()
+        columns, values = attributes.indices, attributes.data
+        numbers: dict[bytes, int] = {}
+        keys = (columns[a:b].tobytes() + values[a:b].tobytes() for a, b in pairwise(attributes.indptr))
+        profile = np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
+        first = np.unique(profile, return_index=True)[1]
+        return cls(torch.tensor(ids, dtype=torch.long), torch.from_numpy(profile), Profiles.of(attributes[first]))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: Tensor) -> "Entities":
+        return replace(self, ids=self.ids.index_select(0, rows), profile=self.profile.index_select(0, rows))
+
+    def attributes(self) -> csr_matrix:
+        return self.profiles.matrix()[self.profile.cpu().numpy()]
+
+    def to(self, device: torch.device) -> "Entities":
+        return Entities(self.ids.to(device), self.profile.to(device), self.profiles.to(device))

@@ -1,0 +1,50 @@
+"""The explicit branch, in its plain form and in the tuned form that is tested against it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .coupling import Coupling
+from .encoder import AttributeEncoder
+from .entities import Entities
+
+
+class ExplicitBranch(nn.Module):
+    """``users, items [n] -> [n, size]``, from attributes alone."""
+
+    def __init__(self, widths: tuple[int, int], options: Mapping[str, Any], local: bool, global_: bool) -> None:
+        super().__init__()
+        self.user_encoder = AttributeEncoder(widths[0], options["attribute_size"])
+        self.item_encoder = AttributeEncoder(widths[1], options["attribute_size"])
+        self.coupling = Coupling(options, local, global_)
+        self.size = self.coupling.size
+        self.tuned = options["tuned"]
+        # The compiled kernel works on eight channels at a time and does not pool.
+        sizes = [*(options["conv_channels"] if local else []), options["explicit_hidden_size"][0]]
+        fits = all(size % 8 == 0 for size in sizes) and not (local and options["pooling"] != "none")
+        self.compiled = self.tuned and options["compiled_kernel"] and fits
+
+    def vectors(self, users: Entities, items: Entities) -> tuple[Tensor, Tensor]:
+        """The attribute vectors ``u`` and ``v``, ``[n, attribute_size]`` each."""
+        return self.user_encoder(users.profiles, users.profile), self.item_encoder(items.profiles, items.profile)
+
+    def couple(self, u: Tensor, v: Tensor, counts: Tensor | None = None) -> Tensor:
+        if self.compiled and u.is_cpu and u.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
+            from .kernel.coupling import compiled_coupling  # Numba takes a moment to import
+
+            return compiled_coupling(self.coupling, u, v, counts)
+        return self.coupling(u, v, counts)
+
+    def forward(self, users: Entities, items: Entities) -> Tensor:
+        # On a GPU, finding the distinct pairs would make the host wait, which costs more than it saves.
+        if not self.tuned or users.ids.is_cuda:
+            return self.coupling(*self.vectors(users, items))
+        stride = len(items.profiles)
+        pairs, inverse, counts = torch.unique(
+            users.profile * stride + items.profile, return_inverse=True, return_counts=True
+        )
+        u = self.user_encoder(users.profiles, pairs // stride)
+        v = self.item_encoder(items.profiles, pairs % stride)
+        return self.couple(u, v, counts).index_select(0, inverse)

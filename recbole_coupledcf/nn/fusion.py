@@ -1,0 +1,53 @@
+"""The paper's network: the two branches fused into one logit."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .deepcf import ImplicitBranch
+from .entities import Entities
+from .explicit import ExplicitBranch
+from .layers import MLP, Dropout, glorot
+from .ranking import BlockRanker
+
+# Which vectors of the coupling matrix each model uses: (local, global).
+VARIANTS = {
+    "CoupledCF": (True, True),
+    "lCoupledCF": (True, False),
+    "gCoupledCF": (False, True),
+    "DeepCF": (False, False),
+}
+
+
+class PaperNetwork(nn.Module):
+    """``logit = w . MLP([explicit, implicit]) + b``."""
+
+    def __init__(self, name: str, options: Mapping[str, Any], users: Entities, items: Entities) -> None:
+        super().__init__()
+        local, global_ = VARIANTS[name]
+        widths = users.profiles.width, items.profiles.width
+        self.explicit = ExplicitBranch(widths, options, local, global_) if local or global_ else None
+        self.implicit = ImplicitBranch(
+            len(users), len(items), options["embedding_size"], options["implicit_hidden_size"]
+        )
+        self.dropout = Dropout(options["dropout_prob"])
+        self.fusion = MLP(
+            self.implicit.size + (self.explicit.size if self.explicit else 0), options["fusion_hidden_size"]
+        )
+        self.logit = glorot(self.fusion.size, 1)
+
+    def forward(self, users: Entities, items: Entities) -> Tensor:
+        """``users, items [n] -> logits [n]``."""
+        x = self.implicit(users.ids, items.ids)
+        if self.explicit:
+            x = torch.cat([self.explicit(users, items), x], 1)
+        return torch.addmv(self.logit.bias, self.fusion(self.dropout(x)), self.logit.weight[0])
+
+    def ranker(self, items: Entities) -> Callable[[Entities], Tensor]:
+        """A function ``users [n] -> logits [n, items]``, valid until the weights change."""
+        return BlockRanker(self, items)
+
+    def attribute_vectors(self, users: Entities, items: Entities) -> tuple[Tensor, Tensor] | None:
+        return self.explicit.vectors(users, items) if self.explicit else None

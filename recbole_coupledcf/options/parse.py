@@ -1,0 +1,94 @@
+"""Option values from text and from YAML files, without ``eval``."""
+
+import ast
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..errors import UserError
+
+# Names and paths stay text even when they look like numbers.
+_TEXT = re.compile(
+    r"model|dataset|protocol|output|resume|device|encoding|config_files|gpu_id|.*_(path|dir|separator|FIELD|PREFIX)"
+    r"|title_field|(valid|test)_(items|candidates)|(user|item)_(attributes|inter_num_interval)"
+)
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads ``1e-3`` as a number, and leaves ``007``, ``2024-10-12``, ``1:30`` and ``no`` as text."""
+
+
+_Loader.yaml_implicit_resolvers = {}
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|None|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9]*)",
+    "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?|[-+]?[0-9]+[eE][-+]?[0-9]+|[-+]?\.inf",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"^(?:{_pattern})$"), None)
+
+
+def _load(text: str | bytes) -> Any:
+    return _Loader(text).get_single_data()
+
+
+def is_text(key: str) -> bool:
+    return _TEXT.fullmatch(key) is not None
+
+
+def parse_value(key: str, text: str) -> Any:
+    """Read a Python literal, as RecBole users write them, or YAML such as ``[age, gender]`` or ``{mode: full}``."""
+    if is_text(key):
+        return None if text in ("None", "~") else text
+    try:
+        return ast.literal_eval(text.strip())
+    except (ValueError, SyntaxError, TypeError):
+        pass
+    try:
+        return _load(text)
+    except yaml.YAMLError:
+        raise UserError(f"Cannot read {text!r} as a value of {key}. Check its brackets and quotes.") from None
+
+
+def read_yaml(path: str | Path) -> dict[str, Any]:
+    try:
+        options = _load(Path(path).read_bytes())
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if options is not None and not isinstance(options, dict):
+        raise UserError(f"{path} must hold options, one `name: value` on each line.")
+    return {str(key): value for key, value in (options or {}).items()}
+
+
+def parse_arguments(arguments: Sequence[str]) -> dict[str, Any]:
+    """Read ``--key=value``, ``--key value`` and ``--flag``."""
+    options: dict[str, Any] = {}
+    rest = list(arguments)
+    while rest:
+        argument = rest.pop(0)
+        if not argument.startswith("--"):
+            raise UserError(f"Unexpected argument {argument!r}. Write options as --name=value.")
+        key, equals, text = argument[2:].partition("=")
+        if not equals and rest and not rest[0].startswith("--"):
+            text = rest.pop(0)
+        elif not equals:
+            if is_text(key):
+                raise UserError(f"--{key} needs a value.")
+            text = "true"
+        value = parse_value(key, text)
+        if options.setdefault(key, value) != value:
+            raise UserError(f"--{key} is given twice, with different values.")
+    return options
+
+
+def file_list(files: str | Path | Sequence[str | Path] | None) -> list[Path]:
+    """``--config_files``: one path, or several with spaces between them as in RecBole, or commas."""
+    if isinstance(files, str) and not Path(files).is_file():
+        return [Path(name) for name in re.split(r"[\s,]+", files) if name]
+    return [Path(name) for name in ([files] if isinstance(files, str | Path) else files or [])]

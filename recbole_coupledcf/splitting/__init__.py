@@ -1,0 +1,1 @@
+"""Splitting interactions and choosing candidates, in NumPy. Nothing here imports RecBole or torch."""

@@ -1,0 +1,30 @@
+"""The patches that RecBole 1.2 needs on current libraries. Everything else is a subclass."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from scipy.sparse import dok_matrix
+
+
+def apply() -> None:
+    """Supply the names that NumPy 2 and SciPy 1.13 removed. Nothing that exists is replaced."""
+    # `Config` reads the last three; the metrics and `Interaction` read the first.
+    for name, kind in {"float": float, "float_": np.float64, "complex_": np.complex128, "unicode_": np.str_}.items():
+        vars(np).setdefault(name, kind)
+    # LightGCN, NGCF, GCMC, SpectralCF and NCL fill their adjacency matrix with it.
+    if not hasattr(dok_matrix, "_update"):
+        dok_matrix._update = _update
+
+
+def _update(matrix: dok_matrix, cells: dict[tuple[int, int], Any]) -> None:
+    matrix._dict.update(cells)
+
+
+@contextmanager
+def no_side_folders() -> Iterator[None]:
+    """Keep ``Trainer.__init__`` from creating ``log_tensorboard/`` and ``saved/`` in the working directory."""
+    with mock.patch.multiple("recbole.trainer.trainer", get_tensorboard=mock.DEFAULT, ensure_dir=mock.DEFAULT):
+        yield
