@@ -12,6 +12,6 @@ activity_exponent: 0.0       # a row's weight is its user's number of interactio
 learner: adamw
 learning_rate: 0.005
 weight_decay: 0.1
-train_batch_size: 4096
+train_batch_size: 2048
 train_neg_sample_args: ~     # the softmax draws its own
 stopping_step: 3

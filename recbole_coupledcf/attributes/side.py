@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_matrix, vstack
 
 from .schema import Schema
 
@@ -30,7 +30,8 @@ class Side:
 
     @cached_property
     def matrix(self) -> csr_matrix:
-        return self.schema.encode(self.frame)
+        rows = self.schema.encode(self.frame[1:])
+        return vstack([csr_matrix((1, rows.shape[1]), dtype=rows.dtype), rows], format="csr")
 
     @property
     def trained_ids(self) -> np.ndarray:

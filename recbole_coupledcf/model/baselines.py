@@ -16,6 +16,7 @@ from sklearn.preprocessing import normalize
 from torch import Tensor, nn
 
 from ..errors import UserError
+from ..nn.layers import Embedding
 from ..toolkit.features import ROW_SUFFIX, padded
 from .fields import read_side
 
@@ -105,20 +106,25 @@ class Crosses(nn.Module):
         super().__init__()
         if users.shape[1] * items.shape[1] > _MAX_CROSSES:
             raise UserError(f"WideDeep would need over {_MAX_CROSSES:,} crosses. Set attribute_crosses=false.")
-        self.weight = nn.Parameter(torch.zeros(users.shape[1] + 1, items.shape[1] + 1))
+        self.shape = users.shape[1] + 1, items.shape[1] + 1
+        self.table = Embedding.from_pretrained(torch.zeros(self.shape[0] * self.shape[1], 1), freeze=False)
         for side, matrix in (("user", users), ("item", items)):
             for name, tensor in zip(("columns", "values"), padded(matrix), strict=True):
                 self.register_buffer(f"{side}_{name}", tensor, persistent=False)
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
-        cells = self.user_columns[users, :, None] * self.weight.shape[1] + self.item_columns[items, None]
-        values = self.user_values[users, :, None] * self.item_values[items, None]
-        return (self.weight.view(-1).index_select(0, cells.view(-1)).view_as(values) * values).sum((1, 2))
+        cells = self.user_columns.index_select(0, users)[..., None] * self.shape[1]
+        cells = cells + self.item_columns.index_select(0, items)[:, None]
+        values = self.user_values.index_select(0, users)[..., None] * self.item_values.index_select(0, items)[:, None]
+        return self.table.sum_bags(cells.flatten(1), values.flatten(1))[:, 0]
 
     def block(self, users: Tensor) -> Tensor:
         """``[len(users), items]``."""
         rows = F.embedding_bag(
-            self.user_columns[users], self.weight, mode="sum", per_sample_weights=self.user_values[users]
+            self.user_columns[users],
+            self.table.weight.view(self.shape),
+            mode="sum",
+            per_sample_weights=self.user_values[users],
         )
         return F.embedding_bag(
             self.item_columns, rows.T.contiguous(), mode="sum", per_sample_weights=self.item_values

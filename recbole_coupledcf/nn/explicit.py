@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from .coupling import Coupling
 from .encoder import AttributeEncoder
 from .entities import Entities
+from .layers import plain_cpu
 
 
 class ExplicitBranch(nn.Module):
@@ -31,7 +32,7 @@ class ExplicitBranch(nn.Module):
         return self.user_encoder(users.profiles, users.profile), self.item_encoder(items.profiles, items.profile)
 
     def couple(self, u: Tensor, v: Tensor, counts: Tensor | None = None) -> Tensor:
-        if self.compiled and u.is_cpu and u.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
+        if self.compiled and plain_cpu(u):
             from .kernel.coupling import compiled_coupling  # Numba takes a moment to import
 
             return compiled_coupling(self.coupling, u, v, counts)

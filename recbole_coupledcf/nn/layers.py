@@ -1,11 +1,86 @@
-"""Small layers shared by the networks."""
+"""Small layers shared by the networks. Each computes what torch's own does, faster on a CPU."""
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+_LARGE_PRODUCT = 1 << 23  # multiplications; below this, oneDNN's set-up costs more than it saves
+
+
+def plain_cpu(x: Tensor) -> bool:
+    """Whether ``x`` is what the CPU fast paths handle."""
+    return x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+
+
+def infer_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
+    """A linear layer, then optionally ReLU, without gradients.
+
+    oneDNN fuses the two, and on AMD processors multiplies up to twice as fast as the MKL behind ``F.linear``.
+    """
+    if plain_cpu(x) and torch.backends.mkldnn.is_available():
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "relu" if relu else "none", [], "")
+    out = F.linear(x, weight, bias)
+    return out.relu_() if relu else out
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return infer_linear(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), grad = ctx.saved_tensors, grads[0]
+        x_grad = infer_linear(grad, weight.T.contiguous()) if ctx.needs_input_grad[0] else None
+        return x_grad, grad.T @ x, grad.sum(0) if ctx.needs_input_grad[2] else None
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    large = x.dim() == 2 and len(x) * weight.numel() >= _LARGE_PRODUCT and len(weight) >= 16
+    return _Linear.apply(x, weight, bias) if large and plain_cpu(x) else F.linear(x, weight, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+class Embedding(nn.Embedding):
+    """``compiled`` is set by whoever may use Numba."""
+
+    compiled = False
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.compiled and plain_cpu(self.weight) and torch.is_grad_enabled():
+            return self.sum_bags(input.reshape(-1, 1), None).view(*input.shape, self.embedding_dim)
+        return super().forward(input)
+
+    def sum_bags(self, rows: Tensor, weights: Tensor | None) -> Tensor:
+        """``rows, weights [n, length] -> [n, size]``."""
+        if self.compiled and plain_cpu(self.weight) and torch.is_grad_enabled():
+            from .kernel.bags import SumBags  # Numba takes a moment to import
+
+            return SumBags.apply(self.weight, rows, weights, self.padding_idx, self.sparse)
+        return F.embedding_bag(
+            rows, self.weight, mode="sum", per_sample_weights=weights, sparse=self.sparse, padding_idx=self.padding_idx
+        )
+
+
+class Dropout(nn.Dropout):
+    """Gets four decisions from each random draw on a CPU, so ``p`` is rounded to 1/65536."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and input.is_cpu and 1 / 65536 <= self.p <= 1 - 1 / 65536):
+            return super().forward(input)
+        draws = torch.empty((input.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+        noise = draws.view(torch.int16)[: input.numel()].view(input.shape).float()
+        dropped = round(self.p * 65536)
+        return input * noise.ge_(dropped - 32768).mul_(65536 / (65536 - dropped)).to(input.dtype)
 
 
 def glorot(inputs: int, outputs: int) -> nn.Linear:
@@ -15,22 +90,11 @@ def glorot(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
-def id_embedding(count: int, size: int, std: float = 0.01) -> nn.Embedding:
-    """Vectors from N(0, std). Row 0, for unknown ids, stays zero."""
-    table = nn.Embedding(count, size, padding_idx=0)
-    nn.init.normal_(table.weight[1:], std=std)
+def id_embedding(count: int, size: int) -> Embedding:
+    """Vectors from N(0, 0.01). Row 0, for unknown ids, stays zero."""
+    table = Embedding(count, size, padding_idx=0)
+    nn.init.normal_(table.weight[1:], std=0.01)
     return table
-
-
-def infer_linear(x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
-    """A linear layer, then optionally ReLU, without gradients.
-
-    oneDNN fuses the two, and on AMD processors multiplies up to twice as fast as the MKL behind ``F.linear``.
-    """
-    if x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available():
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "relu" if relu else "none", [], "")
-    out = F.linear(x, weight, bias)
-    return out.relu_() if relu else out
 
 
 class MLP(nn.Module):
@@ -47,22 +111,10 @@ class MLP(nn.Module):
 
     def forward(self, x: Tensor, start: int = 0) -> Tensor:
         for layer in self.linears()[start:]:
-            x = F.linear(x, layer.weight, layer.bias).relu_()
+            x = layer(x).relu_()
         return x
 
     def infer(self, x: Tensor, start: int = 0) -> Tensor:
         for layer in self.linears()[start:]:
             x = infer_linear(x, layer.weight, layer.bias, relu=True)
         return x
-
-
-class Dropout(nn.Dropout):
-    """Dropout that gets four decisions from each random draw on a CPU, so ``p`` is rounded to 1/65536."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not (self.training and input.is_cpu and 1 / 65536 <= self.p <= 1 - 1 / 65536):
-            return super().forward(input)
-        draws = torch.empty((input.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-        noise = draws.view(torch.int16)[: input.numel()].view(input.shape).float()
-        dropped = round(self.p * 65536)
-        return input * noise.ge_(dropped - 32768).mul_(65536 / (65536 - dropped)).to(input.dtype)

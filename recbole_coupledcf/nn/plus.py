@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .encoder import AttributeEncoder
 from .entities import Entities
-from .layers import Dropout, id_embedding
+from .layers import Dropout, id_embedding, linear
 
 
 class PlusNetwork(nn.Module):
@@ -57,10 +57,7 @@ class PlusNetwork(nn.Module):
             taste = torch.cat([taste, self.user_encoder(users.profiles, users.profile) @ self.coupling], 1)
         if not latest.shape[1]:
             return taste, taste
-        weights = self.recency * (latest > 0)
-        recent = F.embedding_bag(
-            latest, self.context.weight, mode="sum", per_sample_weights=weights, sparse=self.context.sparse
-        )
+        recent = self.context.sum_bags(latest, self.recency.expand_as(latest))
         return taste, taste + F.pad(self.dropout(recent), (0, taste.shape[1] - recent.shape[1]))
 
     def item_vectors(self, items: Entities) -> tuple[Tensor, Tensor]:
@@ -92,7 +89,7 @@ class PlusNetwork(nn.Module):
         known = len(candidates) - as_new
         vectors, bias = self.item_vectors(replace(candidates, ids=F.pad(candidates.ids[:known], (0, as_new))))
         bias = bias - log_share
-        parts = F.linear(for_known, vectors[:known], bias[:known]), F.linear(for_new, vectors[known:], bias[known:])
+        parts = linear(for_known, vectors[:known], bias[:known]), F.linear(for_new, vectors[known:], bias[known:])
         return self._pair_scores((for_new, for_known), positives), torch.cat(parts, 1)
 
     @torch.no_grad()

@@ -17,11 +17,11 @@ from tqdm import tqdm
 
 from ..errors import UserError
 from ..model.base import AttributeRecommender
-from ..nn.layers import Dropout
 from . import distributed, patches
 from .cuda_graph import GraphedStep
 from .dataset import SplitDataset
 from .evaluation import CURVE_LENGTH, Evaluation
+from .faster import use_faster_layers
 from .optimizer import RowAdam
 from .ranking import RankingTask
 from .scoring import Scorer
@@ -43,7 +43,7 @@ class LeanTrainer(Trainer):
         ours = isinstance(model, AttributeRecommender)
         self.loss = distributed.loss_function(model, may_skip_parameters=not ours)
         if config["tuned"]:
-            _use_fast_dropout(model)
+            use_faster_layers(model, config["compiled_kernel"])
         if ours:
             self._choose_sparse_tables()
         self.graphed = None
@@ -153,10 +153,3 @@ def make_trainer(config: Config, model: Any) -> LeanTrainer:
     if config["model"] == "RecVAE" and distributed.size() > 1:
         raise UserError("RecVAE alternates two losses, so it cannot train under torchrun.")
     return {"RecVAE": LeanRecVAETrainer, "NCL": LeanNCLTrainer}.get(config["model"], LeanTrainer)(config, model)
-
-
-def _use_fast_dropout(model: nn.Module) -> None:
-    for module in list(model.modules()):
-        for name, child in module.named_children():
-            if type(child) is nn.Dropout:
-                setattr(module, name, Dropout(child.p))

@@ -1,1 +1,1 @@
-"""The explicit branch for CPUs, compiled by Numba. ``nn/coupling.py`` is the plain form it is tested against."""
+"""Parts of the networks compiled by Numba for CPUs. Each has a form in torch that it is tested against."""
