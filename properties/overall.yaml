@@ -4,6 +4,7 @@ protocol: full            # a file in properties/protocol/
 output: ~                 # the result folder; by default a new one under checkpoint_dir
 device: auto              # auto (CUDA when present), cpu, cuda or cuda:N
 threads: ~                # CPU threads; by default torch's choice
+average_weights: false    # validate and keep the mean of an epoch's weights, not the last
 refit: false              # after testing, train again on all interactions for the best number of epochs
 state: info               # what is logged to stderr: debug, info, warning, error or critical
 

@@ -1,9 +1,13 @@
 """The default command: train, validate, test and save one model."""
 
 import os
+from typing import TYPE_CHECKING
 
 from ..options.parse import parse_arguments
 from ..options.resolve import resolve
+
+if TYPE_CHECKING:
+    from ..experiment.run import Result
 
 
 def main(argv: list[str]) -> None:
@@ -12,17 +16,20 @@ def main(argv: list[str]) -> None:
     if "resume" not in given:
         resolve(None, None, files, given)  # report mistakes before torch is imported
 
-    import pandas as pd
-
     from ..experiment.run import run
-    from ..report.text import plain_table, printable
 
     result = run(config_file_list=files, config_dict=given)
-    if int(os.environ.get("RANK", 0)):
-        return
+    if not ("LOCAL_RANK" in os.environ and int(os.environ.get("RANK", 0))):
+        print_result(result)
+
+
+def print_result(result: "Result") -> None:
+    import pandas as pd
+
+    from ..report.text import plain_table, printable
+
     rows = {"valid": result.valid, "test": result.test, "test, full ranking": result.fields.get("full", {}).get("test")}
-    print(
-        f"{result.model} on {printable(result.dataset['name'])}, protocol {result.protocol}, best epoch {result.best_epoch}"
-    )
-    print(plain_table(pd.DataFrame([{"": name, **metrics} for name, metrics in rows.items() if metrics])))
+    name = printable(result.dataset["name"])
+    print(f"{result.model} on {name}, protocol {result.protocol}, best epoch {result.best_epoch}")
+    print(plain_table(pd.DataFrame([{"": phase, **metrics} for phase, metrics in rows.items() if metrics])))
     print(f"Saved in {result.path}")

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import os
 import platform
 import sys
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from ..report.text import printable
+from ..toolkit.config import choose_device
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -62,3 +64,11 @@ def runtime(options: Mapping[str, Any], quiet: bool = False) -> Iterator[RunLog]
         torch.set_num_threads(threads)
         logger.setLevel(before[0])
         logger.propagate, logger.handlers = before[1:]
+
+
+def hardware(options: Mapping[str, Any]) -> str:
+    device = choose_device(options)
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    cpu = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
+    return f"{cpu}, {os.cpu_count()} cores"

@@ -82,13 +82,14 @@ class Training:
         train_seconds = self.build_seconds if self.closed_form else time.perf_counter() - started
         due = epoch % self.config["eval_step"] == 0 or epoch == self.config["epochs"] or self.closed_form
         score, improved = None, not len(self.valid_task.users)
-        if due and not improved:
-            metrics = self.trainer.score(self.dataset, self.valid_task, self.show_progress).metrics
-            score, sign = metrics[self.metric], 1 if self.config["valid_metric_bigger"] else -1
-            improved = not progress.valid or sign * score > sign * progress.valid[self.metric]
-            progress.valid, progress.stalled = (metrics, 0) if improved else (progress.valid, progress.stalled + 1)
-        if improved:
-            progress.best_epoch, self.best_weights = epoch, self.trainer.weights()
+        with self.trainer.averaged():
+            if due and not improved:
+                metrics = self.trainer.score(self.dataset, self.valid_task, self.show_progress).metrics
+                score, sign = metrics[self.metric], 1 if self.config["valid_metric_bigger"] else -1
+                improved = not progress.valid or sign * score > sign * progress.valid[self.metric]
+                progress.valid, progress.stalled = (metrics, 0) if improved else (progress.valid, progress.stalled + 1)
+            if improved:
+                progress.best_epoch, self.best_weights = epoch, self.trainer.weights()
         seconds = (
             (progress.curve[-1]["seconds"] if progress.curve else self.build_seconds) + time.perf_counter() - started
         )

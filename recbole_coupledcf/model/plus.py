@@ -33,7 +33,8 @@ class CoupledCFPlus(AttributeRecommender):
         by_key = keys.argsort(kind="stable")
         weights = np.maximum(sizes, 1.0) ** -self.options["activity_exponent"]
         # Candidates are drawn by the square root of popularity: often enough for the head, and for the tail.
-        shares = np.sqrt(np.bincount(items, minlength=len(self.items)) + 1.0) * self.sides["item"].warm
+        counts = np.bincount(items, minlength=len(self.items)) + 1.0
+        shares = np.sqrt(counts) * self.sides["item"].warm
         shares /= shares.sum()
         arrays = {
             "keys": keys[by_key], "place_of_key": by_key, "history": items, "first_place": sizes.cumsum() - sizes,
@@ -42,6 +43,7 @@ class CoupledCFPlus(AttributeRecommender):
         }  # fmt: skip
         for name, array in arrays.items():
             self.register_buffer(name, torch.from_numpy(array), persistent=False)
+        self.network.log_popularity[1:] = torch.from_numpy(np.log(counts / counts[self.sides["item"].warm].mean()))[1:]
         self.network.latest.copy_(self._before(torch.arange(len(sizes)), torch.from_numpy(sizes.cumsum())))
 
     def prepare(self, config: Config, dataset: Any) -> None:
@@ -78,4 +80,8 @@ class CoupledCFPlus(AttributeRecommender):
         shared = shared.masked_fill_(item_ids[:, None] == drawn, -torch.inf)
         logits = torch.cat([(own - self.log_share[item_ids])[:, None], shared], 1)
         losses = F.cross_entropy(logits, torch.zeros_like(item_ids), reduction="none")
-        return (losses * self.user_weight[user_ids]).mean()
+        # Few users share an attribute value, so its weights would memorise them. The prior fades as data grows.
+        penalty = sum(weight.square().sum() for weight in self.network.user_attribute_weights())
+        return (losses * self.user_weight[user_ids]).mean() + penalty * self.options["user_attribute_l2"] / len(
+            self.keys
+        )

@@ -23,6 +23,7 @@ class PlusNetwork(nn.Module):
     """
 
     latest: Tensor
+    log_popularity: Tensor
 
     def __init__(self, options: Mapping[str, Any], users: Entities, items: Entities) -> None:
         super().__init__()
@@ -44,30 +45,35 @@ class PlusNetwork(nn.Module):
             self.coupling = nn.Parameter(torch.eye(options["attribute_size"]))
         # Each user's latest training items, newest first, padded with 0.
         self.register_buffer("latest", torch.zeros(len(users), length, dtype=torch.long))
+        self.register_buffer("log_popularity", torch.zeros(len(items)))  # where each item's bias starts
         if length:
             self.context = id_embedding(len(items), size)
             self.recency = nn.Parameter(torch.arange(1.0, length + 1) ** -0.5)
 
     def user_vectors(self, users: Entities, latest: Tensor) -> tuple[Tensor, Tensor]:
-        """What multiplies the vector of a new item, and of a known one: ``[n, size + attribute_size]`` each."""
-        taste = self.dropout(self.p(users.ids)) + self.constant
+        """What multiplies the vector of a new item, and of a known one: ``[n, size + attribute_size + 1]`` each."""
+        known = (users.ids[:, None] > 0).float()
+        taste = self.dropout(self.p(users.ids)) + self.constant * known
         if self.user_offset is not None:
-            taste = taste + users.profiles.times(self.user_offset, users.profile)
-        if self.coupled:
-            taste = torch.cat([taste, self.user_encoder(users.profiles, users.profile) @ self.coupling], 1)
+            taste = torch.addcmul(taste, users.profiles.times(self.user_offset, users.profile), 1 - known)
+        rest = [self.user_encoder(users.profiles, users.profile) @ self.coupling, known] if self.coupled else [known]
+        for_new = torch.cat([taste, *rest], 1)
         if not latest.shape[1]:
-            return taste, taste
+            return for_new, for_new
         recent = self.context.sum_bags(latest, self.recency.expand_as(latest))
-        return taste, taste + F.pad(self.dropout(recent), (0, taste.shape[1] - recent.shape[1]))
+        return for_new, torch.cat([taste + self.dropout(recent), *rest], 1)
 
     def item_vectors(self, items: Entities) -> tuple[Tensor, Tensor]:
-        """``[n, size + attribute_size]``, and the biases ``[n]``."""
+        """``[n, size + attribute_size + 1]``, and the log of each item's popularity ``[n]``."""
         vectors = self.q(items.ids)
         if self.item_offset is not None:
             vectors = vectors + items.profiles.times(self.item_offset, items.profile)
-        if self.coupled:
-            vectors = torch.cat([vectors, self.item_encoder(items.profiles, items.profile)], 1)
-        return vectors, self.bias(items.ids)[:, 0]
+        coupled = [self.item_encoder(items.profiles, items.profile)] if self.coupled else []
+        return torch.cat([vectors, *coupled, self.bias(items.ids)], 1), self.log_popularity.index_select(0, items.ids)
+
+    def user_attribute_weights(self) -> list[Tensor]:
+        offsets = [] if self.user_offset is None else [self.user_offset]
+        return [*offsets, *([self.user_encoder.weight] if self.coupled else [])]
 
     def forward(self, users: Entities, items: Entities) -> Tensor:
         """``users, items [n] -> scores [n]``."""
@@ -103,7 +109,7 @@ class PlusNetwork(nn.Module):
         def rank(users: Entities) -> Tensor:
             for_new, for_known = self.user_vectors(users, self.latest[users.ids])
             scores = F.linear(for_known.double(), vectors, bias).float()
-            return scores.index_copy_(1, new, F.linear(for_new.double(), vectors[new]).float())
+            return scores.index_copy_(1, new, F.linear(for_new.double(), vectors[new], bias[new]).float())
 
         return rank
 

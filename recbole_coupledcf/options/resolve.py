@@ -27,7 +27,7 @@ PLACE_OPTIONS = frozenset(
     {"output", "checkpoint_dir", "device", "use_gpu", "gpu_id", "threads", "show_progress", "state", "worker"}
 )
 _MERGED_BY_KEY = ("eval_args", "train_neg_sample_args")
-_PATHS = ("data_path", "valid_items", "test_items", "valid_candidates", "test_candidates")
+PATH_OPTIONS = ("data_path", "valid_items", "test_items", "valid_candidates", "test_candidates")
 _PREPARED = ("ml-1m", "ta-feng")
 
 
@@ -128,7 +128,7 @@ def resolve(
         options["eval_args"]["mode"] = _modes(options["eval_args"]["mode"])
     if "valid_metric" not in user:
         options["valid_metric"] = _default_valid_metric(options)
-    for key in _PATHS:
+    for key in PATH_OPTIONS:
         options[key] = options[key] and str(Path(options[key]).expanduser().absolute())
     check(options)
     dataset_folder(options)

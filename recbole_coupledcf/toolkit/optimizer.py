@@ -1,35 +1,63 @@
 """Adam whose cost follows the batch, not the size of the embedding tables."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.optim.adam import adam
+from torch import Tensor
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-class RowAdam(torch.optim.Adam):
-    """Fused Adam. For a parameter with a sparse gradient, only the rows in it are read and written."""
+class RowAdam:
+    """torch's fused Adam kernel. For a parameter with a sparse gradient, only the rows in it are read and written.
+
+    It is no ``torch.optim.Optimizer``, whose hooks take a tenth of a small model's step and import the compiler.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float, decoupled: bool) -> None:
+        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        self.kernel = torch._fused_adamw_ if decoupled else torch._fused_adam_
+        self.settings: dict[str, Any] = {
+            "lr": lr,
+            "weight_decay": weight_decay,
+            "beta1": 0.9,
+            "beta2": 0.999,
+            "eps": 1e-8,
+        }
+        self.state = [
+            {"step": parameter.new_zeros(()), **{name: torch.zeros_like(parameter) for name in _MOMENTS}}
+            for parameter in self.parameters
+        ]
+
+    def zero_grad(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
-        for group in self.param_groups:
-            for table in group["params"]:
-                if table.grad is not None and table.grad.is_sparse:
-                    self._step_rows(table, table.grad, group)
-                    table.grad = None
-        return super().step(closure)
-
-    def _step_rows(self, table: torch.Tensor, sparse: torch.Tensor, group: dict[str, Any]) -> None:
-        state = self.state[table]
-        if not state:
-            state.update(step=table.new_zeros(()), exp_avg=torch.zeros_like(table), exp_avg_sq=torch.zeros_like(table))
-        rows, place = sparse._indices()[0].unique(return_inverse=True)
-        grad = table.new_zeros(len(rows), table.shape[1]).index_add_(0, place, sparse._values())
-        whole = table, state["exp_avg"], state["exp_avg_sq"]
-        weights, first, second = parts = [tensor.index_select(0, rows) for tensor in whole]
-        adam(
-            [weights], [grad], [first], [second], [], [state["step"]], fused=True, amsgrad=False, maximize=False,
-            beta1=group["betas"][0], beta2=group["betas"][1], lr=group["lr"], eps=group["eps"],
-            weight_decay=group["weight_decay"], decoupled_weight_decay=group["decoupled_weight_decay"],
-        )  # fmt: skip
-        for tensor, part in zip(whole, parts, strict=True):
+    def step(self) -> None:
+        updates, copies = [], []
+        for parameter, state in zip(self.parameters, self.state, strict=True):
+            if (grad := parameter.grad) is None:
+                continue
+            tensors = whole = [parameter, state["exp_avg"], state["exp_avg_sq"]]
+            if grad.is_sparse:
+                grad = grad.coalesce()
+                rows, grad = grad.indices()[0], grad.values()
+                tensors = [tensor.index_select(0, rows) for tensor in whole]
+                copies += [(tensor, rows, part) for tensor, part in zip(whole, tensors, strict=True)]
+            updates.append((*tensors, grad, state["step"]))
+        weights, first, second, grads, steps = map(list, zip(*updates, strict=True))
+        torch._foreach_add_(steps, 1)
+        self.kernel(weights, grads, first, second, [], steps, amsgrad=False, maximize=False, **self.settings)
+        for tensor, rows, part in copies:
             tensor.index_copy_(0, rows, part)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The layout of a torch optimiser's."""
+        return {"state": dict(enumerate(self.state)), "param_groups": [{"params": list(range(len(self.state)))}]}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        for index, state in saved["state"].items():
+            for name, tensor in state.items():
+                self.state[index][name].copy_(tensor)

@@ -1,7 +1,8 @@
 """RecBole's ``Trainer`` with a lean step, our evaluation, and state that is all tensors and JSON."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -26,6 +27,7 @@ from .optimizer import RowAdam
 from .ranking import RankingTask
 from .scoring import Scorer
 
+_SNAPSHOTS = 16  # of the weights in an epoch, for their mean
 _LARGE_TABLE = 1 << 19  # numbers; past this, updating only a batch's rows is the faster way
 
 
@@ -46,6 +48,7 @@ class LeanTrainer(Trainer):
             use_faster_layers(model, config["compiled_kernel"])
         if ours:
             self._choose_sparse_tables()
+        self.average: list[Tensor] = []
         self.graphed = None
         if config["cuda_graphs"]:
             if (
@@ -57,18 +60,16 @@ class LeanTrainer(Trainer):
                 raise UserError("cuda_graphs needs one of our five models, the tuned path, Adam and a single GPU.")
             self.graphed = GraphedStep(partial(self._step, self.loss))
 
-    def _build_optimizer(self, **kwargs: Any) -> torch.optim.Optimizer:
-        if not self.config["tuned"] or self.learner not in ("adam", "adamw"):
+    def _build_optimizer(self, **kwargs: Any) -> Any:
+        if not self.config["tuned"] or self.enable_scaler or self.learner not in ("adam", "adamw"):
             return super()._build_optimizer(**kwargs)
-        return RowAdam(
-            kwargs.get("params", self.model.parameters()), self.learning_rate, weight_decay=self.weight_decay,
-            decoupled_weight_decay=self.learner == "adamw", fused=True, capturable=self.config["cuda_graphs"],
-        )  # fmt: skip
+        parameters = kwargs.get("params", self.model.parameters())
+        return RowAdam(parameters, self.learning_rate, self.weight_decay, decoupled=self.learner == "adamw")
 
     def _choose_sparse_tables(self) -> None:
         wanted = self.config["sparse_updates"]
         possible = isinstance(self.optimizer, RowAdam) and distributed.size() == 1
-        possible &= not (self.clip_grad_norm or self.enable_scaler or self.config["cuda_graphs"])
+        possible &= not (self.clip_grad_norm or self.config["cuda_graphs"])
         if wanted is True and not possible:
             raise UserError("sparse_updates needs Adam on the tuned path in one process, without clipping or graphs.")
         for table in self.model.modules():
@@ -97,9 +98,33 @@ class LeanTrainer(Trainer):
         self.model.train()
         step = self.graphed or partial(self._step, loss_func or self.loss)
         total = torch.zeros((), device=self.device)  # read once, so that the host never waits for a step
-        for batch in tqdm(train_data, f"Epoch {epoch_idx + 1}", leave=False, disable=not show_progress):
+        steps = len(train_data)
+        snapshots = set(range(steps, 0, -max(steps // _SNAPSHOTS, 1)) if self.config["average_weights"] else ())
+        self.average = [torch.zeros_like(parameter) for parameter in self.model.parameters() if snapshots]
+        for done, batch in enumerate(
+            tqdm(train_data, f"Epoch {epoch_idx + 1}", leave=False, disable=not show_progress), 1
+        ):
             total += step(batch.to(self.device))
+            if done in snapshots:
+                for average, parameter in zip(self.average, self.model.parameters(), strict=True):
+                    average.add_(parameter.detach(), alpha=1 / len(snapshots))
         return total.item()
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """With ``average_weights``, give the model the last epoch's mean weights for a while."""
+        self._swap_average()
+        try:
+            yield
+        finally:
+            self._swap_average()
+
+    @torch.no_grad()
+    def _swap_average(self) -> None:
+        for average, parameter in zip(self.average, self.model.parameters(), strict=False):
+            current = parameter.clone()
+            parameter.copy_(average)
+            average.copy_(current)
 
     def _step(self, loss_function: Callable[[Interaction], Any], batch: Interaction) -> Tensor:
         self.optimizer.zero_grad()
@@ -129,14 +154,14 @@ class LeanTrainer(Trainer):
         # Graph models and DMF keep vectors computed from the previous weights here.
         self.model.load_other_parameter(dict.fromkeys(self.model.other_parameter()))
 
-    def optimizers(self) -> list[torch.optim.Optimizer]:
+    def optimizers(self) -> list[Any]:
         return [self.optimizer]
 
 
 class LeanRecVAETrainer(RecVAETrainer, LeanTrainer):
     """RecBole's alternation between encoder and decoder, around our step."""
 
-    def optimizers(self) -> list[torch.optim.Optimizer]:
+    def optimizers(self) -> list[Any]:
         return [self.optimizer_encoder, self.optimizer_decoder]
 
 

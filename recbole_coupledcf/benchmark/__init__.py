@@ -1,0 +1,1 @@
+"""Many models and seeds on one split."""

@@ -1,0 +1,1 @@
+"""Searching a model's options on validation data."""

@@ -1,0 +1,64 @@
+"""Sharing a budget of trials between workers and across restarts.
+
+A search has numbered slots. A trial claims the lowest free one, and its parameters are drawn from the seed and that
+number. An abandoned trial frees its slot, so what a kill interrupted is tried again and a grid stays complete.
+"""
+
+import socket
+import time
+from contextlib import suppress
+from itertools import count
+
+import psutil
+from optuna import Study, Trial
+from optuna.exceptions import UpdateFinishedTrialError
+from optuna.trial import FrozenTrial, TrialState
+
+_SILENCE = 3600  # seconds without finishing an epoch, after which a worker on another machine counts as gone
+
+
+def counted(study: Study) -> list[FrozenTrial]:
+    """The trials that hold a slot: all but the abandoned, which failed without a cause of their own."""
+    trials = study.get_trials(deepcopy=False)
+    return [trial for trial in trials if trial.state != TrialState.FAIL or "cause" in trial.user_attrs]
+
+
+def report_alive(trial: Trial) -> None:
+    me = psutil.Process()
+    trial.set_user_attr("worker", [socket.gethostname(), me.pid, me.create_time(), time.time()])
+
+
+def _is_gone(trial: FrozenTrial) -> bool:
+    if "worker" not in trial.user_attrs:
+        return trial.datetime_start is not None and time.time() - trial.datetime_start.timestamp() > 60
+    host, pid, created, last_seen = trial.user_attrs["worker"]
+    if host != socket.gethostname():
+        return time.time() - last_seen > _SILENCE
+    try:
+        process = psutil.Process(pid)
+        return abs(process.create_time() - created) > 2 or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def claim(study: Study, budget: int) -> tuple[Trial, int] | None:
+    """Start a trial in the lowest free slot, or return None if the budget is taken."""
+    for other in study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+        if _is_gone(other):
+            with suppress(UpdateFinishedTrialError):  # another worker noticed first
+                study.tell(other.number, state=TrialState.FAIL, skip_if_finished=True)
+    if len(counted(study)) >= budget:
+        return None
+    trial = study.ask()
+    report_alive(trial)
+    # Workers that ask at the same moment agree on the outcome: free slots go out in the order of trial numbers.
+    others = counted(study)
+    taken = {other.user_attrs["slot"] for other in others if "slot" in other.user_attrs}
+    ahead = sum(other.number < trial.number and "slot" not in other.user_attrs for other in others)
+    free = (slot for slot in count() if slot not in taken)
+    slot = [next(free) for _ in range(ahead + 1)][-1]
+    if slot >= budget:
+        study.tell(trial, state=TrialState.FAIL)
+        return None
+    trial.set_user_attr("slot", slot)
+    return trial, slot
