@@ -45,6 +45,8 @@ class PaperNetwork(nn.Module):
             x = torch.cat([self.explicit(users, items), x], 1)
         return torch.addmv(self.logit.bias, self.fusion(self.dropout(x)), self.logit.weight[0])
 
+    learned = forward  # CoupledCFPlus tells the two apart
+
     def ranker(self, items: Entities) -> Callable[[Entities], Tensor]:
         """A function ``users [n] -> logits [n, items]``, valid until the weights change."""
         return BlockRanker(self, items)

@@ -11,15 +11,17 @@ from torch import Tensor, nn
 from .encoder import AttributeEncoder
 from .entities import Entities
 from .layers import Dropout, id_embedding, linear
+from .new_users import NewUserScorer
 
 
 class PlusNetwork(nn.Module):
-    """``score = (p + r + A a + c) . (q + B b) + bias + u' W v``.
+    """``score = (p + c + r) . (q + B b) + u' W v + bias + log popularity``.
 
-    ``a`` and ``b`` are the encoded attributes, ``p`` and ``q`` the id vectors, and ``u`` and ``v`` the paper's
-    attribute vectors, so ``u' W v`` is a learned weighting of its coupling matrix. ``r`` is a weighted sum of
-    vectors for the user's latest items. For a new user, ``p`` and ``r`` are zero; for a new item, ``q``, ``bias``
-    and ``r`` are.
+    ``p`` and ``q`` are id vectors, ``c`` is shared by all users, and ``b`` holds the item's encoded attributes. ``r``
+    is a weighted sum of vectors for the user's latest items. ``u`` and ``v`` are the paper's attribute vectors, so
+    ``u' W v`` is a learned weighting of its coupling matrix.
+
+    For a new item, ``q``, ``bias`` and ``r`` are zero and the popularity is average. New users have their own scorer.
     """
 
     latest: Tensor
@@ -27,36 +29,33 @@ class PlusNetwork(nn.Module):
 
     def __init__(self, options: Mapping[str, Any], users: Entities, items: Entities) -> None:
         super().__init__()
-        size, length = options["embedding_size"], options["history_length"]
-        widths = users.profiles.width, items.profiles.width
-        self.p = id_embedding(len(users), size)
-        self.q = id_embedding(len(items), size)
-        self.bias = id_embedding(len(items), 1)
-        self.constant = nn.Parameter(torch.zeros(size))
+        self.size, length = options["embedding_size"], options["history_length"]
+        user_width, item_width = users.profiles.width, items.profiles.width
+        self.p = id_embedding(len(users), self.size)
+        self.c = nn.Parameter(torch.zeros(self.size))
+        self.q = id_embedding(len(items), self.size + 1)  # with the bias as its last column
         self.dropout = Dropout(options["dropout_prob"])
-        self.user_offset, self.item_offset = (
-            nn.Parameter(torch.randn(width, size) * 0.01) if width and options["attribute_offsets"] else None
-            for width in widths
-        )
-        self.coupled = bool(options["attribute_size"] and all(widths))
+        self.new_users = NewUserScorer(options["new_user_size"], users, items)
+        offsets = item_width and options["item_offsets"]
+        self.item_offset = nn.Parameter(torch.randn(item_width, self.size) * 0.01) if offsets else None
+        self.coupled = bool(options["attribute_size"] and user_width and item_width)
         if self.coupled:
-            self.user_encoder = AttributeEncoder(widths[0], options["attribute_size"])
-            self.item_encoder = AttributeEncoder(widths[1], options["attribute_size"])
-            self.coupling = nn.Parameter(torch.eye(options["attribute_size"]))
+            self.user_encoder = AttributeEncoder(user_width, options["attribute_size"])
+            self.item_encoder = AttributeEncoder(item_width, options["attribute_size"])
+            self.coupling = nn.Parameter(torch.eye(options["attribute_size"]) * 0.1)
+        self.register_buffer("log_popularity", torch.zeros(len(items)))
         # Each user's latest training items, newest first, padded with 0.
         self.register_buffer("latest", torch.zeros(len(users), length, dtype=torch.long))
-        self.register_buffer("log_popularity", torch.zeros(len(items)))  # where each item's bias starts
         if length:
-            self.context = id_embedding(len(items), size)
+            self.context = id_embedding(len(items), self.size)
             self.recency = nn.Parameter(torch.arange(1.0, length + 1) ** -0.5)
 
     def user_vectors(self, users: Entities, latest: Tensor) -> tuple[Tensor, Tensor]:
-        """What multiplies the vector of a new item, and of a known one: ``[n, size + attribute_size + 1]`` each."""
-        known = (users.ids[:, None] > 0).float()
-        taste = self.dropout(self.p(users.ids)) + self.constant * known
-        if self.user_offset is not None:
-            taste = torch.addcmul(taste, users.profiles.times(self.user_offset, users.profile), 1 - known)
-        rest = [self.user_encoder(users.profiles, users.profile) @ self.coupling, known] if self.coupled else [known]
+        """What multiplies the vector of a new item, and of a known one."""
+        taste = self.dropout(self.p(users.ids)) + self.c
+        rest = [taste.new_ones(len(taste), 1)]
+        if self.coupled:
+            rest.append(self.user_encoder(users.profiles, users.profile) @ self.coupling)
         for_new = torch.cat([taste, *rest], 1)
         if not latest.shape[1]:
             return for_new, for_new
@@ -64,52 +63,56 @@ class PlusNetwork(nn.Module):
         return for_new, torch.cat([taste + self.dropout(recent), *rest], 1)
 
     def item_vectors(self, items: Entities) -> tuple[Tensor, Tensor]:
-        """``[n, size + attribute_size + 1]``, and the log of each item's popularity ``[n]``."""
+        """The vectors ``[q + B b, bias, v]``, and the log of each item's popularity."""
         vectors = self.q(items.ids)
         if self.item_offset is not None:
-            vectors = vectors + items.profiles.times(self.item_offset, items.profile)
-        coupled = [self.item_encoder(items.profiles, items.profile)] if self.coupled else []
-        return torch.cat([vectors, *coupled, self.bias(items.ids)], 1), self.log_popularity.index_select(0, items.ids)
-
-    def user_attribute_weights(self) -> list[Tensor]:
-        offsets = [] if self.user_offset is None else [self.user_offset]
-        return [*offsets, *([self.user_encoder.weight] if self.coupled else [])]
+            offset = F.pad(self.item_offset, (0, 1))
+            vectors = vectors + items.profiles.times(offset, items.profile)
+        if self.coupled:
+            vectors = torch.cat([vectors, self.item_encoder(items.profiles, items.profile)], 1)
+        return vectors, self.log_popularity.index_select(0, items.ids)
 
     def forward(self, users: Entities, items: Entities) -> Tensor:
         """``users, items [n] -> scores [n]``."""
-        return self._pair_scores(self.user_vectors(users, self.latest[users.ids]), items)
+        return torch.where(users.ids > 0, self.learned(users, items), self.new_users(users, items))
 
-    def _pair_scores(self, user_vectors: tuple[Tensor, Tensor], items: Entities) -> Tensor:
-        for_new, for_known = user_vectors
-        vectors, bias = self.item_vectors(items)
-        return (torch.where(items.ids[:, None] > 0, for_known, for_new) * vectors).sum(1) + bias
+    def learned(self, users: Entities, items: Entities) -> Tensor:
+        """The formula above for everyone, with ``p`` and ``r`` zero where the user's id is 0."""
+        return self._pair_scores(*self.user_vectors(users, self.latest[users.ids]), items)
+
+    def _pair_scores(self, for_new: Tensor, for_known: Tensor, items: Entities) -> Tensor:
+        vectors, prior = self.item_vectors(items)
+        return (torch.lerp(for_new, for_known, items.ids[:, None].sign().float()) * vectors).sum(1) + prior
 
     def softmax_logits(
         self, users: Entities, latest: Tensor, positives: Entities, candidates: Entities, as_new: int, log_share: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Scores of each user's positive ``[n]``, and of shared candidates ``[n, m]``, the last ``as_new`` without ids.
+        """Scores of each user's positive ``[n]`` and of shared candidates ``[n, m]``, the last ``as_new`` without ids.
 
         The candidates' scores are lowered by ``log_share``, the log of their chance to be drawn.
         """
         for_new, for_known = self.user_vectors(users, latest)
         known = len(candidates) - as_new
-        vectors, bias = self.item_vectors(replace(candidates, ids=F.pad(candidates.ids[:known], (0, as_new))))
-        bias = bias - log_share
-        parts = linear(for_known, vectors[:known], bias[:known]), F.linear(for_new, vectors[known:], bias[known:])
-        return self._pair_scores((for_new, for_known), positives), torch.cat(parts, 1)
+        vectors, prior = self.item_vectors(replace(candidates, ids=F.pad(candidates.ids[:known], (0, as_new))))
+        prior = prior - log_share
+        parts = linear(for_known, vectors[:known], prior[:known]), linear(for_new, vectors[known:], prior[known:])
+        return self._pair_scores(for_new, for_known, positives), torch.cat(parts, 1)
 
     @torch.no_grad()
     def ranker(self, items: Entities) -> Callable[[Entities], Tensor]:
         """A function ``users [n] -> scores [n, items]``, valid until the weights change."""
         # Multiplying in double precision gives equal items equal scores, wherever they stand in the matrix.
-        vectors, bias = (part.double() for part in self.item_vectors(items))
+        vectors, prior = (part.double() for part in self.item_vectors(items))
         new = (items.ids == 0).nonzero()[:, 0]
+        new_vectors, rank_new_users = vectors[new], self.new_users.ranker(items)
 
         @torch.no_grad()
         def rank(users: Entities) -> Tensor:
             for_new, for_known = self.user_vectors(users, self.latest[users.ids])
-            scores = F.linear(for_known.double(), vectors, bias).float()
-            return scores.index_copy_(1, new, F.linear(for_new.double(), vectors[new], bias[new]).float())
+            scores = F.linear(for_known.double(), vectors, prior).float()
+            scores[:, new] = F.linear(for_new.double(), new_vectors).float()
+            strangers = (users.ids == 0).nonzero()[:, 0]
+            return scores.index_copy_(0, strangers, rank_new_users(users.take(strangers))) if len(strangers) else scores
 
         return rank
 

@@ -21,7 +21,7 @@ _AT_LEAST = {
     "epochs": 1, "train_batch_size": 1, "eval_batch_size": 1, "eval_step": 1, "stopping_step": 0, "seed": 0,
     "split_seed": 0, "threads": 1, "topk": 1, "embedding_size": 1, "attribute_size": 0, "conv_channels": 1,
     "kernel_size": 1, "padding": 0, "pool_size": 1, "explicit_hidden_size": 1, "implicit_hidden_size": 1,
-    "fusion_hidden_size": 1, "history_length": 0, "softmax_candidates": 2,
+    "fusion_hidden_size": 1, "history_length": 0, "new_user_size": 0, "softmax_candidates": 2,
 }  # fmt: skip
 _PICKLES = "it stores or loads pickles"
 _UNSUPPORTED = {
@@ -100,7 +100,7 @@ def _check_ranges(options: Mapping[str, Any]) -> None:
         value = options.get(key)
         if value is not None and not all(_is_whole(n, least) for n in (value if isinstance(value, list) else [value])):
             raise UserError(f"{key} takes whole numbers of at least {least}, not {value!r}.")
-    for key in ("dropout_prob", "user_id_dropout", "item_id_dropout"):
+    for key in ("dropout_prob", "item_id_dropout"):
         if not 0 <= (options.get(key) or 0) < 1:
             raise UserError(f"{key} must be at least 0 and below 1, not {options[key]}.")
     if options["learning_rate"] <= 0 or options["weight_decay"] < 0:

@@ -1,0 +1,70 @@
+"""How CoupledCFPlus scores a user it has never seen."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy.sparse import csr_matrix
+from torch import Tensor, nn
+
+from .entities import Entities
+
+
+class NewUserScorer(nn.Module):
+    """The chance that someone with attributes ``a`` has an item: ``(a A + a0) . e``.
+
+    ``e`` holds the item's share of users and its place along the main directions of the interaction matrix. Ridge
+    regression places a user along the same directions, which leaves out the noise in all the others. A new item's
+    ``e`` is regressed on its own attributes. With a few thousand users, solving this beats learning it by gradient.
+    """
+
+    user_weights: Tensor
+    item_weights: Tensor
+    item_vectors: Tensor
+
+    def __init__(self, size: int, users: Entities, items: Entities) -> None:
+        super().__init__()
+        # The last row of each weight matrix is the intercept.
+        self.register_buffer("user_weights", torch.zeros(users.profiles.width + 1, size + 1))
+        self.register_buffer("item_weights", torch.zeros(items.profiles.width + 1, size + 1))
+        self.register_buffer("item_vectors", torch.zeros(len(items), size + 1))
+
+    def fit(self, interactions: csr_matrix, users: Entities, items: Entities, l2: float) -> None:
+        from sklearn.utils.extmath import randomized_svd  # slow to import, and not needed to serve
+
+        active, known = interactions.getnnz(1) > 0, (items.ids > 0).numpy()
+        rows = interactions[active].astype(np.float32)
+        directions = np.zeros((self.item_vectors.shape[1] - 1, rows.shape[1]), np.float32)
+        found = randomized_svd(rows, min(len(directions) + 1, *rows.shape), n_iter=4, random_state=0)[2][
+            : len(directions)
+        ]
+        directions[: len(found)] = found
+        places = rows @ directions.T
+        self.item_vectors.copy_(torch.from_numpy(np.c_[directions.T, np.asarray(rows.mean(0)).ravel()]))
+        self.user_weights.copy_(
+            _ridge(users.attributes()[active], np.c_[places - places.mean(0), np.ones(len(places))], l2)
+        )
+        self.item_weights.copy_(_ridge(items.attributes()[known], self.item_vectors.numpy()[known], l2))
+
+    def _users(self, users: Entities) -> Tensor:
+        return users.profiles.times(self.user_weights[:-1], users.profile) + self.user_weights[-1]
+
+    def _items(self, items: Entities) -> Tensor:
+        regressed = items.profiles.times(self.item_weights[:-1], items.profile) + self.item_weights[-1]
+        return torch.where(items.ids[:, None] > 0, self.item_vectors[items.ids], regressed)
+
+    def forward(self, users: Entities, items: Entities) -> Tensor:
+        return (self._users(users) * self._items(items)).sum(1)
+
+    def ranker(self, items: Entities) -> Callable[[Entities], Tensor]:
+        vectors = self._items(items).double()
+        return lambda users: (self._users(users).double() @ vectors.T).float()
+
+
+def _ridge(x: csr_matrix, y: np.ndarray, l2: float) -> Tensor:
+    from sklearn.linear_model import Ridge
+
+    if not x.shape[1]:
+        return torch.from_numpy(y.mean(0, keepdims=True))
+    model = Ridge(l2, solver="sparse_cg", tol=1e-6).fit(x.astype(np.float64), y.astype(np.float64))
+    return torch.from_numpy(np.vstack([model.coef_.reshape(y.shape[1], -1).T, model.intercept_]))
