@@ -100,8 +100,18 @@ class Attribute:
             return cells + flags @ sparse.csr_matrix([self.average])
         return cells
 
-    def unknown_tokens(self, column: pd.Series) -> list[str]:
-        return [] if self.is_numeric else sorted(set(token_cells(column)[1]) - set(self.values))
+    def describe(self, column: pd.Series) -> dict[str, Any]:
+        if self.is_numeric:
+            numbers = pd.Series(number_cells(column).ravel()).dropna()
+            distinct, values = numbers.nunique(), f"{numbers.min():g} to {numbers.max():g}, median {numbers.median():g}"
+        else:
+            counts = token_cells(column)[1].value_counts()
+            distinct, values = (
+                len(counts),
+                ", ".join([*(token[:20] for token in counts.index[:5]), "..."][: len(counts)]),
+            )
+        missing = f"{self.cells(column)[1].mean():.1%}"
+        return {"attribute": self.name, "type": self.type, "distinct": distinct, "missing": missing, "values": values}
 
 
 @dataclass

@@ -1,0 +1,54 @@
+"""``explain``: a model's couplings, or one pair's score."""
+
+from pathlib import Path
+
+from ..errors import UserError
+from .arguments import Parser
+
+
+def main(argv: list[str]) -> None:
+    parser = Parser("explain", "Show which attributes couple; with --user and --item, why that pair scores as it does.")
+    parser.add_argument("run", help="a run's folder")
+    parser.add_argument("--user")
+    parser.add_argument("--item")
+    parser.add_argument("--output", help="the folder for pages and pictures (default: RUN/explain)")
+    args = parser.parse_args(argv)
+    if (args.user is None) != (args.item is None):
+        raise UserError("Give both --user and --item, or neither.")
+
+    import numpy as np
+    import pandas as pd
+
+    from ..explain.maps import METHOD, coupling_maps
+    from ..explain.pair import explain_pair
+    from ..report.couplings import write_coupling_page, write_pair_page
+    from ..report.text import plain_table
+    from ..serving.recommender import load
+
+    model, run = load(args.run).model, Path(args.run).expanduser()
+    folder = Path(args.output or (run if run.is_dir() else run.parent) / "explain").expanduser()
+    if args.user is None:
+        maps = coupling_maps(model)
+        paths = write_coupling_page(folder, maps, title=f"Couplings in {model.name}", method=METHOD)
+        cells = [
+            (
+                f"{m.user_attribute}={m.user_values[a]}",
+                f"{m.item_attribute}={m.item_values[b]}",
+                m.effect[a, b],
+                m.counts[a, b],
+            )
+            for m in maps
+            for a, b in np.argwhere(m.supported)
+        ]
+        strongest = sorted(cells, key=lambda cell: -abs(cell[2]))[:10]
+        table = plain_table(pd.DataFrame(strongest, columns=["users", "items", "effect", "interactions"]))
+        print(table if cells else "The interactions confirm no coupling.")
+    else:
+        pair = explain_pair(model, args.user, args.item)
+        paths = write_pair_page(folder, pair)
+        rows = [("baseline", pair.baseline), *pair.contributions.items(), ("score", pair.score)]
+        print(plain_table(pd.DataFrame(rows, columns=["part", "value"])))
+        print(f"The baseline is {pair.baseline_description}.")
+        if pair.coupling is not None and len(pair.coupling) <= 16:
+            print("Coupling matrix:", np.array2string(pair.coupling, 200, 3, suppress_small=True), sep="\n")
+    print(f"Saved {paths[0]}")

@@ -1,0 +1,1 @@
+"""What a saved model has learned about attributes, and why it gives one pair its score."""

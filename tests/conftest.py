@@ -1,0 +1,30 @@
+import functools
+
+import pytest
+import shop
+import torch
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    return shop.write(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def trained(data, tmp_path_factory):
+    """A finished run of a model, by name, shared between tests."""
+    return functools.cache(lambda model: shop.train(data, tmp_path_factory.mktemp(model), model))
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command line in this process: ``status, stdout, stderr``."""
+    from recbole_coupledcf.cli.main import main
+
+    def call(*arguments):
+        capsys.readouterr()
+        return main([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return call

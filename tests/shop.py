@@ -1,0 +1,100 @@
+"""Synthetic data and short runs for the tests."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from recbole_coupledcf.options.resolve import resolve
+
+ROOT = Path(__file__).resolve().parents[1]
+PROGRAM = [sys.executable, str(ROOT / "run.py")]
+ENV = os.environ | {"OMP_NUM_THREADS": "1"}
+OURS = ["CoupledCF", "lCoupledCF", "gCoupledCF", "DeepCF", "CoupledCFPlus"]
+QUICK = {"epochs": 2, "train_batch_size": 256, "show_progress": False, "threads": 1, "device": "cpu"}
+TAGS = ["books", "food", "music", "toys"]
+
+
+def tables(users=60, items=40, each=12, coupling=0.0, seed=0):
+    """With ``coupling``, users in the north favour items whose first tag is music."""
+    random = np.random.default_rng(seed)
+    region = random.choice(["north", "south", "west"], users)
+    first = np.arange(items) % len(TAGS)
+    appeal = random.normal(0, 0.7, items) + coupling * np.outer(region == "north", first == 2)
+    chosen = np.argsort(-appeal - random.gumbel(size=appeal.shape), axis=1)[:, :each]
+    return {
+        "inter": pd.DataFrame(
+            {
+                "user_id:token": [f"u{user}" for user in range(users) for _ in range(each)],
+                "item_id:token": [f"i{item}" for item in random.permuted(chosen, axis=1).ravel()],
+                "rating:float": random.integers(1, 6, users * each),
+                "timestamp:float": 1_700_000_000 + np.arange(users * each),  # too close for float32
+            }
+        ),
+        "user": pd.DataFrame(
+            {
+                "user_id:token": [f"u{user}" for user in range(users)],
+                "age:float": random.integers(18, 70, users),
+                "region:token": region,
+            }
+        ),
+        "item": pd.DataFrame(
+            {
+                "item_id:token": [f"i{item}" for item in range(items)],
+                "title:token": [f"=Thing{item}" for item in range(items)],
+                "tags:token_seq": [TAGS[tag] + " sale" * (item % 3 == 0) for item, tag in enumerate(first)],
+                "price:float": np.exp(random.normal(3, 2, items)).round(2),
+                "size:float_seq": [f"{a} {b}" for a, b in random.integers(1, 9, (items, 2))],
+            }
+        ),
+    }
+
+
+def write(parent, frames=None):
+    """Write the data set ``shop`` and return its ``data_path``."""
+    (parent / "shop").mkdir(parents=True, exist_ok=True)
+    for suffix, frame in (frames or tables()).items():
+        frame.to_csv(parent / "shop" / f"shop.{suffix}", sep="\t", index=False)
+    return parent
+
+
+def options(data_path, model="CoupledCF", **given):
+    return resolve(model, "shop", None, QUICK | {"data_path": str(data_path)} | given)
+
+
+def dataset(data_path, **given):
+    from recbole_coupledcf.experiment.run import load_dataset
+
+    return load_dataset(options(data_path, **given))
+
+
+def training(data_path, model="CoupledCF", **given):
+    from recbole_coupledcf.experiment.run import load_dataset
+    from recbole_coupledcf.experiment.training import Training
+
+    resolved = options(data_path, model, **given)
+    return Training(resolved, load_dataset(resolved))
+
+
+def train(data_path, output, model="CoupledCF", **given):
+    from recbole_coupledcf import run
+
+    return run(model, "shop", config_dict=QUICK | {"data_path": str(data_path), "output": str(output)} | given)
+
+
+def flags(data_path, **given):
+    return [f"--{key}={value}" for key, value in (QUICK | {"dataset": "shop", "data_path": data_path} | given).items()]
+
+
+def pairs(split, phase):
+    return set(
+        zip(
+            *(
+                ids[rows]
+                for ids, rows in zip((split.user_ids, split.item_ids), split.matrix(phase).nonzero(), strict=True)
+            ),
+            strict=True,
+        )
+    )
