@@ -5,16 +5,13 @@ python benchmarks/ablation.py --dataset=ml-100k [--seeds=3] [--protocols=full,co
 
 import argparse
 import statistics
-import sys
-from pathlib import Path
 from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from harness import parse
 
 from recbole_coupledcf.experiment.run import load_dataset
 from recbole_coupledcf.experiment.runtime import runtime
 from recbole_coupledcf.experiment.training import Training
-from recbole_coupledcf.options.parse import parse_arguments
 from recbole_coupledcf.options.resolve import resolve
 
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -29,13 +26,13 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--protocols", default="full,cold-items")
     parser.add_argument("--variants", default=",".join(VARIANTS))
-    args, rest = parser.parse_known_args()
+    args, given = parse(parser)
     for protocol in args.protocols.split(","):
-        base = resolve("CoupledCFPlus", None, None, parse_arguments(rest) | {"protocol": protocol})
+        base = resolve("CoupledCFPlus", None, None, given | {"protocol": protocol})
         with runtime(base, quiet=True):
             dataset = load_dataset(base)
             for name in args.variants.split(","):

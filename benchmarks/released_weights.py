@@ -8,17 +8,15 @@ movie whose id equals the candidate's position in the list.
 """
 
 import argparse
-import sys
 from dataclasses import replace
 from pathlib import Path
 
 import h5py
+import harness  # noqa: F401
 import numpy as np
 import pandas as pd
 import torch
 from scipy.sparse import csr_matrix
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.nn.fusion import PaperNetwork

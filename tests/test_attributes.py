@@ -51,7 +51,7 @@ def test_columns_that_cannot_help_are_left_out_and_listed(tmp_path):
 def test_choosing_attributes(data):
     assert shop.dataset(data, item_attributes="price,title").summary()["item_attributes"] == ["price", "title"]
     assert shop.dataset(data, load_col={"user": ["user_id", "age"]}).summary()["user_attributes"] == ["age"]
-    with pytest.raises(UserError, match="'regoin'. Did you mean 'region'"):
+    with pytest.raises(UserError, match=r"'regoin'\. Did you mean 'region'"):
         shop.dataset(data, user_attributes=["regoin"])
 
 

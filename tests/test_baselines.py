@@ -16,7 +16,12 @@ from recbole_coupledcf.options.catalogue import recbole_models
 from recbole_coupledcf.splitting.split import TRAIN
 from recbole_coupledcf.toolkit.scoring import Scorer
 
-SMALL = {"NCL": {"num_clusters": 2}, "RaCT": {"metrics_k": 10}, "DGCF": {"train_batch_size": 64}}
+SMALL = {
+    "DMF": {"ties": "random"},
+    "NCL": {"num_clusters": 2},
+    "RaCT": {"metrics_k": 10},
+    "DGCF": {"train_batch_size": 64},
+}
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -90,6 +90,6 @@ def test_reproduce_prints_the_published_figures_beside_ours(cli, tmp_path):
         path.rename(path.with_stem("ta-feng"))
     flags = shop.flags(tmp_path, dataset="ta-feng", output=tmp_path / "out", epochs=1, also_full=True)
     status, out, _ = cli("reproduce", "--seeds=1", *flags)
-    assert status == 0 and "0.6953" in out and "protocol paper" in out
+    assert status == 0 and "0.6953" in out and "Paper HR@10" in out
     assert pd.read_csv(tmp_path / "out/full/results.csv")["status"].tolist() == ["ok"] * 6
     assert (tmp_path / "out/figures/k_curves.pdf").exists()

@@ -22,7 +22,7 @@ def test_precedence_and_merging_by_key(tmp_path, monkeypatch):
     (tmp_path / "ta-feng").mkdir()
     file = tmp_path / "mine.yaml"
     file.write_text(
-        f"data_path: {tmp_path}\nepochs: 7\nseed: 1\nmlp_hidden_size: [8]\nmodels:\n  CoupledCF: {{epochs: 9}}\n",
+        f"data_path: {tmp_path}\nepochs: 7\nseed: 1\nmlp_hidden_size: [8]\nmodels: {{CoupledCF: {{epochs: 9}}}}",
         "utf-16",
     )
     monkeypatch.setattr(sys, "argv", ["run.py", "--epochs=1"])

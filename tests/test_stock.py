@@ -36,7 +36,7 @@ def test_stock_config_loaders_and_trainer(name, tmp_path, monkeypatch):
     train, valid, test = data_preparation(config, create_dataset(config))
     assert get_model(name) is getattr(recbole_coupledcf, name)
     model = get_model(name)(config, train.dataset)
-    assert [side.schema.names for side in model.sides.values()] == [["age", "region"], ["kind", "price"]]
+    assert [side.schema.names for side in model.sides.values()] == [["age", "region"], ["price", "kind"]]
     trainer = Trainer(config, model)
     trainer.fit(train, valid, saved=False)
     assert trainer.evaluate(test, load_best_model=False)["hit@10"] > 0.45  # chance is 10 / 29

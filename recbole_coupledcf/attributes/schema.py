@@ -23,7 +23,7 @@ def token_cells(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
 
 def number_cells(column: pd.Series, length: int | None = None) -> np.ndarray:
     """``[rows, length]`` from a float or float_seq column, with NaN for what is missing."""
-    if column.dtype != object:
+    if column.dtype != object and (length or 1) == 1:
         return column.to_numpy(np.float64, na_value=np.nan)[:, None]
     cells = [np.atleast_1d(np.nan if cell is None else cell) for cell in column]
     numbers = np.full((len(cells), length or max(map(len, cells), default=1) or 1), np.nan)

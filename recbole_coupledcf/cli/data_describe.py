@@ -31,9 +31,7 @@ def main(argv: list[str]) -> None:
         printable("{name}: {users:,} users, {items:,} items, {interactions:,} interactions".format(**summary)), end=", "
     )
     print(f"density {density:.2%}\n")
-    print(
-        f"Protocol {options['protocol']}, {'in time order' if split.timed else 'in random order'}, split hash {split.hash}"
-    )
+    print(f"Protocol {options['protocol']}, in {'time' if split.timed else 'random'} order, split hash {split.hash}")
     parts = [
         (name, split.users[split.phase == phase], split.items[split.phase == phase]) for name, phase in PHASES.items()
     ]

@@ -11,7 +11,6 @@ from filelock import FileLock, Timeout
 
 from ..errors import UserError
 from ..files import new_folder, write_atomic, write_json
-from ..options.parse import read_yaml
 from ..options.resolve import PLACE_OPTIONS, Options, parse_dict, resolve
 
 CONFIG, DATA, RESULT, LOG = "config.yaml", "data.json", "result.json", "run.log"
@@ -66,7 +65,7 @@ def stored_options(folder: Path, given: Mapping[str, Any]) -> Options:
     """The options of the run in ``folder``. ``given`` may say where to continue, but not change what is computed."""
     if not (folder / CONFIG).is_file() or not (folder / DATA).is_file():
         raise UserError(f"{folder} holds no run to resume.")
-    stored = resolve(None, None, None, read_yaml(folder / CONFIG) | _places(parse_dict(given)))
+    stored = resolve(None, None, [folder / CONFIG], _places(parse_dict(given)))
     wanted = resolve(None, None, [folder / CONFIG], given)
     if changed := [key for key in stored if stored[key] != wanted[key]]:
         raise UserError(f"A resumed run keeps its options, so {changed[0]} cannot change. Start a new run instead.")

@@ -10,7 +10,7 @@ from .training import Training
 
 
 def objective_function(config_dict: Mapping[str, Any] | None = None, config_file_list: Files = None) -> dict[str, Any]:
-    """Train with a trial's options, writing nothing. ``model`` and ``dataset`` come from the dictionary or the files."""
+    """Train with a trial's options, writing nothing. ``model`` and ``dataset`` may be in either argument."""
     options = resolve(None, None, config_file_list, config_dict) | {"show_progress": False}
     with runtime(options, quiet=True):
         training = Training(options, load_dataset(options))

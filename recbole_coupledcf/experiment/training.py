@@ -48,7 +48,7 @@ class Training:
         init_seed(config["seed"], config["reproducibility"])
         self.model = config.model_class(config, train_part).to(config["device"])
         self.closed_form = is_closed_form(self.model)
-        self.loader = None if self.closed_form else train_loader(config, train_part)
+        self.loader: Any = None if self.closed_form else train_loader(config, train_part)
         self.trainer = make_trainer(config, self.model)
         self.valid_task = ranking_task(config, dataset.split, VALID)
         self.metric = config["valid_metric"].lower()

@@ -39,7 +39,7 @@ def _bins(attribute: Attribute, columns: csr_matrix) -> tuple[list[str], csr_mat
     present = np.flatnonzero(columns[:, -1].toarray().ravel() == 0) if attribute.has_missing else np.arange(len(ranks))
     edges = np.quantile(ranks[present], np.arange(1, _BINS) / _BINS) if len(present) else []
     _, number = np.unique(np.searchsorted(edges, ranks[present]), return_inverse=True)
-    numbers = np.interp(ranks[present], *reversed(attribute.scales[0]))
+    numbers = np.interp(ranks[present], attribute.scales[0][1], attribute.scales[0][0])
     labels = [f"{numbers[number == n].min():.4g} to {numbers[number == n].max():.4g}" for n in np.unique(number)]
     return labels, csr_matrix((np.ones(len(present)), (present, number)), shape=(len(ranks), len(labels)))
 

@@ -19,16 +19,15 @@ _EXACT_PLAYERS, _ORDERS = 12, 128
 
 
 def shapley(value: Callable[[np.ndarray], np.ndarray], players: int) -> np.ndarray:
-    """``value`` scores rows of who is present. Exact for few players, else over fixed random orders; the sum is exact."""
+    """``value`` scores rows of who is present. Many players get fixed random orders; the sum stays exact."""
     if players <= _EXACT_PLAYERS:
         codes = np.arange(1 << players)
         present = (codes[:, None] >> np.arange(players) & 1).astype(bool)
         values = value(present)
         weights = np.array([1 / (players * comb(players - 1, size)) for size in range(players)])
         absent = [codes[~present[:, player]] for player in range(players)]
-        return np.array([
-            weights[present[rows].sum(1)] @ (values[rows | 1 << player] - values[rows]) for player, rows in enumerate(absent)
-        ])  # fmt: skip
+        gains = [values[rows | 1 << player] - values[rows] for player, rows in enumerate(absent)]
+        return np.array([weights[present[rows].sum(1)] @ gain for rows, gain in zip(absent, gains, strict=True)])
     turns = np.random.default_rng(0).permuted(np.tile(np.arange(players), (_ORDERS, 1)), axis=1)
     return np.mean([np.diff(value(turn < np.arange(players + 1)[:, None]))[turn] for turn in turns], axis=0)
 

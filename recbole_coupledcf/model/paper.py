@@ -16,7 +16,8 @@ class PaperRecommender(AttributeRecommender):
         for name, side in self.sides.items():
             if self.name != "DeepCF" and not side.schema.attributes:
                 raise UserError(
-                    f"{self.name} needs {name} attributes, but {side.absence}. DeepCF and CoupledCFPlus run without them."
+                    f"{self.name} needs {name} attributes, but {side.absence}. "
+                    "DeepCF and CoupledCFPlus run without them."
                 )
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:

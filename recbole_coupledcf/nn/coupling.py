@@ -41,7 +41,7 @@ class ConvBlock(nn.Module):
     def forward(self, x: Tensor, counts: Tensor | None = None) -> Tensor:
         """``counts [n]`` says how many rows of the batch each row of ``x`` stands for."""
         x = self.conv(x)
-        x = (self._weighted_norm(x, counts) if self.training and counts is not None else self.norm(x)).relu_()
+        x = (self._weighted_norm(x.float(), counts) if self.training and counts is not None else self.norm(x)).relu_()
         if self.pooling == "none":
             return x
         return F.max_pool2d(x, self.pool_size) if self.pooling == "max" else F.avg_pool2d(x, self.pool_size)
@@ -49,9 +49,9 @@ class ConvBlock(nn.Module):
     def _weighted_norm(self, x: Tensor, counts: Tensor) -> Tensor:
         values = float(counts.sum()) * x[0, 0].numel()
         share = counts.to(x.dtype) / values
-        mean = share @ x.sum((2, 3))
+        mean = (share[:, None] * x.sum((2, 3))).sum(0)
         centred = x - mean[:, None, None]
-        variance = share @ centred.square().sum((2, 3))
+        variance = (share[:, None] * centred.square().sum((2, 3))).sum(0)
         track_statistics(self.norm, mean, variance, values)
         scale = self.norm.weight * (variance + self.norm.eps).rsqrt()
         return torch.addcmul(self.norm.bias[:, None, None], centred, scale[:, None, None])

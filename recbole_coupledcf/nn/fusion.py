@@ -43,7 +43,7 @@ class PaperNetwork(nn.Module):
         x = self.implicit(users.ids, items.ids)
         if self.explicit:
             x = torch.cat([self.explicit(users, items), x], 1)
-        return torch.addmv(self.logit.bias, self.fusion(self.dropout(x)), self.logit.weight[0])
+        return self.logit(self.fusion(self.dropout(x)))[:, 0]
 
     learned = forward  # CoupledCFPlus tells the two apart
 

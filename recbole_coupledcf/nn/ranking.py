@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .entities import Entities, Profiles
-from .layers import infer_linear
+from .layers import infer_linear, plain_cpu
 
 if TYPE_CHECKING:
     from .fusion import PaperNetwork
@@ -53,23 +53,31 @@ class BlockRanker:
         for start in range(0, len(users), step):
             rows = slice(start, start + step)
             x = network.implicit.mlp.infer((p[rows, None] * self.q).flatten(0, 1))
-            x = infer_linear(x, self.implicit_weight, self.bias, relu=False)
+            x = infer_linear(x, self.implicit_weight, self.bias, relu=not network.explicit)
             if network.explicit:
-                x += self._explicit_part(users.profiles, profiles[rows])
-            x = network.fusion.infer(x.relu_(), start=1)
+                tables = self._explicit_parts(users.profiles, profiles[rows])
+                if network.explicit.compiled and plain_cpu(x) and len(network.fusion.layers) == 1:
+                    self._fuse(x, tables, scores[rows])
+                    continue
+                x.add_(torch.stack(tables).index_select(1, self.item_profile).flatten(0, 1)).relu_()
+            x = network.fusion.infer(x, start=1)
             torch.addmv(network.logit.bias, x, network.logit.weight[0], out=scores[rows].view(-1))
         return scores
 
-    def _explicit_part(self, profiles: Profiles, wanted: list[int]) -> Tensor:
-        """The explicit branch's share of the first fusion layer, ``[len(wanted) * items, width]``."""
-        width = len(self.bias)
-        if (len(self.remembered) + len(wanted)) * len(self.v) * width > _TABLE_CELLS:
+    def _fuse(self, x: Tensor, tables: list[Tensor], scores: Tensor) -> None:
+        from .kernel.logits import fuse  # Numba takes a moment to import
+
+        weight, bias = self.network.logit.weight.detach().numpy()[0], self.network.logit.bias.item()
+        for part, table, out in zip(x.numpy().reshape(*scores.shape, -1), tables, scores.numpy(), strict=True):
+            fuse(part, table.numpy(), self.item_profile.numpy(), weight, bias, out)
+
+    def _explicit_parts(self, profiles: Profiles, wanted: list[int]) -> list[Tensor]:
+        """The explicit branch's share of the first fusion layer: ``[item profiles, width]`` for each user profile."""
+        if (len(self.remembered) + len(wanted)) * len(self.v) * len(self.bias) > _TABLE_CELLS:
             self.remembered = {}
         if new := sorted(set(wanted) - self.remembered.keys()):
             self.remembered.update(zip(new, self._couple(profiles, new), strict=True))
-        if len(wanted) == 1:
-            return self.remembered[wanted[0]].index_select(0, self.item_profile)
-        return torch.stack([self.remembered[row] for row in wanted]).index_select(1, self.item_profile).flatten(0, 1)
+        return [self.remembered[row] for row in wanted]
 
     def _couple(self, profiles: Profiles, rows: list[int]) -> Tensor:
         explicit = self.network.explicit

@@ -13,7 +13,7 @@ from ..errors import UserError
 # Names and paths stay text even when they look like numbers.
 _TEXT = re.compile(
     r"model|dataset|protocol|output|resume|device|encoding|config_files|gpu_id|.*_(path|dir|separator|FIELD|PREFIX)"
-    r"|title_field|(valid|test)_(items|candidates)|(user|item)_(attributes|inter_num_interval)"
+    r"|title_field|(valid|test)_(items|candidates)|(user|item)_attributes|.*_num_interval"
 )
 
 

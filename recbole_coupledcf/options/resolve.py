@@ -107,7 +107,7 @@ def resolve(
         raise UserError("Name a data set, as in --dataset=ml-100k.")
     if Path(dataset).name != dataset:
         raise UserError(
-            f"--dataset takes a name, not a path. Try --data_path={Path(dataset).parent} --dataset={Path(dataset).name}."
+            f"--dataset takes a name. Try --data_path={Path(dataset).parent} --dataset={Path(dataset).name}."
         )
     dataset_file = PROPERTIES / "dataset" / f"{dataset}.yaml"
     for_dataset = for_model(read_yaml(dataset_file), model) if dataset_file.is_file() else {}

@@ -34,6 +34,9 @@ class SplitDataset(Dataset):
     Attribute files never change the task: users and items are those with interactions, numbered in sorted order.
     """
 
+    user_feat: Any
+    item_feat: Any
+
     def _from_scratch(self) -> None:
         self._get_preset()
         self._get_field_from_config()

@@ -69,7 +69,7 @@ class Evaluation:
 
     def per_user(self) -> pd.DataFrame:
         """A column for each metric that has a value per user."""
-        columns = {}
+        columns: dict[str, np.ndarray] = {}
         for name, metric in Evaluator(self.config).metric_class.items():
             if isinstance(metric, TopkMetric):
                 values = _per_user(metric, self.ranked.hits.numpy(), self._counts)

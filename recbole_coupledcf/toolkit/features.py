@@ -1,5 +1,6 @@
 """Our attributes as RecBole's feature fields, for its context-aware models."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +9,7 @@ from recbole.data import Interaction
 from recbole.utils import FeatureSource, FeatureType
 from scipy.sparse import csr_matrix
 
+from ..attributes.side import Side
 from ..splitting.order import PADDING
 
 if TYPE_CHECKING:
@@ -25,27 +27,38 @@ def padded(matrix: csr_matrix) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.from_numpy(columns), torch.from_numpy(values)
 
 
+def _fields(side: Side, split_vectors: bool) -> Iterator[tuple[str, str, torch.Tensor, list[str]]]:
+    """Each field's name, type, ``[n, length]`` cells and vocabulary."""
+    for attribute in side.schema.attributes:
+        name, column = attribute.name, side.frame[attribute.name]
+        if not attribute.is_numeric:
+            yield name, attribute.type, padded(attribute.cells(column)[0])[0], attribute.values
+            continue
+        values = torch.tensor(np.nan_to_num(attribute.scaled(column), nan=0.5)).float()
+        if split_vectors and attribute.type == "float_seq":
+            yield from ((f"{name}[{n}]", "float", values[:, n, None], []) for n in range(values.shape[1]))
+        else:
+            yield name, attribute.type, values, []
+
+
 def add_feature_fields(dataset: "SplitDataset") -> None:
-    """Set ``user_feat`` and ``item_feat``. A name that is already taken gets its side in front, as in ``item.region``."""
-    for name, id_field in (("user", dataset.uid_field), ("item", dataset.iid_field)):
-        side = dataset.sides[name]
-        columns = {id_field: torch.arange(len(side.warm))}
-        for attribute in side.schema.attributes:
-            taken = attribute.name in (*dataset.field2type, dataset.label_field)
-            field = f"{name}.{attribute.name}" if taken else attribute.name
-            if attribute.is_numeric:
-                # RecBole multiplies a value by the embedding of its bucket; a bucket per position keeps positions apart.
-                values = torch.tensor(np.nan_to_num(attribute.scaled(side.frame[attribute.name]), nan=0.5)).float()
-                column = torch.stack([values, torch.arange(1.0, values.shape[1] + 1).expand_as(values)], -1)
-                dataset.field2bucketnum[field] = values.shape[1] + 1
+    """Set ``user_feat`` and ``item_feat``. A name already taken gets its side in front, as in ``item.region``."""
+    for side, id_field in (("user", dataset.uid_field), ("item", dataset.iid_field)):
+        columns = {id_field: torch.arange(dataset.num(id_field))}
+        # RecBole's FwFM crashes on a float_seq.
+        for name, type, cells, tokens in _fields(dataset.sides[side], dataset.config["model"] == "FwFM"):
+            field = f"{side}.{name}" if name in (*dataset.field2type, dataset.label_field) else name
+            dataset.set_field_property(field, FeatureType(type), FeatureSource(side), length := cells.shape[1])
+            if type.startswith("float"):
+                # RecBole multiplies a value by its bucket's embedding. A bucket per position keeps them apart.
+                cells = torch.stack([cells, torch.arange(1.0, length + 1).expand_as(cells)], -1)
+                dataset.field2bucketnum[field] = length + 1
                 dataset.config["numerical_features"].append(field)
             else:
-                column = padded(attribute.cells(side.frame[attribute.name])[0])[0]
-                dataset.field2id_token[field] = tokens = np.array([PADDING, *attribute.values], dtype=object)
-                dataset.field2token_id[field] = {token: number for number, token in enumerate(tokens)}
-            dataset.set_field_property(field, FeatureType(attribute.type), FeatureSource(name), column.shape[1])
-            columns[field] = column if attribute.type.endswith("_seq") else column[:, 0]
-        setattr(dataset, f"{name}_feat", Interaction(columns))
+                dataset.field2id_token[field] = np.array([PADDING, *tokens], dtype=object)
+                dataset.field2token_id[field] = {token: number for number, token in enumerate([PADDING, *tokens])}
+            columns[field] = cells if type.endswith("_seq") else cells[:, 0]
+        setattr(dataset, f"{side}_feat", Interaction(columns))
 
 
 class Joiner:
@@ -62,7 +75,7 @@ class Joiner:
                 self.features[index][self.fields[index]] = torch.from_numpy(dataset.sides[name].trained_ids).to(device)
 
     def __call__(self, users: torch.Tensor, items: torch.Tensor | None = None) -> Interaction:
-        columns = {}
+        columns: dict[str, torch.Tensor] = {}
         for field, features, ids in zip(self.fields, self.features, (users, items), strict=True):
             if ids is not None:
                 columns |= {field: ids} | {name: column.index_select(0, ids) for name, column in features.items()}

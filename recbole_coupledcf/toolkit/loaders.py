@@ -72,6 +72,6 @@ def train_loader(config: Config, dataset: SplitDataset) -> Any:
     sampler = DirectSampler(dataset.split, args["distribution"], args["alpha"], config["device"]) if samples else None
     if args["dynamic"] and dataset.user_feat is not None:
         raise UserError("RecBole's dynamic negatives score candidates with the wrong item's attributes. Turn them off.")
-    if args["dynamic"] or not config["tuned"]:
+    if args["dynamic"] or not config["tuned"] or config["inter_matrix_type"] == "rating":  # DMF, on ratings
         return TrainDataLoader(config, dataset, sampler, shuffle=config["shuffle"])
     return TensorLoader(config, dataset, sampler)

@@ -13,6 +13,7 @@ import pandas as pd
 import sqlalchemy
 import yaml
 from filelock import FileLock
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from ..errors import UserError
@@ -52,7 +53,7 @@ class Worker:
         self.bigger = bool(dataset.config["valid_metric_bigger"])
         pruner = optuna.pruners.MedianPruner(_STARTUP_TRIALS, 3) if search.prune else optuna.pruners.NopPruner()
         url = storage or sqlalchemy.URL.create("sqlite", database=str(self.folder / "study.db")).render_as_string()
-        direction = "maximize" if self.bigger else "minimize"
+        direction = StudyDirection.MAXIMIZE if self.bigger else StudyDirection.MINIMIZE
         for attempts_left in (2, 1, 0):  # workers that start together race to create the tables
             try:
                 self.study = optuna.create_study(

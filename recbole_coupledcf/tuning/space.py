@@ -75,10 +75,10 @@ def _dimension(kind: str, text: str) -> Dimension:
     if kind == "uniform":
         return Dimension([], low, high)
     if kind == "loguniform":
-        if low > 0 and high <= 1 or high > 50:
+        if (low > 0 and high <= 1) or high > 50:
             raise UserError("loguniform takes natural logarithms, as in RecBole: `-8, 0` is 0.0003 to 1.")
         return Dimension([], math.exp(low), math.exp(high), log=True)
-    if not 0 < step[0] or (high - low) / step[0] > 10_000:
+    if not step[0] > 0 or (high - low) / step[0] > 10_000:
         raise UserError("quniform needs a step above 0 that gives at most 10,000 values.")
     values = [round(n * step[0], 12) for n in range(round(low / step[0]), round(high / step[0]) + 1)]
     return Dimension([int(value) if step[0].is_integer() else value for value in values])

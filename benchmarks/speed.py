@@ -1,0 +1,94 @@
+"""Time an epoch and a full ranking on the tuned path, and on RecBole's stock loader and trainer.
+
+python benchmarks/speed.py [--models=CoupledCF,NeuMF,WideDeep,DeepFM] [--share=1] [any option of a run]
+
+Every contestant gets the same threads, batch size and negatives, in a process of its own. With --share below 1, the
+stock side runs that share of its batches and users, and its times are scaled up.
+"""
+
+import argparse
+from itertools import islice
+from typing import Any
+
+import torch
+from harness import alone, parse, peak_gb, seconds, show
+from stock import stock_parts
+
+from recbole_coupledcf.experiment.run import load_dataset
+from recbole_coupledcf.experiment.runtime import hardware, runtime
+from recbole_coupledcf.experiment.training import Training
+from recbole_coupledcf.nn.layers import infer_linear
+from recbole_coupledcf.options.resolve import resolve
+
+
+def tuned(options: dict[str, Any]) -> dict[str, float]:
+    with runtime(options, quiet=True):
+        training = Training(options, load_dataset(options))
+        trainer = training.trainer
+        trainer._train_epoch(list(islice(training.loader, 10)), 0)  # loads the compiled kernels
+        epoch = seconds(lambda: trainer.train_epoch(training.loader, 1))
+        ranking = seconds(lambda: trainer.score(training.dataset, training.valid_task).metrics)
+        result = {"epoch": epoch, "ranking": ranking, "peak": peak_gb()}
+        if options["model"] == "CoupledCF":
+            result |= _arithmetic(training)
+        return result
+
+
+def _arithmetic(training: Training) -> dict[str, float]:
+    """The operations that full ranking cannot avoid, and the rates of a large matrix product."""
+    model, device = training.model, training.config["device"]
+    network, coupling = model.network, model.network.explicit.coupling
+    layers = [*network.implicit.mlp.linears(), *network.fusion.linears(), network.logit]
+    explicit_share = coupling.size * network.fusion.linears()[0].out_features
+    per_pair = sum(layer.weight.numel() for layer in layers) - explicit_share
+    per_profiles = explicit_share + sum(layer.weight.numel() for layer in coupling.mlp.linears())
+    per_profiles += sum(block.conv.weight.numel() * block.side**2 for block in coupling.blocks())
+    profiles = len(model.users.profiles) * len(model.items.profiles)
+    flop = 2 * (per_pair * len(model.users) * len(model.items) + per_profiles * profiles)
+    a = torch.randn(1024, 1024, device=device)
+    rates = {
+        name: 2 * 1024**3 / min(seconds(product) for _ in range(20))
+        for name, product in {"torch.mm": lambda: a @ a, "oneDNN": lambda: infer_linear(a, a)}.items()
+    }
+    return {"flop": flop, **rates}
+
+
+def stock(options: dict[str, Any], share: float) -> dict[str, float]:
+    trainer, train, valid = stock_parts(options)
+    trainer._train_epoch(list(islice(train, 10)), 0)
+    steps, users = max(int(len(train) * share), 1), max(int(len(valid) * share), 1)
+    epoch = seconds(lambda: trainer._train_epoch(islice(train, steps), 0)) * len(train) / steps
+    batches, kind = len(valid), type(valid)
+    valid.__class__ = type("Share", (kind,), {"__iter__": lambda self: islice(kind.__iter__(self), users)})
+    ranking = seconds(lambda: trainer.evaluate(valid, load_best_model=False)) * batches / users
+    return {"epoch": epoch, "ranking": ranking}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", default="CoupledCF,NeuMF,WideDeep,DeepFM")
+    parser.add_argument("--share", type=float, default=1.0)
+    args, given = parse(parser)
+    rows, notes = [], []
+    for model in args.models.split(","):
+        same_network = {"attribute_crosses": False} if model == "WideDeep" else {}
+        options = resolve(model, None, None, {"valid_users": "all"} | same_network | given)
+        ours, theirs = alone(tuned, options), alone(stock, options, args.share)
+        row: dict[str, Any] = {"model": model}
+        for part in ("epoch", "ranking"):
+            row |= {f"stock {part} s": theirs[part], f"{part} s": ours[part], f"{part} x": theirs[part] / ours[part]}
+        both = (theirs["epoch"] + theirs["ranking"]) / (ours["epoch"] + ours["ranking"])
+        rows.append(row | {"both x": both, "peak GB": ours["peak"]})
+        for name in ("torch.mm", "oneDNN") if "flop" in ours else ():
+            least = ours["flop"] / ours[name]
+            rate = f"{name}'s {ours[name] / 1e9:.0f} GFLOP/s"
+            notes.append(
+                f"{model} ranks in {ours['ranking'] / least:.2f} times its arithmetic at {rate} ({least:.2f} s)."
+            )
+    print(hardware(options) + "; {dataset}; {threads} threads; batches of {train_batch_size}".format(**options))
+    show(rows)
+    print(*notes, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
