@@ -29,7 +29,8 @@ def test_precedence_and_merging_by_key(tmp_path, monkeypatch):
     options = resolve("CoupledCF", "ta-feng", [file], {"seed": "2", "protocol": "paper", "eval_args.mode.test": "full"})
     assert (options["epochs"], options["seed"], options["learning_rate"]) == (9, 2, 0.005)
     assert options["eval_args"] == {
-        "split": {"LS": "valid_and_test"}, "order": "TO", "group_by": "user", "mode": {"valid": "uni99", "test": "full"},
+        "split": {"LS": "valid_and_test"}, "order": "TO", "group_by": "user",
+        "mode": {"valid": "uni99", "test": "full"},
     }  # fmt: skip
     other = resolve("DeepFM", "ta-feng", [file])
     assert (other["epochs"], other["learning_rate"], other["train_neg_sample_args"]["sample_num"]) == (7, 0.001, 4)
