@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import UserError, unknown
+from ..resources import PROPERTIES
 from ..tables.atomic import Table
 from .schema import token_cells
 from .selection import find_title, why_useless
@@ -26,6 +27,9 @@ def choose_attributes(
     if wanted is None and listed != "*":
         wanted = [name for name in listed if name != id_field]
     if table is None:
+        # A data set's own YAML may name attributes that this copy, and this model, can do without.
+        if wanted and not (PROPERTIES / "dataset" / f"{path.stem}.yaml").exists():
+            raise UserError(f"{side}_attributes names {wanted[0]!r}, but {path} does not exist.")
         return Side.fit(pd.DataFrame(index=range(len(ids))), {}, warm, f"{path} does not exist")
 
     types = {name: type for name, type in table.types.items() if name != id_field}

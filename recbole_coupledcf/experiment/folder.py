@@ -1,6 +1,5 @@
 """A run's folder: claiming it, and finding an unfinished run in it."""
 
-import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,12 +9,12 @@ import yaml
 from filelock import FileLock, Timeout
 
 from ..errors import UserError
-from ..files import new_folder, write_atomic, write_json
+from ..files import new_folder, write_atomic
 from ..options.resolve import PLACE_OPTIONS, Options, parse_dict, resolve
 
-CONFIG, DATA, RESULT, LOG = "config.yaml", "data.json", "result.json", "run.log"
+CONFIG, RESULT, LOG = "config.yaml", "result.json", "run.log"
 CHECKPOINT, REFIT_CHECKPOINT = "checkpoint.safetensors", "refit-checkpoint.safetensors"
-_OURS = (CONFIG, RESULT, "model.safetensors", "results.csv", "trials.csv")
+_OURS = (CONFIG, RESULT, "model.safetensors", "curve.csv", "per_user.csv", "results.csv", "trials.csv")
 
 
 def choose_folder(options: Mapping[str, Any], label: str) -> Path:
@@ -50,20 +49,18 @@ def locked(folder: Path) -> Iterator[None]:
 
 def begin(folder: Path, options: Options, fingerprint: str) -> None:
     refuse_used(folder)
-    write_json(folder / DATA, {"fingerprint": fingerprint})
-    write_atomic(
-        folder / CONFIG, yaml.safe_dump(options | {"output": None}, allow_unicode=True, default_flow_style=None)
-    )
+    text = yaml.safe_dump(options | {"output": None}, allow_unicode=True, default_flow_style=None)
+    write_atomic(folder / CONFIG, f"# data fingerprint: {fingerprint}\n{text}")
 
 
 def check_same_data(folder: Path, fingerprint: str) -> None:
-    if json.loads((folder / DATA).read_bytes())["fingerprint"] != fingerprint:
+    if fingerprint.encode() not in (folder / CONFIG).read_bytes():
         raise UserError(f"The data has changed since the run in {folder} began. Restore it, or start a new run.")
 
 
 def stored_options(folder: Path, given: Mapping[str, Any]) -> Options:
     """The options of the run in ``folder``. ``given`` may say where to continue, but not change what is computed."""
-    if not (folder / CONFIG).is_file() or not (folder / DATA).is_file():
+    if not (folder / CONFIG).is_file():
         raise UserError(f"{folder} holds no run to resume.")
     stored = resolve(None, None, [folder / CONFIG], _places(parse_dict(given)))
     wanted = resolve(None, None, [folder / CONFIG], given)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import UserError, unknown
 from .catalogue import OUR_MODELS
-from .parse import is_text
+from .parse import is_text, parse_value
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "learner": ("adam", "adamw", "sgd", "adagrad", "rmsprop"),
@@ -63,6 +63,8 @@ def conform(key: str, value: Any, default: Any) -> Any:
         value = [name.strip() for name in value.split(",")] if isinstance(value, str) else [value]
     if isinstance(default, list):
         return [conform(key, entry, default[0] if default else None) for entry in value]
+    if isinstance(default, int | float) and isinstance(value, str):  # quoted in a file
+        value = parse_value(key, value)
     if isinstance(default, bool):
         value = {"yes": True, "on": True, "no": False, "off": False}.get(str(value).lower(), value)
         if value not in (True, False):

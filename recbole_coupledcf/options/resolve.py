@@ -86,6 +86,8 @@ def resolve(
 ) -> Options:
     """RecBole's defaults < ours < model < data set < protocol < ``files`` < ``given``, checked."""
     from_files = {path: read_yaml(path) for path in file_list(files)}
+    if empty := [path for path, layer in from_files.items() if not layer]:
+        raise UserError(f"{empty[0]} holds no options. Fill it in, or leave it out of config_files.")
     given = parse_dict(given)
     named = merge([*from_files.values(), given])
     model = str(model or named.get("model") or "CoupledCF")

@@ -38,28 +38,9 @@ class Recommender:
         self._rank = model.network.ranker(model.items.entities)
         self._hidden = self._hidden_items(model.items, None)
 
-    def recommend(
-        self,
-        users: Iterable[Any] | str | int | None = None,
-        k: int = 10,
-        *,
-        attributes: Mapping[str, Any] | None = None,
-        exclude: str = "all",
-        allowed: Iterable[Any] | None = None,
-        new_items: str | Path | pd.DataFrame | None = None,
-        titles: bool = False,
-    ) -> pd.DataFrame:
-        """The columns ``user_id``, ``item_id``, ``rank`` and ``score``, with up to ``k`` rows for each user.
-
-        ``users`` is one id, several, or None for everyone. ``attributes`` describes a new user instead.
-        ``exclude`` hides ``all`` of a user's items, only the ``history`` that the test hid, or ``none``.
-        ``allowed`` limits the items, and ``new_items`` adds some from a file or frame of their attributes.
-        """
-        blocks = list(
-            self.stream(
-                users, k, attributes=attributes, exclude=exclude, allowed=allowed, new_items=new_items, titles=titles
-            )
-        )
+    def recommend(self, users: Iterable[Any] | str | int | None = None, k: int = 10, **choices: Any) -> pd.DataFrame:
+        """All the rows of ``stream``, which describes the arguments, in one frame."""
+        blocks = list(self.stream(users, k, **choices))
         return blocks[0] if len(blocks) == 1 else pd.concat(blocks, ignore_index=True)
 
     def stream(
@@ -73,7 +54,12 @@ class Recommender:
         new_items: str | Path | pd.DataFrame | None = None,
         titles: bool = False,
     ) -> Iterator[pd.DataFrame]:
-        """The rows of ``recommend``, a block of users at a time. Every check is made before the first block."""
+        """The columns ``user_id``, ``item_id``, ``rank`` and ``score``: up to ``k`` rows a user, in blocks of users.
+
+        ``users`` is one id, several, or None for everyone. ``attributes`` describes a new user instead.
+        ``exclude`` hides ``all`` of a user's items, only the ``history`` that the test hid, or ``none``.
+        ``allowed`` limits the items, and ``new_items`` adds some from a file or frame of their attributes.
+        """
         model = self.model
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
             raise UserError(f"k must be a whole number of at least 1, not {k!r}.")

@@ -78,5 +78,8 @@ def loss_function(model: Any, may_skip_parameters: bool) -> Callable[[Interactio
     """``calculate_loss``; in a group, on this process's rows of the batch, with gradients averaged."""
     if size() == 1:
         return model.calculate_loss
-    parallel = DistributedDataParallel(_Loss(model), find_unused_parameters=may_skip_parameters)
+    # Buffers are shared once an epoch instead: some are as large as the training set.
+    parallel = DistributedDataParallel(
+        _Loss(model), find_unused_parameters=may_skip_parameters, forward_sync_buffers=False
+    )
     return lambda batch: parallel(batch[rank() :: size()] if len(batch) >= 2 * size() else batch)
