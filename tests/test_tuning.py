@@ -104,6 +104,11 @@ def test_an_interrupted_search_ends_as_a_whole_one(cli, data, tmp_path, monkeypa
     assert table["learning_rate"].nunique() == 8 and set(table["state"]) == {"complete", "pruned"}
 
 
+def test_tpe_never_repeats_a_point(cli, data, tmp_path):
+    cli(*command(data, tmp_path, f"embedding_size choice {list(range(2, 12))}", "--trials=9", epochs=1))
+    assert trials(tmp_path)["embedding_size"].nunique() == 9
+
+
 def test_an_impossible_point_is_a_row(cli, data, tmp_path):
     assert cli(*command(data, tmp_path, "embedding_size choice [0, 4]"))[0] == 0
     assert "at least 1" in trials(tmp_path).set_index("state").loc["fail", "cause"]

@@ -4,6 +4,7 @@ import json
 import logging
 import time
 import warnings
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import pandas as pd
 import sqlalchemy
 import yaml
 from filelock import FileLock
+from optuna.samplers import PartialFixedSampler, RandomSampler, TPESampler
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
@@ -73,37 +75,38 @@ class Worker:
             self.datasets[key] = load_dataset(options)
         return self.datasets[key]
 
-    def _draw(self, trial: optuna.Trial, slot: int) -> dict[str, Any]:
-        search, seed = self.search, (self.search.base["seed"] * 100_003 + slot) % 2**32
-        sampler: optuna.samplers.BaseSampler = optuna.samplers.RandomSampler(seed)
-        if search.algorithm == "tpe" and slot >= _STARTUP_TRIALS:
-            sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=1)
-        elif grid_size(search.space):  # without repeats
-            taken = [other.user_attrs.get("point") for other in slots.counted(self.study)]
-            grid = shuffled_grid(search.space, search.base["seed"])
-            point = next(islice(grid, slot, None))
-            point = (
-                next((other for other in shuffled_grid(search.space, seed) if other not in taken), point)
-                if point in taken
-                else point
-            )
-            sampler = optuna.samplers.PartialFixedSampler(
-                {name: json.dumps(value) for name, value in point.items()}, sampler
-            )
-        self.study.sampler = sampler
+    def _suggest(self, trial: optuna.Trial) -> dict[str, Any]:
         return {
             name: json.loads(trial.suggest_categorical(name, [json.dumps(choice) for choice in dimension.choices]))
             if dimension.choices
-            else float(f"{trial.suggest_float(name, dimension.low, dimension.high, log=dimension.log):.4g}")
-            for name, dimension in search.space.items()
+            else trial.suggest_float(name, dimension.low, dimension.high, log=dimension.log)
+            for name, dimension in self.search.space.items()
         }
 
-    def _score(self, trial: optuna.Trial, point: dict[str, Any]) -> float:
-        for other in slots.counted(self.study):
-            if other.value is not None and other.state == TrialState.COMPLETE and other.user_attrs["point"] == point:
-                trial.set_user_attr("best_epoch", other.user_attrs["best_epoch"])
-                return other.value
+    def _proposals(self, slot: int, seed: int) -> Iterator[dict[str, Any]]:
+        """Points for a slot, best first."""
+        search, finite = self.search, grid_size(self.search.space)
+        guided = search.algorithm == "tpe" and slot >= _STARTUP_TRIALS
+        if guided or not finite:
+            # A scratch study, so that a proposal can be turned down.
+            sampler = TPESampler(seed=seed, n_startup_trials=1) if guided else RandomSampler(seed)
+            scratch = optuna.create_study(direction=self.study.direction, sampler=sampler)
+            scratch.add_trials(self.study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED]))
+            yield self._suggest(scratch.ask())
+        else:
+            yield next(islice(shuffled_grid(search.space, search.base["seed"]), slot, None))
+        yield from shuffled_grid(search.space, seed)
 
+    def _draw(self, trial: optuna.Trial, slot: int) -> dict[str, Any]:
+        """The first proposal that no other trial has, recorded in ``trial``."""
+        seed = (self.search.base["seed"] * 100_003 + slot) % 2**32
+        taken = [other.user_attrs.get("point") for other in slots.counted(self.study)]
+        point = next(point for point in self._proposals(slot, seed) if point not in taken)
+        fixed = {name: json.dumps(value) if self.search.space[name].choices else value for name, value in point.items()}
+        self.study.sampler = PartialFixedSampler(fixed, RandomSampler(seed))
+        return self._suggest(trial)
+
+    def _score(self, trial: optuna.Trial, point: dict[str, Any]) -> float:
         def after_epoch(training: Training) -> None:
             slots.report_alive(trial)
             progress = training.progress
