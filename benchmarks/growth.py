@@ -1,16 +1,16 @@
 """How cost grows with the data: 1 and 10 times MovieLens-1M's rows, with repeated and all-distinct profiles.
 
-python benchmarks/growth.py [--models=CoupledCF,CoupledCFPlus] [--scales=1,10] [any option of a run]
+python benchmarks/growth.py [--models=CoupledCF,CoupledCFPlus] [--rounds=7] [any option of a run]
 
-A row's cost is its share of a whole pass of the loader, plus that of 300 training steps. Ranking is timed on as many
-users as make about ten million pairs. The smaller size is also run with one item that has 300 tags.
+A row's cost is its share of a whole pass of the loader, plus that of a training step. Ranking is timed on about three
+million pairs, or on a tenth of that where no profile repeats. The smaller size is also run with one item that has 300
+tags. The cases take turns in one process, so that a busy moment of the machine touches all alike; medians are shown.
 """
 
 import argparse
 import statistics
 import tempfile
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -23,47 +23,60 @@ from recbole_coupledcf.experiment.runtime import runtime
 from recbole_coupledcf.experiment.training import Training
 from recbole_coupledcf.options.resolve import resolve
 
-
-def measure_model(training: Training) -> dict[str, float]:
-    trainer, loader, task = training.trainer, training.loader, training.valid_task
-    batches = list(islice(loader, 300))
-    trainer._train_epoch(batches[:10], 0)
-    # The median shrugs off a busy moment of the machine.
-    step = statistics.median(seconds(partial(trainer._step, trainer.loss, batch)) for batch in batches)
-    feed = seconds(lambda: sum(1 for _ in loader)) / len(loader)
-    items = training.dataset.item_num
-    task = replace(task, users=task.users[: 10_000_000 // items])
-    ranking = seconds(lambda: trainer.score(training.dataset, task))
-    return {"us a row": 1e6 * (step + feed) / len(batches[0]), "ns a pair": 1e9 * ranking / len(task.users) / items}
+CASES = {1: ("repeated", "300 tags", "distinct"), 10: ("repeated", "distinct")}
+STEPS = 20
 
 
-def measure(models: list[str], given: dict[str, Any]) -> list[dict[str, Any]]:
-    everyone = [resolve(model, None, None, given) for model in models]
-    with runtime(everyone[0], quiet=True):
-        dataset = load_dataset(everyone[0])
-        return [
-            {"model": each["model"], **measure_model(Training(each, dataset)), "peak GB": peak_gb()}
-            for each in everyone
-        ]
+class Case:
+    def __init__(self, training: Training, pairs: int) -> None:
+        self.training, loader = training, training.loader
+        self.batches = list(islice(loader, STEPS))
+        self.feed = seconds(lambda: [None for _ in loader]) / len(loader)
+        self.task = replace(training.valid_task, users=training.valid_task.users[: pairs // training.dataset.item_num])
+        self.steps: list[float] = []
+        self.rankings: list[float] = []
+
+    def take_turn(self) -> None:
+        trainer = self.training.trainer
+        trainer.model.train()
+        self.steps.append(seconds(lambda: [trainer._step(trainer.loss, batch) for batch in self.batches]) / STEPS)
+        self.rankings.append(seconds(lambda: trainer.score(self.training.dataset, self.task)))
+
+    def costs(self) -> dict[str, float]:
+        return {
+            "us a row": 1e6 * (statistics.median(self.steps) + self.feed) / len(self.batches[0]),
+            "ns a pair": 1e9 * statistics.median(self.rankings) / len(self.task.users) / self.training.dataset.item_num,
+        }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", default="CoupledCF,CoupledCFPlus")
-    parser.add_argument("--scales", default="1,10")
+    parser.add_argument("--rounds", type=int, default=7)
     args, given = parse(parser)
-    rows = []
+    cases: dict[tuple[str, int, str], Case] = {}
     with tempfile.TemporaryDirectory() as parent:
-        folder, given = Path(parent) / "grown", given | {"dataset": "grown", "data_path": parent}
-        for scale in map(int, args.scales.split(",")):
-            alone(write_interactions, folder, scale)
-            for profiles in ("repeated", "300 tags", "distinct") if scale == 1 else ("repeated", "distinct"):
-                write_attributes(folder, scale, profiles)
-                rows += [
-                    {"scale": scale, "profiles": profiles} | row
-                    for row in alone(measure, args.models.split(","), given)
-                ]
-    show(sorted(rows, key=lambda row: row["model"]))
+        folder = Path(parent) / "grown"
+        folder.mkdir()
+        everyone = [resolve(model, "grown", None, given | {"data_path": parent}) for model in args.models.split(",")]
+        with runtime(everyone[0], quiet=True):
+            for scale, kinds in CASES.items():
+                alone(write_interactions, folder, scale)
+                for profiles in kinds:
+                    write_attributes(folder, scale, profiles)
+                    dataset = load_dataset(everyone[0])
+                    for options in everyone:
+                        slow = profiles == "distinct" and options["model"] != "CoupledCFPlus"
+                        cases[options["model"], scale, profiles] = Case(
+                            Training(options, dataset), 300_000 if slow else 3_000_000
+                        )
+            for case in list(cases.values()) * args.rounds:
+                case.take_turn()
+    rows: list[dict[str, Any]] = [
+        dict(zip(("model", "scale", "profiles"), key, strict=True)) | cases[key].costs() for key in sorted(cases)
+    ]
+    show(rows)
+    print(f"Peak memory, with every case loaded at once: {peak_gb():.1f} GB")
 
 
 if __name__ == "__main__":

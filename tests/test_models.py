@@ -67,6 +67,10 @@ def test_plus_reads_only_earlier_training_items(data):
         Interaction({"user_id": torch.tensor([user] * 2), "item_id": torch.tensor([in_order[0], in_order[2]])})
     )
     assert seen[0].tolist() == [[0, 0, 0], [in_order[1], in_order[0], 0]]
+    batch = next(iter(training.loader))  # which names its rows, so that they need no looking up
+    model.calculate_loss(batch)
+    model.calculate_loss(Interaction({name: batch[name] for name in ("user_id", "item_id")}))
+    assert_close(seen[1], seen[2])
 
 
 def test_plus_drops_history_when_the_split_is_random(data):

@@ -11,6 +11,7 @@ from recbole.data import Interaction
 from torch import Tensor
 
 from ..nn.plus import PlusNetwork
+from ..toolkit.features import TRAINING_ROW
 from .base import AttributeRecommender
 
 
@@ -52,7 +53,7 @@ class CoupledCFPlus(AttributeRecommender):
     def _before(self, users: Tensor, places: Tensor) -> Tensor:
         """``[n, history_length]``: each user's items before that place in ``history``, newest first, padded with 0."""
         earlier = places[:, None] - torch.arange(1, self.options["history_length"] + 1, device=places.device)
-        return self.history[earlier.clamp(min=0)] * (earlier >= self.first_place[users, None])
+        return self.history.take(earlier.clamp(min=0)) * (earlier >= self.first_place[users, None])
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
         user_ids, item_ids = interaction[self.USER_ID], interaction[self.ITEM_ID]
@@ -64,8 +65,12 @@ class CoupledCFPlus(AttributeRecommender):
         positives = replace(
             positives, ids=item_ids * (torch.rand(len(item_ids), device=item_ids.device) >= item_dropout)
         )
-        found = torch.searchsorted(self.keys, user_ids * len(self.items) + item_ids).clamp_(max=len(self.keys) - 1)
-        latest = self._before(user_ids, self.place_of_key[found])
+        if TRAINING_ROW in interaction:  # our training set is grouped by user, like `history`
+            places = interaction[TRAINING_ROW]
+        else:
+            found = torch.searchsorted(self.keys, user_ids * len(self.items) + item_ids)
+            places = self.place_of_key[found.clamp_(max=len(self.keys) - 1)]
+        latest = self._before(user_ids, places)
 
         # Evenly spaced points, shuffled: every stretch of the catalogue is drawn from, and few items twice.
         points = torch.randperm(count, device=self.device) + torch.rand(count, device=self.device, dtype=torch.float64)

@@ -11,6 +11,7 @@ from scipy.sparse import csr_matrix
 from torch import Tensor
 
 _DENSE_CELLS = 1 << 17  # below this, a dense product is faster than a sparse one
+_NARROW = 128  # and so it is for a batch of rows this short, however many others there are
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,13 @@ class Profiles:
 
     def times(self, weight: Tensor, rows: Tensor) -> Tensor:
         """``matrix[rows] @ weight``."""
-        # On a GPU, gathering ragged rows would make the host wait for their total length.
-        whole = len(self) <= len(rows) or rows.is_cuda
-        if len(self) * self.width <= _DENSE_CELLS:
+        cells_in_all = len(self) * self.width
+        if cells_in_all <= _DENSE_CELLS or (self.width <= _NARROW and cells_in_all <= _DENSE_CELLS * _NARROW):
             dense = self._dense.to(weight.dtype)
-            return (dense @ weight).index_select(0, rows) if whole else dense.index_select(0, rows) @ weight
-        if whole:
+            few = len(self) <= len(rows)  # multiply whichever is fewer: all profiles, or those asked for
+            return (dense @ weight).index_select(0, rows) if few else dense.index_select(0, rows) @ weight
+        # On a GPU, gathering ragged rows would make the host wait for their total length.
+        if len(self) <= len(rows) or rows.is_cuda:
             return _sum_bags(self.columns, weight, self.offsets[:-1], self.values).index_select(0, rows)
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts

@@ -15,6 +15,7 @@ from ..splitting.order import PADDING
 if TYPE_CHECKING:
     from .dataset import SplitDataset
 
+TRAINING_ROW = ":training row"  # in a batch without negatives: each pair's row in the training set
 ROW_SUFFIX = ":row"  # after an id field's name: the true id, where the field itself says 0 for a new user or item
 
 

@@ -12,7 +12,7 @@ from recbole.utils import InputType
 
 from ..errors import UserError
 from .dataset import SplitDataset
-from .features import Joiner
+from .features import TRAINING_ROW, Joiner
 from .sampler import DirectSampler
 
 _NEGATIVES_AT_ONCE = 1 << 22
@@ -44,12 +44,16 @@ class TensorLoader:
             if self.sampler:
                 by_user = users.int().argsort(stable=True)
                 negatives[by_user] = self.sampler.draw(users[by_user], self.negatives)
-            for batch in zip(users.split(self.step), items.split(self.step), negatives.split(self.step), strict=True):
+            for batch in zip(*(part.split(self.step) for part in (rows, users, items, negatives)), strict=True):
                 yield self._batch(*batch)
 
-    def _batch(self, users: torch.Tensor, items: torch.Tensor, negatives: torch.Tensor) -> Interaction:
+    def _batch(
+        self, rows: torch.Tensor, users: torch.Tensor, items: torch.Tensor, negatives: torch.Tensor
+    ) -> Interaction:
         if not self.negatives:
-            return self.join(users, items)
+            batch = self.join(users, items)
+            batch[TRAINING_ROW] = rows
+            return batch
         users, negatives = users.repeat(self.rows_per_positive), negatives.T.flatten()
         if self.pairwise:
             batch = self.join(users, items.repeat(self.rows_per_positive))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,7 +16,10 @@ class RowAdam:
     It is no ``torch.optim.Optimizer``, whose hooks take a tenth of a small model's step and import the compiler.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float, decoupled: bool) -> None:
+    def __init__(
+        self, parameters: Iterable[Tensor], lr: float, weight_decay: float, decoupled: bool, compiled: bool
+    ) -> None:
+        self.decoupled, self.compiled = decoupled, compiled
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.kernel = torch._fused_adamw_ if decoupled else torch._fused_adam_
         self.settings: dict[str, Any] = {
@@ -41,17 +45,33 @@ class RowAdam:
             if (grad := parameter.grad) is None:
                 continue
             tensors = whole = [parameter, state["exp_avg"], state["exp_avg_sq"]]
+            if grad.is_sparse and self.compiled and parameter.is_cpu:
+                self._update_rows(whole, grad, state["step"].add_(1).item())
+                continue
             if grad.is_sparse:
                 grad = grad.coalesce()
                 rows, grad = grad.indices()[0], grad.values()
                 tensors = [tensor.index_select(0, rows) for tensor in whole]
                 copies += [(tensor, rows, part) for tensor, part in zip(whole, tensors, strict=True)]
             updates.append((*tensors, grad, state["step"]))
+        if not updates:
+            return
         weights, first, second, grads, steps = map(list, zip(*updates, strict=True))
         torch._foreach_add_(steps, 1)
         self.kernel(weights, grads, first, second, [], steps, amsgrad=False, maximize=False, **self.settings)
         for tensor, rows, part in copies:
             tensor.index_copy_(0, rows, part)
+
+    def _update_rows(self, tensors: list[Tensor], grad: Tensor, step: float) -> None:
+        from ..nn.kernel.adam import update_rows  # Numba takes a moment to import
+
+        lr, decay, beta1, beta2, eps = self.settings.values()
+        decays = (1 - lr * decay, 0) if self.decoupled else (1, decay)
+        constants = np.array(
+            [beta1, beta2, eps, lr / (1 - beta1**step), (1 - beta2**step) ** -0.5, *decays], np.float32
+        )
+        table, first, second = (tensor.detach().numpy() for tensor in tensors)
+        update_rows(table, first, second, grad._indices()[0].numpy(), grad._values().contiguous().numpy(), constants)
 
     def state_dict(self) -> dict[str, Any]:
         """The layout of a torch optimiser's."""

@@ -64,7 +64,9 @@ class LeanTrainer(Trainer):
         if not self.config["tuned"] or self.enable_scaler or self.learner not in ("adam", "adamw"):
             return super()._build_optimizer(**kwargs)
         parameters = kwargs.get("params", self.model.parameters())
-        return RowAdam(parameters, self.learning_rate, self.weight_decay, decoupled=self.learner == "adamw")
+        return RowAdam(
+            parameters, self.learning_rate, self.weight_decay, self.learner == "adamw", self.config["compiled_kernel"]
+        )
 
     def _choose_sparse_tables(self) -> None:
         wanted = self.config["sparse_updates"]
