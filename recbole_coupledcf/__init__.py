@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .errors import UserError
-    from .experiment.objective import objective_function
-    from .experiment.run import run
-    from .model.paper import CoupledCF, DeepCF, gCoupledCF, lCoupledCF
-    from .model.plus import CoupledCFPlus
-    from .serving.recommender import load
-    from .tables.importer import import_data
-    from .toolkit.registry import register
+    from recbole_coupledcf.errors import UserError
+    from recbole_coupledcf.experiment.objective import objective_function
+    from recbole_coupledcf.experiment.run import run
+    from recbole_coupledcf.model.paper import CoupledCF, DeepCF, gCoupledCF, lCoupledCF
+    from recbole_coupledcf.model.plus import CoupledCFPlus
+    from recbole_coupledcf.serving.recommender import load
+    from recbole_coupledcf.tables.importer import import_data
+    from recbole_coupledcf.toolkit.registry import register
 
 __version__ = "0.1.0"
 __all__ = [

@@ -17,6 +17,6 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> UserError:
     """Build the error for a name that is not among ``known``: the nearest one, and all of them if they are few."""
-    names = sorted(known)
+    names = sorted(set(known))
     choices = f" Choose from: {', '.join(names)}." if 0 < len(names) <= 12 else ""
     return UserError(f"Unknown {kind} {name!r}.{suggestion(str(name), names)}{choices}")

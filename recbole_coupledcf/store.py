@@ -10,8 +10,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from .errors import UserError
-from .files import write_atomic
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.files import write_atomic
 
 FORMAT_VERSION = 1
 _DOCUMENT = "document.json"  # a tensor of UTF-8 bytes, because the header is too small for millions of ids

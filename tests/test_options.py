@@ -12,7 +12,7 @@ from recbole_coupledcf.options.resolve import resolve
 
 def test_values_are_parsed_and_never_evaluated():
     arguments = "--dataset 2024 --output=2024-10-12 --learning_rate 1e-3 --topk=[5,10] --refit --a=1+1 --b=None --c -1"
-    assert parse_arguments([*arguments.split(), "--eval_args={mode: uni99}", "--d=__import__('os')"]) == {
+    assert parse_arguments([*arguments.split(), "--eval_args={mode:uni99}", "--d=__import__('os')"]) == {
         "dataset": "2024", "output": "2024-10-12", "learning_rate": 0.001, "topk": [5, 10], "refit": True, "a": "1+1",
         "b": None, "c": -1, "eval_args": {"mode": "uni99"}, "d": "__import__('os')",
     }  # fmt: skip
@@ -47,6 +47,8 @@ def test_precedence_and_merging_by_key(tmp_path, monkeypatch):
         ("--eval_args={mode: labeled}", "only ranking"),
         ("--protocol=papr", "Did you mean 'paper'"),
         ("--epochs=many", "epochs must be a number"),
+        ("--train_batch_size=1.5", "whole number"),
+        ("--clip_grad_norm={norm: 1}", "Did you mean 'max_norm'"),
         ("--epochs=0", "at least 1"),
         ("--dropout_prob=1.5", "dropout_prob"),
         ("--kernel_size=8", "kernel_size 8 does not fit the 1x1 input of convolution 2"),

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import UserError, unknown
-from ..resources import PROPERTIES
-from ..tables.atomic import Table
-from .schema import token_cells
-from .selection import find_title, why_useless
-from .side import Side
+from recbole_coupledcf.attributes.schema import token_cells
+from recbole_coupledcf.attributes.selection import find_title, why_useless
+from recbole_coupledcf.attributes.side import Side
+from recbole_coupledcf.errors import UserError, unknown
+from recbole_coupledcf.resources import PROPERTIES
+from recbole_coupledcf.tables.atomic import Table
 
 
 def _aligned(table: Table, id_field: str, ids: pd.Index) -> pd.DataFrame:

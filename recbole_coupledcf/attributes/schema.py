@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ..errors import unknown
+from recbole_coupledcf.errors import unknown
 
 _KNOTS = 129  # a rank scale is piecewise linear between this many quantiles
 _RARE = 0.01  # values rarer than this are left out of an attribute's average, to keep it sparse
@@ -76,7 +76,7 @@ class Attribute:
     def scaled(self, column: pd.Series) -> np.ndarray:
         """``[rows, positions]`` in [0, 1], with NaN for what is missing."""
         numbers = number_cells(column, len(self.scales))
-        ranks = [np.interp(position, *scale) for position, scale in zip(numbers.T, self.scales, strict=True)]
+        ranks = [np.interp(position, x, y) for position, (x, y) in zip(numbers.T, self.scales, strict=True)]
         return np.where(np.isnan(numbers), np.nan, np.stack(ranks, 1))
 
     def cells(self, column: pd.Series) -> tuple[sparse.csr_matrix, np.ndarray]:

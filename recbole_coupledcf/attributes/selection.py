@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from .schema import number_cells, token_cells
+from recbole_coupledcf.attributes.schema import number_cells, token_cells
 
 
 def why_useless(column: pd.Series, type: str) -> str | None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix, vstack
 
-from .schema import Schema
+from recbole_coupledcf.attributes.schema import Schema
 
 
 @dataclass

@@ -4,10 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import UserError
-from ..options.catalogue import PAPER_MODELS, all_models, check_model, option_names
-from ..options.parse import file_list, read_yaml
-from ..options.resolve import PLACE_OPTIONS, TASK_OPTIONS, Files, Options, check_names, merge, parse_dict, resolve
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.options.catalogue import PAPER_MODELS, all_models, check_model, option_names
+from recbole_coupledcf.options.parse import file_list, read_yaml
+from recbole_coupledcf.options.resolve import (
+    PLACE_OPTIONS,
+    TASK_OPTIONS,
+    Files,
+    Options,
+    check_names,
+    merge,
+    parse_dict,
+    resolve,
+)
 
 # Options that leave a model "on default settings": they set the task, or how long it may train.
 _NOT_SETTINGS = TASK_OPTIONS | PLACE_OPTIONS | {

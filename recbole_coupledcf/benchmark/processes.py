@@ -14,11 +14,11 @@ from typing import Any
 
 import torch
 
-from ..errors import UserError
-from ..experiment.folder import CONFIG
-from ..experiment.run import execute
-from ..options.identity import data_key
-from ..options.resolve import Options
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.experiment.folder import CONFIG
+from recbole_coupledcf.experiment.run import execute
+from recbole_coupledcf.options.identity import data_key
+from recbole_coupledcf.options.resolve import Options
 
 
 @dataclass

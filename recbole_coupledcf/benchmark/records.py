@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..experiment.folder import RESULT
-from ..report.records import RunRecord
-from .plan import Job
+from recbole_coupledcf.benchmark.plan import Job
+from recbole_coupledcf.experiment.folder import RESULT
+from recbole_coupledcf.report.records import RunRecord
 
 
 def read_record(job: Job, folder: Path, status: str, split_hash: str, full: bool) -> RunRecord:

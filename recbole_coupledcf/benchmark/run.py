@@ -7,15 +7,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ..errors import UserError
-from ..experiment.folder import CONFIG, RESULT, locked
-from ..experiment.run import load_dataset
-from ..experiment.runtime import hardware, runtime
-from ..options.identity import data_key, digest, run_key
-from ..report.benchmark import write_report
-from .plan import Job
-from .processes import run_all
-from .records import read_record
+from recbole_coupledcf.benchmark.plan import Job
+from recbole_coupledcf.benchmark.processes import run_all
+from recbole_coupledcf.benchmark.records import read_record
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.experiment.folder import CONFIG, RESULT, locked
+from recbole_coupledcf.experiment.run import load_dataset
+from recbole_coupledcf.experiment.runtime import hardware, runtime
+from recbole_coupledcf.options.identity import data_key, digest, run_key
+from recbole_coupledcf.report.benchmark import write_report
 
 log = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 import argparse
 from typing import Any, NoReturn
 
-from ..errors import UserError
-from ..options.parse import parse_arguments
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.options.parse import parse_arguments
 
 
 class Parser(argparse.ArgumentParser):

@@ -3,9 +3,9 @@
 import argparse
 from collections.abc import Mapping
 
-from ..benchmark.plan import Job, model_list, plan
-from ..errors import UserError, unknown
-from .arguments import Parser, positive
+from recbole_coupledcf.benchmark.plan import Job, model_list, plan
+from recbole_coupledcf.cli.arguments import Parser, positive
+from recbole_coupledcf.errors import UserError, unknown
 
 
 def add_arguments(parser: Parser) -> None:
@@ -24,7 +24,7 @@ def carry_out(
     if not args.time_limit > 0:
         raise UserError("--time_limit must be above 0.")
 
-    from ..benchmark.run import run_benchmark
+    from recbole_coupledcf.benchmark.run import run_benchmark
 
     text, succeeded = run_benchmark(jobs, args.jobs, args.time_limit, args.reference, published)
     print(text)

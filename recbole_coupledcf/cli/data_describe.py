@@ -1,8 +1,8 @@
 """``data describe``: a data set as a run would see it."""
 
-from ..options.parse import parse_arguments
-from ..options.resolve import resolve
-from .arguments import Parser
+from recbole_coupledcf.cli.arguments import Parser
+from recbole_coupledcf.options.parse import parse_arguments
+from recbole_coupledcf.options.resolve import resolve
 
 
 def main(argv: list[str]) -> None:
@@ -18,11 +18,11 @@ def main(argv: list[str]) -> None:
     import numpy as np
     import pandas as pd
 
-    from ..nn.entities import Entities
-    from ..report.text import plain_table, printable
-    from ..splitting.split import PHASES
-    from ..toolkit.config import ResolvedConfig
-    from ..toolkit.dataset import SplitDataset
+    from recbole_coupledcf.nn.entities import Entities
+    from recbole_coupledcf.report.text import plain_table, printable
+    from recbole_coupledcf.splitting.split import PHASES
+    from recbole_coupledcf.toolkit.config import ResolvedConfig
+    from recbole_coupledcf.toolkit.dataset import SplitDataset
 
     dataset = SplitDataset(ResolvedConfig(options))
     summary, split = dataset.summary(), dataset.split

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ..errors import UserError
-from .arguments import Parser
+from recbole_coupledcf.cli.arguments import Parser
+from recbole_coupledcf.errors import UserError
 
 
 def main(argv: list[str]) -> None:
@@ -19,11 +19,11 @@ def main(argv: list[str]) -> None:
     import numpy as np
     import pandas as pd
 
-    from ..explain.maps import METHOD, coupling_maps
-    from ..explain.pair import explain_pair
-    from ..report.couplings import write_coupling_page, write_pair_page
-    from ..report.text import plain_table
-    from ..serving.recommender import load
+    from recbole_coupledcf.explain.maps import METHOD, coupling_maps
+    from recbole_coupledcf.explain.pair import explain_pair
+    from recbole_coupledcf.report.couplings import write_coupling_page, write_pair_page
+    from recbole_coupledcf.report.text import plain_table
+    from recbole_coupledcf.serving.recommender import load
 
     model, run = load(args.run).model, Path(args.run).expanduser()
     folder = Path(args.output or (run if run.is_dir() else run.parent) / "explain").expanduser()

@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from .. import __version__
-from ..errors import UserError, unknown
+from recbole_coupledcf import __version__
+from recbole_coupledcf.errors import UserError, unknown
 
 HELP = """\
 usage: coupledcf --model=CoupledCF --dataset=ml-100k [--protocol=full] [--output=DIR] [--OPTION=VALUE ...]

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import UserError
-from .arguments import FLAG, Parser, positive
+from recbole_coupledcf.cli.arguments import FLAG, Parser, positive
+from recbole_coupledcf.errors import UserError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,7 @@ def _attributes(text: str) -> dict[str, str]:
 
 
 def _write(blocks: Iterable["pd.DataFrame"], form: str) -> None:
-    from ..report.text import csv_text, plain_table
+    from recbole_coupledcf.report.text import csv_text, plain_table
 
     opening = "[\n"
     for number, block in enumerate(blocks):
@@ -63,8 +63,8 @@ def main(argv: list[str]) -> None:
     args = parser.parse_args(argv)
     attributes = None if args.attributes is None else _attributes(args.attributes)
 
-    from ..serving.recommender import load
-    from ..tables.atomic import read_ids
+    from recbole_coupledcf.serving.recommender import load
+    from recbole_coupledcf.tables.atomic import read_ids
 
     recommender = load(args.run, args.device)
     model, users, allowed = recommender.model, None, None

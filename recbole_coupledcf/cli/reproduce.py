@@ -1,11 +1,11 @@
 """``reproduce``: the paper's Table 1 beside ours."""
 
-from ..benchmark.plan import model_list, plan
-from ..errors import UserError
-from ..options.parse import file_list, read_yaml
-from ..resources import PROPERTIES
-from .arguments import Parser
-from .benchmark import add_arguments, carry_out
+from recbole_coupledcf.benchmark.plan import model_list, plan
+from recbole_coupledcf.cli.arguments import Parser
+from recbole_coupledcf.cli.benchmark import add_arguments, carry_out
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.options.parse import file_list, read_yaml
+from recbole_coupledcf.resources import PROPERTIES
 
 
 def main(argv: list[str]) -> None:

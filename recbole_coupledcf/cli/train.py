@@ -3,11 +3,11 @@
 import os
 from typing import TYPE_CHECKING
 
-from ..options.parse import parse_arguments
-from ..options.resolve import resolve
+from recbole_coupledcf.options.parse import parse_arguments
+from recbole_coupledcf.options.resolve import resolve
 
 if TYPE_CHECKING:
-    from ..experiment.run import Result
+    from recbole_coupledcf.experiment.run import Result
 
 
 def main(argv: list[str]) -> None:
@@ -16,7 +16,7 @@ def main(argv: list[str]) -> None:
     if "resume" not in given:
         resolve(None, None, files, given)  # report mistakes before torch is imported
 
-    from ..experiment.run import run
+    from recbole_coupledcf.experiment.run import run
 
     result = run(config_file_list=files, config_dict=given)
     if not ("LOCAL_RANK" in os.environ and int(os.environ.get("RANK", 0))):
@@ -26,7 +26,7 @@ def main(argv: list[str]) -> None:
 def print_result(result: "Result") -> None:
     import pandas as pd
 
-    from ..report.text import plain_table, printable
+    from recbole_coupledcf.report.text import plain_table, printable
 
     rows = {"valid": result.valid, "test": result.test, "test, full ranking": result.fields.get("full", {}).get("test")}
     name = printable(result.dataset["name"])

@@ -1,7 +1,7 @@
 """``tune``: search a model's options on validation data, then test the winner once."""
 
-from ..tuning.plan import plan
-from .arguments import FLAG, Parser, positive
+from recbole_coupledcf.cli.arguments import FLAG, Parser, positive
+from recbole_coupledcf.tuning.plan import plan
 
 _ALGORITHMS = {"tpe": "tpe", "random": "random", "grid": "grid", "bayes": "tpe", "exhaustive": "grid"}
 
@@ -16,9 +16,9 @@ def main(argv: list[str]) -> None:
     args, files, given = parser.parse_with_options(argv)
     search = plan(files, given, args.params_file, _ALGORITHMS[args.algo], args.trials, args.prune)
 
-    from ..report.text import plain_table
-    from ..tuning.search import run_search
-    from .train import print_result
+    from recbole_coupledcf.cli.train import print_result
+    from recbole_coupledcf.report.text import plain_table
+    from recbole_coupledcf.tuning.search import run_search
 
     folder, trials, winner = run_search(search, args.storage)
     print(plain_table(trials.dropna(axis=1, how="all")), end="\n\n")

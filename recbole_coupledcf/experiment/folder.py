@@ -8,9 +8,9 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from ..errors import UserError
-from ..files import new_folder, write_atomic
-from ..options.resolve import PLACE_OPTIONS, Options, parse_dict, resolve
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.files import new_folder, write_atomic
+from recbole_coupledcf.options.resolve import PLACE_OPTIONS, Options, parse_dict, resolve
 
 CONFIG, RESULT, LOG = "config.yaml", "result.json", "run.log"
 CHECKPOINT, REFIT_CHECKPOINT = "checkpoint.safetensors", "refit-checkpoint.safetensors"

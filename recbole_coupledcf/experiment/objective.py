@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..options.resolve import Files, resolve
-from .run import load_dataset
-from .runtime import runtime
-from .training import Training
+from recbole_coupledcf.experiment.run import load_dataset
+from recbole_coupledcf.experiment.runtime import runtime
+from recbole_coupledcf.experiment.training import Training
+from recbole_coupledcf.options.resolve import Files, resolve
 
 
 def objective_function(config_dict: Mapping[str, Any] | None = None, config_file_list: Files = None) -> dict[str, Any]:

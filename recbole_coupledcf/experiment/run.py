@@ -11,19 +11,19 @@ from typing import Any
 
 import pandas as pd
 
-from .. import __version__
-from ..errors import UserError
-from ..files import write_atomic, write_json
-from ..options.resolve import Files, Options, resolve
-from ..report.text import csv_text
-from ..serving.saved import MODEL_FILE
-from ..splitting.supplied import export_split
-from ..toolkit import distributed
-from ..toolkit.config import ResolvedConfig, choose_device
-from ..toolkit.dataset import SplitDataset
-from . import folder as run_folder
-from .runtime import runtime
-from .training import Training
+from recbole_coupledcf import __version__
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.experiment import folder as run_folder
+from recbole_coupledcf.experiment.runtime import runtime
+from recbole_coupledcf.experiment.training import Training
+from recbole_coupledcf.files import write_atomic, write_json
+from recbole_coupledcf.options.resolve import Files, Options, resolve
+from recbole_coupledcf.report.text import csv_text
+from recbole_coupledcf.serving.saved import MODEL_FILE
+from recbole_coupledcf.splitting.supplied import export_split
+from recbole_coupledcf.toolkit import distributed
+from recbole_coupledcf.toolkit.config import ResolvedConfig, choose_device
+from recbole_coupledcf.toolkit.dataset import SplitDataset
 
 log = logging.getLogger(__name__)
 
@@ -167,7 +167,8 @@ def _describe(options: Options, training: Training) -> dict[str, Any]:
         "parameters": None if training.closed_form else sum(p.numel() for p in training.model.parameters()),
         "dataset": training.dataset.summary(),
         "split_hash": training.dataset.split.hash,
-        **{key: options[key] for key in ("eval_args", "refit")},
+        "eval_args": options["eval_args"],
+        "refit": options["refit"] and not training.closed_form,
         "notes": training.dataset.notes,
         "version": __version__,
         "valid_users": len(training.valid_task.users),

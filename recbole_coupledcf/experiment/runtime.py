@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from threadpoolctl import threadpool_limits
 
-from ..report.text import printable
-from ..toolkit.config import choose_device
+from recbole_coupledcf.report.text import printable
+from recbole_coupledcf.toolkit.config import choose_device
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 

@@ -11,17 +11,17 @@ from typing import Any
 import torch
 from recbole.utils import ModelType, init_seed
 
-from .. import store
-from ..model.base import AttributeRecommender
-from ..nn.entities import Entities
-from ..serving.saved import Roster, model_contents
-from ..splitting.split import TEST, TRAIN, VALID
-from ..toolkit import distributed
-from ..toolkit.config import ResolvedConfig
-from ..toolkit.dataset import SplitDataset
-from ..toolkit.evaluation import Evaluation, ranking_task
-from ..toolkit.loaders import train_loader
-from ..toolkit.trainer import is_closed_form, make_trainer
+from recbole_coupledcf import store
+from recbole_coupledcf.model.base import AttributeRecommender
+from recbole_coupledcf.nn.entities import Entities
+from recbole_coupledcf.serving.saved import Roster, model_contents
+from recbole_coupledcf.splitting.split import TEST, TRAIN, VALID
+from recbole_coupledcf.toolkit import distributed
+from recbole_coupledcf.toolkit.config import ResolvedConfig
+from recbole_coupledcf.toolkit.dataset import SplitDataset
+from recbole_coupledcf.toolkit.evaluation import Evaluation, ranking_task
+from recbole_coupledcf.toolkit.loaders import train_loader
+from recbole_coupledcf.toolkit.trainer import is_closed_form, make_trainer
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ import torch
 from scipy.sparse import csr_matrix, hstack
 from scipy.stats import norm
 
-from ..attributes.schema import Attribute
-from ..errors import UserError
-from ..report.records import CouplingMap
-from ..serving.saved import Roster, SavedModel
+from recbole_coupledcf.attributes.schema import Attribute
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.report.records import CouplingMap
+from recbole_coupledcf.serving.saved import Roster, SavedModel
 
 METHOD = (
     "A cell is the model's mean score for users with the row's value and items with the column's, less the row's "

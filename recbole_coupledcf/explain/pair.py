@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from scipy.sparse import csr_matrix, hstack
 
-from ..errors import UserError
-from ..nn.coupling import coupling_matrix
-from ..nn.entities import Entities
-from ..report.records import PairExplanation
-from ..serving.saved import Roster, SavedModel
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.nn.coupling import coupling_matrix
+from recbole_coupledcf.nn.entities import Entities
+from recbole_coupledcf.report.records import PairExplanation
+from recbole_coupledcf.serving.saved import Roster, SavedModel
 
 BASELINE = "the score of a user and an item with no ids and with average attributes"
 _EXACT_PLAYERS, _ORDERS = 12, 128

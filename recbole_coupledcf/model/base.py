@@ -9,11 +9,11 @@ from recbole.data import Interaction
 from recbole.model.abstract_recommender import AbstractRecommender, ContextRecommender
 from torch import Tensor
 
-from ..nn.entities import Entities
-from ..nn.networks import Network, build_network
-from ..options.catalogue import OUR_MODELS, general_defaults, model_defaults
-from ..options.checks import check_network
-from .fields import read_side
+from recbole_coupledcf.model.fields import read_side
+from recbole_coupledcf.nn.entities import Entities
+from recbole_coupledcf.nn.networks import Network, build_network
+from recbole_coupledcf.options.catalogue import OUR_MODELS, general_defaults, model_defaults
+from recbole_coupledcf.options.checks import check_network
 
 
 class AttributeRecommender(ContextRecommender):

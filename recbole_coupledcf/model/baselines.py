@@ -15,10 +15,10 @@ from scipy.linalg import solve
 from sklearn.preprocessing import normalize
 from torch import Tensor, nn
 
-from ..errors import UserError
-from ..nn.layers import Embedding
-from ..toolkit.features import ROW_SUFFIX, padded
-from .fields import read_side
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.model.fields import read_side
+from recbole_coupledcf.nn.layers import Embedding
+from recbole_coupledcf.toolkit.features import ROW_SUFFIX, padded
 
 _MAX_CROSSES = 20_000_000
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from recbole.utils import FeatureSource
 
-from ..attributes.side import Side
+from recbole_coupledcf.attributes.side import Side
 
 
 def read_side(dataset: Any, side: str) -> Side:

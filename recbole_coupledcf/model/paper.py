@@ -7,8 +7,8 @@ from recbole.config import Config
 from recbole.data import Interaction
 from torch import Tensor
 
-from ..errors import UserError
-from .base import AttributeRecommender
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.model.base import AttributeRecommender
 
 
 class PaperRecommender(AttributeRecommender):

@@ -10,9 +10,9 @@ from recbole.config import Config
 from recbole.data import Interaction
 from torch import Tensor
 
-from ..nn.plus import PlusNetwork
-from ..toolkit.features import TRAINING_ROW
-from .base import AttributeRecommender
+from recbole_coupledcf.model.base import AttributeRecommender
+from recbole_coupledcf.nn.plus import PlusNetwork
+from recbole_coupledcf.toolkit.features import TRAINING_ROW
 
 
 class CoupledCFPlus(AttributeRecommender):

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .layers import MLP
+from recbole_coupledcf.nn.layers import MLP
 
 
 def coupling_matrix(u: Tensor, v: Tensor) -> Tensor:

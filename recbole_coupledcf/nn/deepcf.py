@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from .layers import MLP, id_embedding
+from recbole_coupledcf.nn.layers import MLP, id_embedding
 
 
 class ImplicitBranch(nn.Module):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from .entities import Profiles
+from recbole_coupledcf.nn.entities import Profiles
 
 
 class AttributeEncoder(nn.Module):

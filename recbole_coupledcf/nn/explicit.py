@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .coupling import Coupling
-from .encoder import AttributeEncoder
-from .entities import Entities
-from .layers import plain_cpu
+from recbole_coupledcf.nn.coupling import Coupling
+from recbole_coupledcf.nn.encoder import AttributeEncoder
+from recbole_coupledcf.nn.entities import Entities
+from recbole_coupledcf.nn.layers import plain_cpu
 
 
 class ExplicitBranch(nn.Module):
@@ -33,7 +33,7 @@ class ExplicitBranch(nn.Module):
 
     def couple(self, u: Tensor, v: Tensor, counts: Tensor | None = None) -> Tensor:
         if self.compiled and plain_cpu(u):
-            from .kernel.coupling import compiled_coupling  # Numba takes a moment to import
+            from recbole_coupledcf.nn.kernel.coupling import compiled_coupling  # Numba takes a moment to import
 
             return compiled_coupling(self.coupling, u, v, counts)
         return self.coupling(u, v, counts)

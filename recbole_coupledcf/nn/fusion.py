@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .deepcf import ImplicitBranch
-from .entities import Entities
-from .explicit import ExplicitBranch
-from .layers import MLP, Dropout, glorot
-from .ranking import BlockRanker
+from recbole_coupledcf.nn.deepcf import ImplicitBranch
+from recbole_coupledcf.nn.entities import Entities
+from recbole_coupledcf.nn.explicit import ExplicitBranch
+from recbole_coupledcf.nn.layers import MLP, Dropout, glorot
+from recbole_coupledcf.nn.ranking import BlockRanker
 
 # Which vectors of the coupling matrix each model uses: (local, global).
 VARIANTS = {

@@ -63,7 +63,7 @@ class Embedding(nn.Embedding):
     def sum_bags(self, rows: Tensor, weights: Tensor | None) -> Tensor:
         """``rows, weights [n, length] -> [n, size]``."""
         if self.compiled and plain_cpu(self.weight) and torch.is_grad_enabled():
-            from .kernel.bags import SumBags  # Numba takes a moment to import
+            from recbole_coupledcf.nn.kernel.bags import SumBags  # Numba takes a moment to import
 
             return SumBags.apply(self.weight, rows, weights, self.padding_idx, self.sparse)
         return F.embedding_bag(

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .entities import Entities
-from .fusion import PaperNetwork
-from .plus import PlusNetwork
+from recbole_coupledcf.nn.entities import Entities
+from recbole_coupledcf.nn.fusion import PaperNetwork
+from recbole_coupledcf.nn.plus import PlusNetwork
 
 Network = PaperNetwork | PlusNetwork
 

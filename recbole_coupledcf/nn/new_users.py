@@ -7,7 +7,7 @@ import torch
 from scipy.sparse import csr_matrix
 from torch import Tensor, nn
 
-from .entities import Entities
+from recbole_coupledcf.nn.entities import Entities
 
 
 class NewUserScorer(nn.Module):

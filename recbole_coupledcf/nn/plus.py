@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .encoder import AttributeEncoder
-from .entities import Entities
-from .layers import Dropout, id_embedding, linear
-from .new_users import NewUserScorer
+from recbole_coupledcf.nn.encoder import AttributeEncoder
+from recbole_coupledcf.nn.entities import Entities
+from recbole_coupledcf.nn.layers import Dropout, id_embedding, linear
+from recbole_coupledcf.nn.new_users import NewUserScorer
 
 
 class PlusNetwork(nn.Module):

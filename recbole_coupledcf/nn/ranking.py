@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from .entities import Entities, Profiles
-from .layers import infer_linear, plain_cpu
+from recbole_coupledcf.nn.entities import Entities, Profiles
+from recbole_coupledcf.nn.layers import infer_linear, plain_cpu
 
 if TYPE_CHECKING:
-    from .fusion import PaperNetwork
+    from recbole_coupledcf.nn.fusion import PaperNetwork
 
 _TABLE_CELLS = 1 << 26  # at most 256 MB of remembered profile pairs
 
@@ -65,7 +65,7 @@ class BlockRanker:
         return scores
 
     def _fuse(self, x: Tensor, tables: list[Tensor], scores: Tensor) -> None:
-        from .kernel.logits import fuse  # Numba takes a moment to import
+        from recbole_coupledcf.nn.kernel.logits import fuse  # Numba takes a moment to import
 
         weight, bias = self.network.logit.weight.detach().numpy()[0], self.network.logit.bias.item()
         for part, table, out in zip(x.numpy().reshape(*scores.shape, -1), tables, scores.numpy(), strict=True):

@@ -5,9 +5,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..errors import UserError, unknown
-from ..resources import PROPERTIES, recbole_folder
-from .parse import read_yaml
+from recbole_coupledcf.errors import UserError, unknown
+from recbole_coupledcf.options.parse import read_yaml
+from recbole_coupledcf.resources import PROPERTIES, recbole_folder
 
 PAPER_MODELS = ("DeepCF", "lCoupledCF", "gCoupledCF", "CoupledCF")
 OUR_MODELS = (*PAPER_MODELS, "CoupledCFPlus")

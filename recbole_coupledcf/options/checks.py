@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import UserError, unknown
-from .catalogue import OUR_MODELS
-from .parse import is_text, parse_value
+from recbole_coupledcf.errors import UserError, unknown
+from recbole_coupledcf.options.catalogue import OUR_MODELS
+from recbole_coupledcf.options.parse import is_text, parse_value
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "learner": ("adam", "adamw", "sgd", "adagrad", "rmsprop"),
@@ -23,6 +23,7 @@ _AT_LEAST = {
     "kernel_size": 1, "padding": 0, "pool_size": 1, "explicit_hidden_size": 1, "implicit_hidden_size": 1,
     "fusion_hidden_size": 1, "history_length": 0, "new_user_size": 0, "softmax_candidates": 2,
 }  # fmt: skip
+_COUNT = re.compile(r"^(k|n_.*|num_.*)$|_(size|num|layers|dim|dimension|steps)$")
 _PICKLES = "it stores or loads pickles"
 _UNSUPPORTED = {
     **dict.fromkeys(("save_dataset", "save_dataloaders", "use_pretrain", "pre_model_path", "pretrain_path"), _PICKLES),
@@ -73,6 +74,8 @@ def conform(key: str, value: Any, default: Any) -> Any:
     if isinstance(default, int | float):
         if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
             raise UserError(f"{key} must be a number, not {value!r}.")
+        if isinstance(default, int) and value != int(value) and _COUNT.search(key):
+            raise UserError(f"{key} must be a whole number, not {value!r}.")
         return int(value) if isinstance(default, int) and value == int(value) else float(value)
     if isinstance(default, dict) and not isinstance(value, dict):
         raise UserError(f"{key} must be a mapping such as {default}, not {value!r}.")
@@ -114,6 +117,11 @@ def _check_ranges(options: Mapping[str, Any]) -> None:
     for key in ("threshold", "val_interval", "load_col", "unload_col", "unused_col", "seq_len", "clip_grad_norm"):
         if not isinstance(options[key] or {}, dict):
             raise UserError(f"{key} must be a mapping such as {{name: value}}, not {options[key]!r}.")
+
+    if clip := options["clip_grad_norm"]:
+        _check_keys("clip_grad_norm", clip, ("max_norm", "norm_type"))
+        if not isinstance(clip.get("max_norm"), int | float):
+            raise UserError("clip_grad_norm needs a number as its max_norm.")
 
 
 def _check_keys(name: str, mapping: Mapping[str, Any], known: tuple[str, ...]) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .. import __version__
-from .resolve import PATH_OPTIONS, PLACE_OPTIONS, dataset_folder
+from recbole_coupledcf import __version__
+from recbole_coupledcf.options.resolve import PATH_OPTIONS, PLACE_OPTIONS, dataset_folder
 
 
 def digest(value: Any) -> str:

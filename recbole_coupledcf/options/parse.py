@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from ..errors import UserError
+from recbole_coupledcf.errors import UserError
 
 # Names and paths stay text even when they look like numbers.
 _TEXT = re.compile(
@@ -49,7 +49,8 @@ def parse_value(key: str, text: str) -> Any:
     except (ValueError, SyntaxError, TypeError):
         pass
     try:
-        return _load(text)
+        # A shell strips the quotes from {"key":1}, and YAML needs a space after the colon.
+        return _load(re.sub(r"(?<=\w):(?=\S)", ": ", text) if text.startswith("{") else text)
     except yaml.YAMLError:
         raise UserError(f"Cannot read {text!r} as a value of {key}. Check its brackets and quotes.") from None
 

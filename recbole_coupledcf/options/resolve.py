@@ -5,11 +5,11 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from ..errors import UserError, suggestion, unknown
-from ..resources import PROPERTIES, recbole_folder
-from .catalogue import all_models, check_model, general_defaults, model_defaults, option_names
-from .checks import check, conform
-from .parse import file_list, parse_value, read_yaml
+from recbole_coupledcf.errors import UserError, suggestion, unknown
+from recbole_coupledcf.options.catalogue import all_models, check_model, general_defaults, model_defaults, option_names
+from recbole_coupledcf.options.checks import check, conform
+from recbole_coupledcf.options.parse import file_list, parse_value, read_yaml
+from recbole_coupledcf.resources import PROPERTIES, recbole_folder
 
 Options = dict[str, Any]
 Files = str | Path | Sequence[str | Path] | None
@@ -128,8 +128,7 @@ def resolve(
     options = merge([defaults, user, {"model": model, "dataset": dataset, "protocol": protocol}])
     if isinstance(options["eval_args"], dict):
         options["eval_args"]["mode"] = _modes(options["eval_args"]["mode"])
-    if "valid_metric" not in user:
-        options["valid_metric"] = _default_valid_metric(options)
+    _align_valid_metric(options, chosen="valid_metric" in user)
     for key in PATH_OPTIONS:
         options[key] = options[key] and str(Path(options[key]).expanduser().absolute())
     check(options)
@@ -137,12 +136,13 @@ def resolve(
     return options
 
 
-def _default_valid_metric(options: Options) -> str:
-    """NDCG@10, or the nearest to it among the metrics and cut-offs asked for."""
-    name, k = options["valid_metric"].split("@")
-    if options["metrics"] and name.lower() not in [str(metric).lower() for metric in options["metrics"]]:
+def _align_valid_metric(options: Options, chosen: bool) -> None:
+    """Have the validation metric computed. Unless the user chose it, its cut-off follows ``topk``."""
+    name, _, k = str(options["valid_metric"]).partition("@")
+    if name.lower() not in [str(metric).lower() for metric in options["metrics"]]:
         options["metrics"] = [*options["metrics"], name]
-    return f"{name}@{k if int(k) in options['topk'] or not options['topk'] else options['topk'][0]}"
+    if not chosen and options["topk"] and int(k) not in options["topk"]:
+        options["valid_metric"] = f"{name}@{options['topk'][0]}"
 
 
 def dataset_folder(options: Mapping[str, Any]) -> Path:

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix, vstack
 
-from ..attributes.columns import as_titles
-from ..attributes.schema import Attribute, Schema
-from ..attributes.selection import find_title
-from ..errors import UserError, suggestion, unknown
-from ..nn.entities import Entities
-from ..tables.atomic import read_attributes
-from .saved import Roster, as_text
+from recbole_coupledcf.attributes.columns import as_titles
+from recbole_coupledcf.attributes.schema import Attribute, Schema
+from recbole_coupledcf.attributes.selection import find_title
+from recbole_coupledcf.errors import UserError, suggestion, unknown
+from recbole_coupledcf.nn.entities import Entities
+from recbole_coupledcf.serving.saved import Roster, as_text
+from recbole_coupledcf.tables.atomic import read_attributes
 
 
 def _cell(attribute: Attribute, value: Any) -> Any:

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ..errors import UserError, unknown
-from ..nn.entities import Entities
-from ..nn.topk import top_k
-from ..splitting.split import TEST
-from .newcomers import encode, with_new_items
-from .saved import Roster, SavedModel, read_model
+from recbole_coupledcf.errors import UserError, unknown
+from recbole_coupledcf.nn.entities import Entities
+from recbole_coupledcf.nn.topk import top_k
+from recbole_coupledcf.serving.newcomers import encode, with_new_items
+from recbole_coupledcf.serving.saved import Roster, SavedModel, read_model
+from recbole_coupledcf.splitting.split import TEST
 
 _PAIRS_PER_BLOCK = 1 << 20
 _EXCLUDE = ("all", "history", "none")

@@ -12,13 +12,13 @@ import torch
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
-from .. import store
-from ..attributes.schema import Schema
-from ..errors import UserError
-from ..nn.entities import Entities, Profiles
-from ..nn.networks import Network, build_network
-from ..options.catalogue import OUR_MODELS
-from ..splitting.split import Split
+from recbole_coupledcf import store
+from recbole_coupledcf.attributes.schema import Schema
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.nn.entities import Entities, Profiles
+from recbole_coupledcf.nn.networks import Network, build_network
+from recbole_coupledcf.options.catalogue import OUR_MODELS
+from recbole_coupledcf.splitting.split import Split
 
 MODEL_FILE = "model.safetensors"
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from .split import TEST, TRAIN, UNUSED, VALID, Split, pair_matrix
+from recbole_coupledcf.splitting.split import TEST, TRAIN, UNUSED, VALID, Split, pair_matrix
 
 
 def draw_candidates(split: Split, phase: int, mode: str, seed: int) -> csr_matrix:

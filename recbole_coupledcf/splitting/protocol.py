@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import UserError
-from . import rules
-from .candidates import draw_candidates
-from .order import lots, number_ids, pair_lots, sort_within_users
-from .split import PHASES, TEST, TRAIN, UNUSED, VALID, Split
-from .supplied import supplied_candidates, supplied_rows
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.splitting import rules
+from recbole_coupledcf.splitting.candidates import draw_candidates
+from recbole_coupledcf.splitting.order import lots, number_ids, pair_lots, sort_within_users
+from recbole_coupledcf.splitting.split import PHASES, TEST, TRAIN, UNUSED, VALID, Split
+from recbole_coupledcf.splitting.supplied import supplied_candidates, supplied_rows
 
 _NAMES = {TRAIN: "training", VALID: "validation", TEST: "test"}
 

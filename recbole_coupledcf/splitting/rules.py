@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .order import places
-from .split import TEST, TRAIN, UNUSED, VALID
+from recbole_coupledcf.splitting.order import places
+from recbole_coupledcf.splitting.split import TEST, TRAIN, UNUSED, VALID
 
 
 def _phases(from_end: np.ndarray, valid: np.ndarray | int, test: np.ndarray | int) -> np.ndarray:

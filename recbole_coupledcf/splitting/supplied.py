@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix
 
-from ..errors import UserError
-from ..files import write_atomic
-from ..tables.lists import read_candidates, read_held_out
-from .split import PHASES, TEST, TRAIN, UNUSED, VALID, Split, pair_matrix
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.files import write_atomic
+from recbole_coupledcf.splitting.split import PHASES, TEST, TRAIN, UNUSED, VALID, Split, pair_matrix
+from recbole_coupledcf.tables.lists import read_candidates, read_held_out
 
 
 def _numbers(rows: pd.DataFrame, column: str, ids: pd.Index, path: str) -> np.ndarray:

@@ -9,10 +9,10 @@ import torch
 import yaml
 from recbole.config import Config
 
-from ..errors import UserError
-from ..options.resolve import dataset_folder
-from . import patches
-from .registry import model_class
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.options.resolve import dataset_folder
+from recbole_coupledcf.toolkit import patches
+from recbole_coupledcf.toolkit.registry import model_class
 
 
 class ResolvedConfig(Config):

@@ -15,9 +15,9 @@ from recbole.evaluator.base_metric import TopkMetric
 from recbole.evaluator.collector import DataStruct
 from recbole.evaluator.metrics import NDCG, Hit
 
-from ..splitting.order import lots
-from ..splitting.split import TRAIN, VALID, Split
-from .ranking import Ranked, RankingTask
+from recbole_coupledcf.splitting.order import lots
+from recbole_coupledcf.splitting.split import TRAIN, VALID, Split
+from recbole_coupledcf.toolkit.ranking import Ranked, RankingTask
 
 CURVE_LENGTH = 10
 _VALID_PAIRS_PER_ROW = 50  # a full validation may score this many pairs for each training interaction...

@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..nn.layers import infer_linear
-from ..nn.ranking import pairs_per_step
-from .features import Joiner
+from recbole_coupledcf.nn.layers import infer_linear
+from recbole_coupledcf.nn.ranking import pairs_per_step
+from recbole_coupledcf.toolkit.features import Joiner
 
 Ranker = Callable[[Tensor], Tensor]
 

@@ -8,7 +8,7 @@ from recbole.model.abstract_recommender import ContextRecommender
 from recbole.model.layers import FMFirstOrderLinear
 from torch import Tensor, nn
 
-from ..nn import layers
+from recbole_coupledcf.nn import layers
 
 _FASTER: dict[type, type] = {nn.Dropout: layers.Dropout, nn.Linear: layers.Linear, nn.Embedding: layers.Embedding}
 

@@ -9,11 +9,11 @@ from recbole.data import Interaction
 from recbole.utils import FeatureSource, FeatureType
 from scipy.sparse import csr_matrix
 
-from ..attributes.side import Side
-from ..splitting.order import PADDING
+from recbole_coupledcf.attributes.side import Side
+from recbole_coupledcf.splitting.order import PADDING
 
 if TYPE_CHECKING:
-    from .dataset import SplitDataset
+    from recbole_coupledcf.toolkit.dataset import SplitDataset
 
 TRAINING_ROW = ":training row"  # in a batch without negatives: each pair's row in the training set
 ROW_SUFFIX = ":row"  # after an id field's name: the true id, where the field itself says 0 for a new user or item

@@ -10,10 +10,10 @@ from recbole.data.dataloader import TrainDataLoader
 from recbole.data.utils import get_dataloader
 from recbole.utils import InputType
 
-from ..errors import UserError
-from .dataset import SplitDataset
-from .features import TRAINING_ROW, Joiner
-from .sampler import DirectSampler
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.toolkit.dataset import SplitDataset
+from recbole_coupledcf.toolkit.features import TRAINING_ROW, Joiner
+from recbole_coupledcf.toolkit.sampler import DirectSampler
 
 _NEGATIVES_AT_ONCE = 1 << 22
 

@@ -63,7 +63,7 @@ class RowAdam:
             tensor.index_copy_(0, rows, part)
 
     def _update_rows(self, tensors: list[Tensor], grad: Tensor, step: float) -> None:
-        from ..nn.kernel.adam import update_rows  # Numba takes a moment to import
+        from recbole_coupledcf.nn.kernel.adam import update_rows  # Numba takes a moment to import
 
         lr, decay, beta1, beta2, eps = self.settings.values()
         decays = (1 - lr * decay, 0) if self.decoupled else (1, decay)

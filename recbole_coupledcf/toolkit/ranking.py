@@ -9,12 +9,12 @@ from scipy.sparse import csr_matrix
 from torch import Tensor
 from tqdm import tqdm
 
-from ..errors import UserError
-from ..nn.topk import top_k
-from ..splitting.order import lots, pair_lots
-from ..splitting.split import TEST, TRAIN, VALID, Split
-from . import distributed
-from .scoring import Scorer
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.nn.topk import top_k
+from recbole_coupledcf.splitting.order import lots, pair_lots
+from recbole_coupledcf.splitting.split import TEST, TRAIN, VALID, Split
+from recbole_coupledcf.toolkit import distributed
+from recbole_coupledcf.toolkit.scoring import Scorer
 
 
 class Ranked(NamedTuple):

@@ -6,10 +6,10 @@ from importlib.util import module_from_spec
 
 from recbole.utils import get_model
 
-from ..model.baselines import AttributeCosine, AttributeRidge, Pop, WideDeep
-from ..model.paper import CoupledCF, DeepCF, gCoupledCF, lCoupledCF
-from ..model.plus import CoupledCFPlus
-from . import patches
+from recbole_coupledcf.model.baselines import AttributeCosine, AttributeRidge, Pop, WideDeep
+from recbole_coupledcf.model.paper import CoupledCF, DeepCF, gCoupledCF, lCoupledCF
+from recbole_coupledcf.model.plus import CoupledCFPlus
+from recbole_coupledcf.toolkit import patches
 
 _OURS = (CoupledCF, lCoupledCF, gCoupledCF, DeepCF, CoupledCFPlus)
 _BASELINES = (AttributeCosine, AttributeRidge, Pop, WideDeep)

@@ -5,7 +5,7 @@ import torch
 from recbole.sampler.sampler import AbstractSampler
 from torch import Tensor
 
-from ..splitting.split import TRAIN, Split
+from recbole_coupledcf.splitting.split import TRAIN, Split
 
 
 class DirectSampler(AbstractSampler):

@@ -9,11 +9,11 @@ from recbole.model.abstract_recommender import AbstractRecommender
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ..model.base import AttributeRecommender
-from ..nn.ranking import pairs_per_step
-from .dataset import SplitDataset
-from .factored import factored_ranker
-from .features import Joiner
+from recbole_coupledcf.model.base import AttributeRecommender
+from recbole_coupledcf.nn.ranking import pairs_per_step
+from recbole_coupledcf.toolkit.dataset import SplitDataset
+from recbole_coupledcf.toolkit.factored import factored_ranker
+from recbole_coupledcf.toolkit.features import Joiner
 
 
 class _LastSigmoid(TorchFunctionMode):

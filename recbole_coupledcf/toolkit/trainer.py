@@ -16,16 +16,16 @@ from recbole.utils import ModelType, init_seed
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from ..errors import UserError
-from ..model.base import AttributeRecommender
-from . import distributed, patches
-from .cuda_graph import GraphedStep
-from .dataset import SplitDataset
-from .evaluation import CURVE_LENGTH, Evaluation
-from .faster import use_faster_layers
-from .optimizer import RowAdam
-from .ranking import RankingTask
-from .scoring import Scorer
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.model.base import AttributeRecommender
+from recbole_coupledcf.toolkit import distributed, patches
+from recbole_coupledcf.toolkit.cuda_graph import GraphedStep
+from recbole_coupledcf.toolkit.dataset import SplitDataset
+from recbole_coupledcf.toolkit.evaluation import CURVE_LENGTH, Evaluation
+from recbole_coupledcf.toolkit.faster import use_faster_layers
+from recbole_coupledcf.toolkit.optimizer import RowAdam
+from recbole_coupledcf.toolkit.ranking import RankingTask
+from recbole_coupledcf.toolkit.scoring import Scorer
 
 _SNAPSHOTS = 16  # of the weights in an epoch, for their mean
 _LARGE_TABLE = 1 << 19  # numbers; past this, updating only a batch's rows is the faster way

@@ -4,9 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import UserError
-from ..options.resolve import PLACE_OPTIONS, TASK_OPTIONS, Files, Options, check_names, merge, parse_dict, resolve
-from .space import Space, find_space, grid_size, read_space
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.options.resolve import (
+    PLACE_OPTIONS,
+    TASK_OPTIONS,
+    Files,
+    Options,
+    check_names,
+    merge,
+    parse_dict,
+    resolve,
+)
+from recbole_coupledcf.tuning.space import Space, find_space, grid_size, read_space
 
 
 @dataclass

@@ -18,20 +18,20 @@ from optuna.samplers import PartialFixedSampler, RandomSampler, TPESampler
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from ..errors import UserError
-from ..experiment.folder import CONFIG
-from ..experiment.run import Result, execute, load_dataset
-from ..experiment.runtime import runtime
-from ..experiment.training import Training
-from ..files import write_atomic
-from ..options.identity import data_key, digest, run_key
-from ..options.resolve import Options
-from ..report.text import csv_text
-from ..splitting.split import VALID
-from ..toolkit.dataset import SplitDataset
-from . import slots
-from .plan import Search
-from .space import grid_size, shuffled_grid
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.experiment.folder import CONFIG
+from recbole_coupledcf.experiment.run import Result, execute, load_dataset
+from recbole_coupledcf.experiment.runtime import runtime
+from recbole_coupledcf.experiment.training import Training
+from recbole_coupledcf.files import write_atomic
+from recbole_coupledcf.options.identity import data_key, digest, run_key
+from recbole_coupledcf.options.resolve import Options
+from recbole_coupledcf.report.text import csv_text
+from recbole_coupledcf.splitting.split import VALID
+from recbole_coupledcf.toolkit.dataset import SplitDataset
+from recbole_coupledcf.tuning import slots
+from recbole_coupledcf.tuning.plan import Search
+from recbole_coupledcf.tuning.space import grid_size, shuffled_grid
 
 log = logging.getLogger(__name__)
 _STARTUP_TRIALS = 4  # drawn at random, and never pruned

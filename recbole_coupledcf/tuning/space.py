@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import UserError, unknown
-from ..options.parse import parse_value
-from ..resources import PROPERTIES
+from recbole_coupledcf.errors import UserError, unknown
+from recbole_coupledcf.options.parse import parse_value
+from recbole_coupledcf.resources import PROPERTIES
 
 _ARGUMENTS = {"uniform": "low, high", "quniform": "low, high, step", "loguniform": "low, high"}
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..coupling import Coupling, track_statistics
-from . import loops
-from .lanes import LANES
+from recbole_coupledcf.nn.coupling import Coupling, track_statistics
+from recbole_coupledcf.nn.kernel import loops
+from recbole_coupledcf.nn.kernel.lanes import LANES
 
 Array = np.ndarray
 _SCRATCH_VECTORS = 256  # 16 kB, which stays in the first-level cache

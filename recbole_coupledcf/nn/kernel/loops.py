@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from .lanes import LANES, add, fma, gate, load, mul, one, spread, store, zero
+from recbole_coupledcf.nn.kernel.lanes import LANES, add, fma, gate, load, mul, one, spread, store, zero
 
 Array = np.ndarray
-compiled = njit(cache=True, nogil=True, forceinline=True, _nrt=False)  # they allocate nothing: skip reference counts
+# The loops allocate nothing, so Numba's reference counts (_nrt) are off.
+_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "forceinline": True, "_nrt": False}
+compiled = njit(**_OPTIONS)
 
 
 @compiled
