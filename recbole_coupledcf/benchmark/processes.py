@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from tqdm import tqdm
 
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.experiment.folder import CONFIG
@@ -39,6 +40,7 @@ def _work(options: Options, data: str, report: Connection) -> None:
         os._exit(1)
 
     threading.Thread(target=follow_parent, daemon=True).start()
+    tqdm.set_lock(threading.RLock())  # its own is a system semaphore, which a killed process would leave behind
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     folder = Path(options["output"])
     folder.mkdir(parents=True, exist_ok=True)
