@@ -43,6 +43,7 @@ def run_benchmark(
             places = [folder / "runs" / f"{job.label}-{key}" for job, key in zip(jobs, keys, strict=True)]
             statuses = {index: "ok" for index, place in enumerate(places) if (place / RESULT).exists()}
             left = [index for index in range(len(jobs)) if index not in statuses]
+            continued = any((places[index] / CONFIG).exists() for index in left)
             log.info(f"{len(left)} of {len(jobs)} runs to do. Folder: {folder}")
             runs = [jobs[index].options | {"output": str(places[index])} for index in left]
             with tqdm(total=len(runs), unit="run", leave=False, disable=not options["show_progress"]) as bar:
@@ -78,5 +79,6 @@ def run_benchmark(
                         reference=reference, published=None if full else dict(published or {}),
                     )
                 )  # fmt: skip
-            log.info(f"Took {time.perf_counter() - started:.0f} s; the runs spent {fresh:.0f} s training and ranking.")
+            spent = "" if continued else f", of which the runs spent {fresh / slots:.0f} s training and ranking"
+            log.info(f"Took {time.perf_counter() - started:.0f} s{spent}.")
     return "\n\n".join([*tables, f"Saved in {folder}"]), "ok" in statuses.values()
