@@ -1,14 +1,13 @@
 """How cost grows with the data: 1 and 10 times MovieLens-1M's rows, with repeated and all-distinct profiles.
 
-python benchmarks/growth.py [--models=CoupledCF,CoupledCFPlus] [--rounds=7] [any option of a run]
+python benchmarks/growth.py [--models=CoupledCF,CoupledCFPlus] [--rounds=3] [any option of a run]
 
 A row's cost is its share of a whole pass of the loader, plus that of a training step. Ranking is timed on about three
 million pairs, or on a tenth of that where no profile repeats. The smaller size is also run with one item that has 300
-tags. The cases take turns in one process, so that a busy moment of the machine touches all alike; medians are shown.
+tags. The cases take turns in one process, so that a busy moment touches all alike. The best turn counts.
 """
 
 import argparse
-import statistics
 import tempfile
 from dataclasses import replace
 from itertools import islice
@@ -44,15 +43,15 @@ class Case:
 
     def costs(self) -> dict[str, float]:
         return {
-            "us a row": 1e6 * (statistics.median(self.steps) + self.feed) / len(self.batches[0]),
-            "ns a pair": 1e9 * statistics.median(self.rankings) / len(self.task.users) / self.training.dataset.item_num,
+            "us a row": 1e6 * (min(self.steps) + self.feed) / len(self.batches[0]),
+            "ns a pair": 1e9 * min(self.rankings) / len(self.task.users) / self.training.dataset.item_num,
         }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", default="CoupledCF,CoupledCFPlus")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=3)
     args, given = parse(parser)
     cases: dict[tuple[str, int, str], Case] = {}
     with tempfile.TemporaryDirectory() as parent:
@@ -71,6 +70,7 @@ def main() -> None:
                             Training(options, dataset), 300_000 if slow else 3_000_000
                         )
             for case in list(cases.values()) * args.rounds:
+                case.take_turn()  # refills the caches that the case before emptied
                 case.take_turn()
     rows: list[dict[str, Any]] = [
         dict(zip(("model", "scale", "profiles"), key, strict=True)) | cases[key].costs() for key in sorted(cases)
