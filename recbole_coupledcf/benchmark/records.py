@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from recbole_coupledcf.benchmark.plan import Job
-from recbole_coupledcf.experiment.folder import RESULT
+from recbole_coupledcf.experiment.folder import CURVE, PER_USER, PER_USER_FULL, RESULT
 from recbole_coupledcf.report.records import RunRecord
 
 
@@ -17,8 +17,10 @@ def read_record(job: Job, folder: Path, status: str, split_hash: str, full: bool
         return RunRecord(*identity, status, split_hash, job.settings)
     result = json.loads((folder / RESULT).read_bytes())
     scoring = result["full"] if full else result
-    curve = pd.read_csv(folder / "curve.csv")
-    per_user = pd.read_csv(folder / f"per_user{'_full' * full}.csv", dtype={"user_id": str}, keep_default_na=False)
+    curve = pd.read_csv(folder / CURVE)
+    per_user = pd.read_csv(
+        folder / (PER_USER_FULL if full else PER_USER), dtype={"user_id": str}, keep_default_na=False
+    )
     return RunRecord(
         *identity,
         status,

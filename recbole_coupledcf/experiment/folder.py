@@ -11,10 +11,12 @@ from filelock import FileLock, Timeout
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.files import new_folder, write_atomic
 from recbole_coupledcf.options.resolve import PLACE_OPTIONS, Options, parse_dict, resolve
+from recbole_coupledcf.serving.saved import MODEL_FILE
 
 CONFIG, RESULT, LOG = "config.yaml", "result.json", "run.log"
 CHECKPOINT, REFIT_CHECKPOINT = "checkpoint.safetensors", "refit-checkpoint.safetensors"
-_OURS = (CONFIG, RESULT, "model.safetensors", "curve.csv", "per_user.csv", "results.csv", "trials.csv")
+CURVE, PER_USER, PER_USER_FULL = "curve.csv", "per_user.csv", "per_user_full.csv"
+_OURS = (CONFIG, RESULT, MODEL_FILE, CURVE, PER_USER, "results.csv", "trials.csv")
 
 
 def choose_folder(options: Mapping[str, Any], label: str) -> Path:

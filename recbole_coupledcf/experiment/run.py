@@ -105,11 +105,11 @@ def execute(options: Options, resume: bool = False, dataset: SplitDataset | None
         earlier_seconds = _train(training, folder, run_folder.CHECKPOINT, saves_model=True)
         fields = _describe(options, training)
         test_started = time.perf_counter()
-        fields |= _test(training, folder, "")
+        fields |= _test(training, folder, full=False)
         test_seconds = time.perf_counter() - test_started
         if options["also_full"] and dataset.split.candidates:
             test_started = time.perf_counter()
-            fields["full"] = _test(training, folder, "full") | {"seconds": time.perf_counter() - test_started}
+            fields["full"] = _test(training, folder, full=True) | {"seconds": time.perf_counter() - test_started}
         if options["refit"] and not training.closed_form:
             log.info(f"Refitting on all interactions for {fields['best_epoch']} epochs.")
             refit = Training(options | {"epochs": fields["best_epoch"]}, dataset.all_for_training())
@@ -147,7 +147,7 @@ def _train(training: Training, folder: Path, checkpoint: str, saves_model: bool)
             return
         progress = training.progress
         if saves_model:
-            write_atomic(folder / "curve.csv", csv_text(pd.DataFrame(progress.curve)))
+            write_atomic(folder / run_folder.CURVE, csv_text(pd.DataFrame(progress.curve)))
         if not training.closed_form:
             # The model goes first: if a kill falls between the two, the epoch is repeated and gives the same file.
             if saves_model and progress.best_epoch == len(progress.curve):
@@ -176,8 +176,10 @@ def _describe(options: Options, training: Training) -> dict[str, Any]:
     }
 
 
-def _test(training: Training, folder: Path, variant: str) -> dict[str, Any]:
-    evaluation = training.test(full=variant == "full")
+def _test(training: Training, folder: Path, full: bool) -> dict[str, Any]:
+    evaluation = training.test(full)
     if distributed.rank() == 0:
-        write_atomic(folder / f"per_user{variant and '_'}{variant}.csv", csv_text(evaluation.per_user()))
+        write_atomic(
+            folder / (run_folder.PER_USER_FULL if full else run_folder.PER_USER), csv_text(evaluation.per_user())
+        )
     return {"test": evaluation.metrics, "k_curves": evaluation.k_curves(), "breakdown": evaluation.breakdown()}

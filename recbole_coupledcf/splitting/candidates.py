@@ -12,7 +12,7 @@ def draw_candidates(split: Split, phase: int, mode: str, seed: int) -> csr_matri
     had = split.matrix(TRAIN, VALID, TEST, UNUSED)[:, pool].sorted_indices()
     wanted = np.diff(split.matrix(phase).indptr) * int(mode[3:])
     # One more than the training count, so that every item can be drawn.
-    popularity = 1.0 + np.bincount(split.items[split.phase == TRAIN], minlength=split.shape[1])[pool]
+    popularity = 1.0 + split.item_counts(TRAIN)[pool]
     random = np.random.default_rng([seed, phase])
     users, lists = np.flatnonzero(wanted), []
     for user in users:

@@ -89,7 +89,7 @@ def _check_sizes(split: Split, validates: bool, notes: list[str]) -> None:
         notes.append("There is no validation set, so the last epoch is kept.")
     if counts[UNUSED]:
         notes.append(f"{counts[UNUSED]:,} held-out interactions are not scored: their user and item are both new.")
-    if not split.cold and (untested := split.shape[0] - 1 - len(np.unique(split.users[split.phase == TEST]))):
+    if not split.cold and (untested := split.shape[0] - 1 - np.count_nonzero(split.user_counts(TEST))):
         notes.append(f"{untested:,} users have no test item. Their interactions are used for training.")
 
 

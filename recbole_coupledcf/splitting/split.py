@@ -38,21 +38,24 @@ class Split:
         rows = np.isin(self.phase, phases)
         return pair_matrix(self.users[rows], self.items[rows], self.shape)
 
-    def _present(self, side: int, phase: int) -> np.ndarray:
-        return np.bincount((self.users, self.items)[side][self.phase == phase], minlength=self.shape[side]) > 0
+    def user_counts(self, phase: int) -> np.ndarray:
+        return np.bincount(self.users[self.phase == phase], minlength=len(self.user_ids))
+
+    def item_counts(self, phase: int) -> np.ndarray:
+        return np.bincount(self.items[self.phase == phase], minlength=len(self.item_ids))
 
     @cached_property
     def warm_users(self) -> np.ndarray:
-        return self._present(0, TRAIN)
+        return self.user_counts(TRAIN) > 0
 
     @cached_property
     def warm_items(self) -> np.ndarray:
         """The items that training may see, as positives or negatives."""
-        return self._present(1, TRAIN) if self.cold else np.arange(self.shape[1]) > 0
+        return self.item_counts(TRAIN) > 0 if self.cold else np.arange(self.shape[1]) > 0
 
     def pool(self, phase: int) -> np.ndarray:
         """The items that are ranked in a phase."""
-        return self._present(1, phase) if self.cold == "items" else self.warm_items
+        return self.item_counts(phase) > 0 if self.cold == "items" else self.warm_items
 
     @cached_property
     def hash(self) -> str:

@@ -54,8 +54,7 @@ class Evaluation:
 
     @cached_property
     def _popularity(self) -> np.ndarray:
-        split = self.task.split
-        return np.bincount(split.items[split.phase == TRAIN], minlength=split.shape[1])
+        return self.task.split.item_counts(TRAIN)
 
     @cached_property
     def metrics(self) -> dict[str, float]:
@@ -89,7 +88,7 @@ class Evaluation:
         task, hits, items = self.task, self.ranked.hits.numpy(), self.ranked.items.numpy()
         if task.split.cold:
             return {}
-        activity = np.bincount(task.split.users[task.split.phase == TRAIN], minlength=task.split.shape[0])[task.users]
+        activity = task.split.user_counts(TRAIN)[task.users]
         held_out = task.held_out[task.users].astype(np.int64)
         groups: dict[str, list[dict[str, Any]]] = {"user_activity": [], "item_popularity": []}
         for low, high in _quartiles(activity):

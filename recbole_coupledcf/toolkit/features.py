@@ -31,11 +31,11 @@ def padded(matrix: csr_matrix) -> tuple[torch.Tensor, torch.Tensor]:
 def _fields(side: Side, split_vectors: bool) -> Iterator[tuple[str, str, torch.Tensor, list[str]]]:
     """Each field's name, type, ``[n, length]`` cells and vocabulary."""
     for attribute in side.schema.attributes:
-        name, column = attribute.name, side.frame[attribute.name]
+        name, cells = attribute.name, attribute.cells(side.frame[attribute.name])[0]
         if not attribute.is_numeric:
-            yield name, attribute.type, padded(attribute.cells(column)[0])[0], attribute.values
+            yield name, attribute.type, padded(cells)[0], attribute.values
             continue
-        values = torch.tensor(np.nan_to_num(attribute.scaled(column), nan=0.5)).float()
+        values = torch.tensor(cells.toarray()).float()
         if split_vectors and attribute.type == "float_seq":
             yield from ((f"{name}[{n}]", "float", values[:, n, None], []) for n in range(values.shape[1]))
         else:

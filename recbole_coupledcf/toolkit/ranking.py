@@ -55,8 +55,9 @@ class RankingTask:
 
     def rank(self, scorer: Scorer, k: int, pairs: int, total_rank: bool = False, progress: bool = False) -> Ranked:
         """Rank about ``pairs`` user-item pairs at a time. Under torchrun, processes share the blocks."""
-        wide = self.candidates is None or scorer.sorts
-        width = len(self.pool) if wide or self.candidates is None else self.candidates.nnz // len(self.users) + 1
+        width = (
+            len(self.pool) if self.candidates is None or scorer.sorts else self.candidates.nnz // len(self.users) + 1
+        )
         step = max(1, pairs // width)
         blocks = [self.users[start : start + step] for start in range(0, len(self.users), step)]
         tie_lots = None

@@ -21,7 +21,7 @@ class DirectSampler(AbstractSampler):
         seen = split.matrix(TRAIN)
         weights = split.warm_items.astype(np.int64)
         if distribution == "popularity":
-            counts = np.bincount(seen.indices, minlength=len(weights))
+            counts = split.item_counts(TRAIN)
             shares = np.where(counts > 0, np.maximum(counts, 1.0) ** alpha, 0)
             weights = np.ceil(shares / shares.sum() * 2**32).astype(np.int64)
         ends = weights.cumsum()
