@@ -7,12 +7,11 @@ import argparse
 import statistics
 from typing import Any
 
-from harness import parse
+from harness import own_process, parse
 
-from recbole_coupledcf.experiment.run import load_dataset
-from recbole_coupledcf.experiment.runtime import runtime
-from recbole_coupledcf.experiment.training import Training
+from recbole_coupledcf.experiment.run import load_data
 from recbole_coupledcf.options.resolve import resolve
+from recbole_coupledcf.training.training import Training
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "all": {},
@@ -33,12 +32,12 @@ def main() -> None:
     args, given = parse(parser)
     for protocol in args.protocols.split(","):
         base = resolve("CoupledCFPlus", None, None, given | {"protocol": protocol})
-        with runtime(base, quiet=True):
-            dataset = load_dataset(base)
+        with own_process(base):
+            dataset = load_data(base)
             for name in args.variants.split(","):
                 scores = []
-                for seed in range(base["seed"], base["seed"] + args.seeds):
-                    training = Training(base | VARIANTS[name] | {"seed": seed}, dataset)
+                for seed in range(base.seed, base.seed + args.seeds):
+                    training = Training(base.replace(**VARIANTS[name], seed=seed), dataset)
                     training.fit()
                     scores.append(training.progress.valid["ndcg@10"])
                 spread = f" ± {statistics.stdev(scores):.4f}" if len(scores) > 1 else ""

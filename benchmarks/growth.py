@@ -14,13 +14,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from harness import alone, parse, peak_gb, seconds, show
+from harness import alone, own_process, parse, peak_gb, seconds, show
 from synthetic import write_attributes, write_interactions
 
-from recbole_coupledcf.experiment.run import load_dataset
-from recbole_coupledcf.experiment.runtime import runtime
-from recbole_coupledcf.experiment.training import Training
+from recbole_coupledcf.experiment.run import load_data
 from recbole_coupledcf.options.resolve import resolve
+from recbole_coupledcf.training.training import Training
 
 CASES = {1: ("repeated", "300 tags", "distinct"), 10: ("repeated", "distinct")}
 STEPS = 20
@@ -31,20 +30,23 @@ class Case:
         self.training, loader = training, training.loader
         self.batches = list(islice(loader, STEPS))
         self.feed = seconds(lambda: [None for _ in loader]) / len(loader)
-        self.task = replace(training.valid_task, users=training.valid_task.users[: pairs // training.dataset.item_num])
+        self.task = replace(
+            training.valid_task, users=training.valid_task.users[: pairs // training.data.task.shape[1]]
+        )
         self.steps: list[float] = []
         self.rankings: list[float] = []
 
     def take_turn(self) -> None:
         trainer = self.training.trainer
+        assert trainer
         trainer.model.train()
-        self.steps.append(seconds(lambda: [trainer._step(trainer.loss, batch) for batch in self.batches]) / STEPS)
-        self.rankings.append(seconds(lambda: trainer.score(self.training.dataset, self.task)))
+        self.steps.append(seconds(lambda: [trainer.step(trainer.loss, batch) for batch in self.batches]) / STEPS)
+        self.rankings.append(seconds(lambda: self.training.evaluate(self.task)))
 
     def costs(self) -> dict[str, float]:
         return {
             "us a row": 1e6 * (min(self.steps) + self.feed) / len(self.batches[0]),
-            "ns a pair": 1e9 * min(self.rankings) / len(self.task.users) / self.training.dataset.item_num,
+            "ns a pair": 1e9 * min(self.rankings) / len(self.task.users) / self.training.data.task.shape[1],
         }
 
 
@@ -58,15 +60,15 @@ def main() -> None:
         folder = Path(parent) / "grown"
         folder.mkdir()
         everyone = [resolve(model, "grown", None, given | {"data_path": parent}) for model in args.models.split(",")]
-        with runtime(everyone[0], quiet=True):
+        with own_process(everyone[0]):
             for scale, kinds in CASES.items():
                 alone(write_interactions, folder, scale)
                 for profiles in kinds:
                     write_attributes(folder, scale, profiles)
-                    dataset = load_dataset(everyone[0])
+                    dataset = load_data(everyone[0])
                     for options in everyone:
-                        slow = profiles == "distinct" and options["model"] != "CoupledCFPlus"
-                        cases[options["model"], scale, profiles] = Case(
+                        slow = profiles == "distinct" and options.spec.loss == "pointwise"
+                        cases[options.model, scale, profiles] = Case(
                             Training(options, dataset), 300_000 if slow else 3_000_000
                         )
             for case in list(cases.values()) * args.rounds:

@@ -39,6 +39,14 @@ def peak_gb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
+def own_process(options: Any) -> Any:
+    """The settings that the command line gives its process."""
+    from recbole_coupledcf.experiment.runtime import keep_freed_memory, runtime
+
+    keep_freed_memory()
+    return runtime(options, quiet=True)
+
+
 def alone(function: Callable[..., Any], *arguments: Any) -> Any:
     """Call ``function`` in a fresh process, so that memory and allocator settings are its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -10,40 +10,44 @@ import sys
 import tempfile
 import warnings
 from pathlib import Path
-from typing import Any
 
-from harness import alone, parse, peak_gb, seconds, show
+from harness import alone, own_process, parse, peak_gb, seconds, show
 from recbole.config import Config
 from recbole.data import create_dataset
 from synthetic import write_attributes, write_interactions
 
-from recbole_coupledcf.experiment.run import load_dataset
-from recbole_coupledcf.experiment.runtime import runtime
+from recbole_coupledcf.adapters import patches
+from recbole_coupledcf.adapters.config import ResolvedConfig
+from recbole_coupledcf.adapters.dataset import TaskDataset
+from recbole_coupledcf.experiment.run import load_data
 from recbole_coupledcf.options.resolve import dataset_folder, resolve
-from recbole_coupledcf.toolkit import patches
+from recbole_coupledcf.options.schema import Options
 
 
-def ours(options: dict[str, Any]) -> dict[str, float]:
-    with runtime(options, quiet=True):
-        return {"seconds": seconds(lambda: load_dataset(options).build()), "peak GB": peak_gb()}
+def ours(options: Options) -> dict[str, float]:
+    with own_process(options):
+        return {
+            "seconds": seconds(lambda: TaskDataset(ResolvedConfig(options), load_data(options))),
+            "peak GB": peak_gb(),
+        }
 
 
-def stock(options: dict[str, Any]) -> dict[str, float]:
+def stock(options: Options) -> dict[str, float]:
     patches.apply()
     warnings.simplefilter("ignore")
     del sys.argv[1:]
     if not dataset_folder(options).is_dir():  # or RecBole would start a download
         raise SystemExit("Prepare the data set first.")
-    settings = {key: options[key] for key in ("data_path", "eval_args")}
-    settings["load_col"] = {"inter": "*", "user": ["user_id", *options["user_attributes"]]}
-    config = Config("BPR", options["dataset"], config_dict=settings)
+    settings = {key: options.to_dict()[key] for key in ("data_path", "eval_args")}
+    settings["load_col"] = {"inter": "*", "user": ["user_id", *(options.user_attributes or ())]}
+    config = Config("BPR", options.dataset, config_dict=settings)
     return {"seconds": seconds(lambda: create_dataset(config).build()), "peak GB": peak_gb()}
 
 
 def main() -> None:
     _, given = parse(argparse.ArgumentParser(description=__doc__))
     options = resolve("CoupledCF", None, None, given)
-    rows = [{"load": f"{options['dataset']}, {side.__name__}", **alone(side, options)} for side in (ours, stock)]
+    rows = [{"load": f"{options.dataset}, {side.__name__}", **alone(side, options)} for side in (ours, stock)]
     with tempfile.TemporaryDirectory() as parent:
         folder = Path(parent) / "grown"
         for scale in (1, 10):

@@ -18,13 +18,13 @@ import pandas as pd
 import torch
 from scipy.sparse import csr_matrix
 
+from recbole_coupledcf.io import movielens
+from recbole_coupledcf.io.atomic import read_dataset
+from recbole_coupledcf.io.lists import read_candidates
 from recbole_coupledcf.nn.entities import Entities
-from recbole_coupledcf.nn.fusion import PaperNetwork
-from recbole_coupledcf.options.catalogue import model_defaults
+from recbole_coupledcf.nn.network import Network, build_network
+from recbole_coupledcf.options.registry import registry
 from recbole_coupledcf.report.text import plain_table
-from recbole_coupledcf.tables import movielens
-from recbole_coupledcf.tables.atomic import read_dataset
-from recbole_coupledcf.tables.lists import read_candidates
 
 
 def by_original_id(ids: pd.Series, columns: np.ndarray, count: int) -> Entities:
@@ -33,8 +33,10 @@ def by_original_id(ids: pd.Series, columns: np.ndarray, count: int) -> Entities:
     return Entities.of(np.arange(count), csr_matrix(matrix))
 
 
-def load_network(name: str, path: Path, users: Entities, items: Entities) -> PaperNetwork:
-    network = PaperNetwork(name, model_defaults(name) | {"tuned": True, "compiled_kernel": True}, users, items)
+def load_network(name: str, path: Path, users: Entities, items: Entities) -> Network:
+    spec = registry()[name]
+    options = spec.typed_network_options(spec.default_options() | {"tuned": True, "compiled_kernel": True})
+    network = build_network(spec, options, users, items)
     with h5py.File(path) as file:
 
         def keras(layer: str, weight: str) -> torch.Tensor:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness import alone, parse, seconds, show
+from harness import alone, own_process, parse, seconds, show
 
 
 def measure(run: Path, given: dict[str, Any]) -> dict[str, Any]:
@@ -20,20 +20,21 @@ def measure(run: Path, given: dict[str, Any]) -> dict[str, Any]:
     recommender = load(run)
     first_load = time.perf_counter() - started
 
-    from recbole_coupledcf import store
-    from recbole_coupledcf.experiment.run import load_dataset
-    from recbole_coupledcf.experiment.runtime import runtime
-    from recbole_coupledcf.experiment.training import Training
+    from recbole_coupledcf.experiment.run import load_data
+    from recbole_coupledcf.io import store
     from recbole_coupledcf.options.resolve import resolve
+    from recbole_coupledcf.training.training import Training
 
-    options = resolve(None, None, [run / "config.yaml"], {k: v for k, v in given.items() if k != "dataset"})
-    with runtime(options | {"device": "cpu"}, quiet=True):
+    options = resolve(
+        None, None, [run / "config.yaml"], {k: v for k, v in given.items() if k != "dataset"} | {"device": "cpu"}
+    )
+    with own_process(options):
         users = recommender.model.users.ids[1:301]
         one = statistics.median(seconds(partial(recommender.recommend, user)) for user in users)
-        training = Training(options | {"device": "cpu"}, load_dataset(options))
-        training.trainer.load_weights(store.section("weights", store.read(run / "model.safetensors", "model")[0]))
+        training = Training(options, load_data(options))
+        training.built.load_weights(store.section("weights", store.read(run / "model.safetensors", "model")[0]))
         return {
-            "model": options["model"],
+            "model": options.model,
             "first load s": first_load,
             "later load s": seconds(lambda: load(run)),
             "one user ms": 1000 * one,

@@ -11,32 +11,34 @@ from itertools import islice
 from typing import Any
 
 import torch
-from harness import alone, parse, peak_gb, seconds, show
+from harness import alone, own_process, parse, peak_gb, seconds, show
 from stock import stock_parts
 
-from recbole_coupledcf.experiment.run import load_dataset
-from recbole_coupledcf.experiment.runtime import hardware, runtime
-from recbole_coupledcf.experiment.training import Training
+from recbole_coupledcf.experiment.run import load_data
+from recbole_coupledcf.experiment.runtime import hardware
 from recbole_coupledcf.nn.layers import infer_linear
 from recbole_coupledcf.options.resolve import resolve
+from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.training.training import Training
 
 
-def tuned(options: dict[str, Any]) -> dict[str, float]:
-    with runtime(options, quiet=True):
-        training = Training(options, load_dataset(options))
+def tuned(options: Options) -> dict[str, float]:
+    with own_process(options):
+        training = Training(options, load_data(options))
         trainer = training.trainer
-        trainer._train_epoch(list(islice(training.loader, 10)), 0)  # loads the compiled kernels
+        assert trainer
+        trainer.one_pass(list(islice(training.loader, 10)), trainer.loss)  # loads the compiled kernels
         epoch = seconds(lambda: trainer.train_epoch(training.loader, 1))
-        ranking = seconds(lambda: trainer.score(training.dataset, training.valid_task).metrics)
+        ranking = seconds(lambda: training.evaluate(training.valid_task).metrics)
         result = {"epoch": epoch, "ranking": ranking, "peak": peak_gb()}
-        if options["model"] == "CoupledCF":
+        if options.model == "CoupledCF":
             result |= _arithmetic(training)
         return result
 
 
 def _arithmetic(training: Training) -> dict[str, float]:
     """The operations that full ranking cannot avoid, and the rates of a large matrix product."""
-    model, device = training.model, training.config["device"]
+    model, device = training.model, training.built.device
     network, coupling = model.network, model.network.explicit.coupling
     layers = [*network.implicit.mlp.linears(), *network.fusion.linears(), network.logit]
     explicit_share = coupling.size * network.fusion.linears()[0].out_features
@@ -53,14 +55,13 @@ def _arithmetic(training: Training) -> dict[str, float]:
     return {"flop": flop, **rates}
 
 
-def stock(options: dict[str, Any], share: float) -> dict[str, float]:
+def stock(options: Options, share: float) -> dict[str, float]:
     trainer, train, valid = stock_parts(options)
     trainer._train_epoch(list(islice(train, 10)), 0)
     steps, users = max(int(len(train) * share), 1), max(int(len(valid) * share), 1)
     epoch = seconds(lambda: trainer._train_epoch(islice(train, steps), 0)) * len(train) / steps
-    batches, kind = len(valid), type(valid)
-    valid.__class__ = type("Share", (kind,), {"__iter__": lambda self: islice(kind.__iter__(self), users)})
-    ranking = seconds(lambda: trainer.evaluate(valid, load_best_model=False)) * batches / users
+    valid.limit = users
+    ranking = seconds(lambda: trainer.evaluate(valid, load_best_model=False)) * len(valid) / users
     return {"epoch": epoch, "ranking": ranking}
 
 
@@ -85,7 +86,9 @@ def main() -> None:
             notes.append(
                 f"{model} ranks in {ours['ranking'] / least:.2f} times its arithmetic at {rate} ({least:.2f} s)."
             )
-    print(hardware(options) + "; {dataset}; {threads} threads; batches of {train_batch_size}".format(**options))
+    print(
+        hardware(options) + "; {dataset}; {threads} threads; batches of {train_batch_size}".format(**options.to_dict())
+    )
     show(rows)
     print(*notes, sep="\n")
 

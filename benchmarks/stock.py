@@ -3,6 +3,10 @@
 Only the data set is ours, because RecBole's cannot load genres under pandas 3. Our models take their plain form.
 """
 
+from collections.abc import Iterator
+from contextlib import chdir
+from itertools import islice
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import harness  # noqa: F401
@@ -10,27 +14,39 @@ import torch
 from recbole.data.dataloader import FullSortEvalDataLoader, TrainDataLoader
 from recbole.sampler import Sampler
 from recbole.trainer import Trainer
-from recbole.utils import ModelType, get_model, init_seed
+from recbole.utils import get_model, init_seed
 
-from recbole_coupledcf.options.catalogue import OUR_MODELS
-from recbole_coupledcf.toolkit import patches
-from recbole_coupledcf.toolkit.config import ResolvedConfig
-from recbole_coupledcf.toolkit.dataset import SplitDataset
+from recbole_coupledcf.adapters.config import ResolvedConfig
+from recbole_coupledcf.adapters.dataset import TaskDataset
+from recbole_coupledcf.data.prepared import prepare
+from recbole_coupledcf.data.task import PHASES
+from recbole_coupledcf.options.schema import Options
+
+_SCRATCH = TemporaryDirectory(ignore_cleanup_errors=True)
 
 
-def stock_parts(options: dict[str, Any]) -> tuple[Any, Any, Any]:
+class LimitedLoader(FullSortEvalDataLoader):
+    limit: int | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        return islice(super().__iter__(), self.limit)
+
+
+def stock_parts(options: Options) -> tuple[Any, Any, Any]:
     """The trainer, the training loader and the validation loader."""
-    torch.set_num_threads(options["threads"])
+    torch.set_num_threads(options.threads or 1)
     # RecBole's default block of 4,096 pairs suits a CPU, and would leave a GPU idle.
-    config = ResolvedConfig(options | {"tuned": False, "eval_batch_size": 4096})
+    config, data = ResolvedConfig(options.replace(tuned=False, eval_batch_size=4096)), prepare(options)
     if config["device"].type == "cuda":
         config["eval_batch_size"] = 1 << 18
-    parts = SplitDataset(config).for_model(config, config["MODEL_TYPE"] == ModelType.CONTEXT).build()
-    sampler = Sampler(["train", "valid", "test"], parts)
-    init_seed(config["seed"], config["reproducibility"])
-    kind = config.model_class if options["model"] in OUR_MODELS else get_model(options["model"])
-    model = kind(config, parts[0]).to(config["device"])
-    with patches.no_side_folders():
-        trainer = Trainer(config, model)
+    if options.spec.network:  # RecBole joins a context-aware model's features to every batch
+        config.options = options.replace(spec=options.spec.model_copy(update={"inputs": {"feature_fields"}}))
+    parts = [TaskDataset(config, data, phase) for phase in PHASES.values()]
+    sampler = Sampler(list(PHASES), parts)
+    init_seed(options.seed, options.reproducibility)
+    kind = config.model_class if options.spec.network else get_model(options.model)
+    with chdir(_SCRATCH.name):  # it makes folders for logs and checkpoints
+        config["checkpoint_dir"] = _SCRATCH.name
+        trainer = Trainer(config, kind(config, parts[0]).to(config["device"]))
     train = TrainDataLoader(config, parts[0], sampler.set_phase("train"), shuffle=True)
-    return trainer, train, FullSortEvalDataLoader(config, parts[1], sampler.set_phase("valid"))
+    return trainer, train, LimitedLoader(config, parts[1], sampler.set_phase("valid"))

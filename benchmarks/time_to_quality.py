@@ -11,9 +11,10 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from harness import alone, parse, show
+from harness import alone, own_process, parse, show
 
 from recbole_coupledcf.options.resolve import resolve
+from recbole_coupledcf.options.schema import Options
 
 Curve = list[tuple[float, float]]
 
@@ -29,7 +30,7 @@ def _follow(epoch: Callable[[int], float], started: float, patience: int, epochs
     return curve
 
 
-def stock(options: dict[str, Any], started: float, patience: int) -> Curve:
+def stock(options: Options, started: float, patience: int) -> Curve:
     from stock import stock_parts
 
     trainer, train, valid = stock_parts(options)
@@ -38,22 +39,21 @@ def stock(options: dict[str, Any], started: float, patience: int) -> Curve:
         trainer._train_epoch(train, number)
         return trainer.evaluate(valid, load_best_model=False)["ndcg@10"]
 
-    return _follow(epoch, started, patience, options["epochs"], 2)
+    return _follow(epoch, started, patience, options.epochs, 2)
 
 
-def ours(options: dict[str, Any], started: float, goal: float) -> Curve:
-    from recbole_coupledcf.experiment.run import load_dataset
-    from recbole_coupledcf.experiment.runtime import runtime
-    from recbole_coupledcf.experiment.training import Training
+def ours(options: Options, started: float, goal: float) -> Curve:
+    from recbole_coupledcf.experiment.run import load_data
+    from recbole_coupledcf.training.training import Training
 
-    with runtime(options, quiet=True):
-        training = Training(options, load_dataset(options))
+    with own_process(options):
+        training = Training(options, load_data(options))
 
         def epoch(number: int) -> float:
             training._epoch()
             return training.progress.curve[-1]["valid"]
 
-        return _follow(epoch, started, options["stopping_step"] + 1, options["epochs"], goal)
+        return _follow(epoch, started, options.stopping_step + 1, options.epochs, goal)
 
 
 def main() -> None:

@@ -5,29 +5,31 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from recbole_coupledcf.errors import UserError
-    from recbole_coupledcf.experiment.objective import objective_function
-    from recbole_coupledcf.experiment.run import run
-    from recbole_coupledcf.model.paper import CoupledCF, DeepCF, gCoupledCF, lCoupledCF
-    from recbole_coupledcf.model.plus import CoupledCFPlus
+    from recbole_coupledcf.experiment.benchmark.run import benchmark
+    from recbole_coupledcf.experiment.run import objective_function, run
+    from recbole_coupledcf.experiment.tuning.search import tune
+    from recbole_coupledcf.io.importer import import_data
+    from recbole_coupledcf.models.paper import CoupledCF, DeepCF, gCoupledCF, lCoupledCF
+    from recbole_coupledcf.models.plus import CoupledCFPlus
+    from recbole_coupledcf.models.stock import register
     from recbole_coupledcf.serving.recommender import load
-    from recbole_coupledcf.tables.importer import import_data
-    from recbole_coupledcf.toolkit.registry import register
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
-    "CoupledCF", "CoupledCFPlus", "DeepCF", "UserError", "gCoupledCF", "import_data", "lCoupledCF", "load",
-    "objective_function", "register", "run",
+    "CoupledCF", "CoupledCFPlus", "DeepCF", "UserError", "benchmark", "gCoupledCF", "import_data", "lCoupledCF", "load",
+    "objective_function", "register", "run", "tune",
 ]  # fmt: skip
 
 _MODULES = {
-    **dict.fromkeys(("CoupledCF", "lCoupledCF", "gCoupledCF", "DeepCF"), "model.paper"),
-    "CoupledCFPlus": "model.plus",
+    **dict.fromkeys(("CoupledCF", "lCoupledCF", "gCoupledCF", "DeepCF"), "models.paper"),
+    **dict.fromkeys(("run", "objective_function"), "experiment.run"),
+    "CoupledCFPlus": "models.plus",
     "UserError": "errors",
-    "import_data": "tables.importer",
+    "benchmark": "experiment.benchmark.run",
+    "import_data": "io.importer",
     "load": "serving.recommender",
-    "objective_function": "experiment.objective",
-    "register": "toolkit.registry",
-    "run": "experiment.run",
+    "register": "models.stock",
+    "tune": "experiment.tuning.search",
 }
 
 

@@ -64,18 +64,18 @@ def options(data_path, model="CoupledCF", **given):
     return resolve(model, "shop", None, QUICK | {"data_path": str(data_path)} | given)
 
 
-def dataset(data_path, **given):
-    from recbole_coupledcf.experiment.run import load_dataset
+def data(data_path, **given):
+    from recbole_coupledcf.experiment.run import load_data
 
-    return load_dataset(options(data_path, **given))
+    return load_data(options(data_path, **given))
 
 
 def training(data_path, model="CoupledCF", **given):
-    from recbole_coupledcf.experiment.run import load_dataset
-    from recbole_coupledcf.experiment.training import Training
+    from recbole_coupledcf.experiment.run import load_data
+    from recbole_coupledcf.training.training import Training
 
     resolved = options(data_path, model, **given)
-    return Training(resolved, load_dataset(resolved))
+    return Training(resolved, load_data(resolved))
 
 
 def train(data_path, output, model="CoupledCF", **given):
@@ -88,13 +88,25 @@ def flags(data_path, **given):
     return [f"--{key}={value}" for key, value in (QUICK | {"dataset": "shop", "data_path": data_path} | given).items()]
 
 
-def pairs(split, phase):
-    return set(
-        zip(
-            *(
-                ids[rows]
-                for ids, rows in zip((split.user_ids, split.item_ids), split.matrix(phase).nonzero(), strict=True)
-            ),
-            strict=True,
-        )
-    )
+def pairs(task, phase):
+    users, items = task.matrix(phase).nonzero()
+    return set(zip(task.events.user_ids[users], task.events.item_ids[items], strict=True))
+
+
+def planted(users=150, groups=5, size=12, each=8, seed=0):
+    """Users buy within their group, which their ``club`` and the items' ``aisle`` give away. The first is largest."""
+    random = np.random.default_rng(seed)
+    club = random.choice(groups, users, p=[0.4, *[0.6 / (groups - 1)] * (groups - 1)])
+    bought = [group * size + random.permutation(size)[:each] for group in club]
+    items = np.arange(groups * size)
+    return {
+        "inter": pd.DataFrame(
+            {
+                "user_id:token": np.arange(users).repeat(each),
+                "item_id:token": np.concatenate(bought),
+                "timestamp:float": np.arange(users * each),
+            }
+        ),
+        "user": pd.DataFrame({"user_id:token": range(users), "club:token": club}),
+        "item": pd.DataFrame({"item_id:token": items, "aisle:token": items // size}),
+    }

@@ -13,5 +13,4 @@ learner: adamw
 learning_rate: 0.005
 weight_decay: 0.2
 average_weights: true
-train_neg_sample_args: ~     # the softmax draws its own
 stopping_step: 3

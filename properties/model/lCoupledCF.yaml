@@ -12,5 +12,4 @@ fusion_hidden_size: [64]
 dropout_prob: 0.0            # on the input of the fusion layers
 
 learning_rate: 0.001
-train_neg_sample_args: {distribution: uniform, sample_num: 4}
 stopping_step: 5

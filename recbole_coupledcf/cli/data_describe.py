@@ -18,32 +18,27 @@ def main(argv: list[str]) -> None:
     import numpy as np
     import pandas as pd
 
+    from recbole_coupledcf.data.prepared import prepare
+    from recbole_coupledcf.data.task import PHASES
     from recbole_coupledcf.nn.entities import Entities
     from recbole_coupledcf.report.text import plain_table, printable
-    from recbole_coupledcf.splitting.split import PHASES
-    from recbole_coupledcf.toolkit.config import ResolvedConfig
-    from recbole_coupledcf.toolkit.dataset import SplitDataset
 
-    dataset = SplitDataset(ResolvedConfig(options))
-    summary, split = dataset.summary(), dataset.split
-    density = summary["interactions"] / summary["users"] / summary["items"]
+    data = prepare(options)
+    summary, task = data.summary(), data.task
     print(
-        printable("{name}: {users:,} users, {items:,} items, {interactions:,} interactions".format(**summary)), end=", "
+        f"{printable(data.headline())}, density {summary['interactions'] / summary['users'] / summary['items']:.2%}\n"
     )
-    print(f"density {density:.2%}\n")
-    print(f"Protocol {options['protocol']}, in {'time' if split.timed else 'random'} order, split hash {split.hash}")
-    parts = [
-        (name, split.users[split.phase == phase], split.items[split.phase == phase]) for name, phase in PHASES.items()
-    ]
-    sizes = [(name, len(users), len(np.unique(users)), len(np.unique(items))) for name, users, items in parts]
+    print(f"Protocol {options.protocol}, in {'time' if task.timed else 'random'} order, split hash {task.hash}")
+    parts = {name: task.events.take(task.phase == phase) for name, phase in PHASES.items()}
+    sizes = [(name, len(part), len(np.unique(part.users)), len(np.unique(part.items))) for name, part in parts.items()]
     print(plain_table(pd.DataFrame(sizes, columns=["part", "interactions", "users", "items"])))
-    for name, side in dataset.sides.items():
-        rows = [attribute.describe(side.frame[attribute.name][1:]) for attribute in side.schema.attributes]
-        profiles = len(Entities.of(side.trained_ids[1:], side.matrix[1:]).profiles)
+    for name, table in data.attributes.items():
+        rows = [attribute.describe(table.frame[attribute.name][1:]) for attribute in table.schema.attributes]
+        profiles = len(Entities.of(table.trained_ids[1:], table.matrix[1:]).profiles)
         print(
             f"\n{name.capitalize()} attributes: "
-            + (f"{profiles:,} distinct profiles" if rows else f"none; {side.absence}")
+            + (f"{profiles:,} distinct profiles" if rows else f"none; {table.absence}")
         )
         if rows:
             print(plain_table(pd.DataFrame(rows)))
-    print("", *map(printable, dataset.notes), sep="\n")
+    print("", *map(printable, data.notes), sep="\n")

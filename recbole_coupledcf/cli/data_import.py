@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from recbole_coupledcf.errors import UserError
 
 if TYPE_CHECKING:
-    from recbole_coupledcf.tables.importer import Column
+    from recbole_coupledcf.io.importer import Column
 
 
 def main(argv: list[str]) -> None:
@@ -18,7 +18,7 @@ def main(argv: list[str]) -> None:
     options["delimiter"] = options["delimiter"] and _character(options["delimiter"])
     options["separators"] = {column: _character(mark) for column, mark in options["separators"].items()}
 
-    from recbole_coupledcf.tables.importer import import_data
+    from recbole_coupledcf.io.importer import import_data
 
     result = import_data(**options)
     for note in result.data.notes:

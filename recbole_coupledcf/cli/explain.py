@@ -9,6 +9,7 @@ from recbole_coupledcf.errors import UserError
 def main(argv: list[str]) -> None:
     parser = Parser("explain", "Show which attributes couple; with --user and --item, why that pair scores as it does.")
     parser.add_argument("run", help="a run's folder")
+    parser.add_argument("--model", help="the class, if the model is your own: file.py:Class or module:Class")
     parser.add_argument("--user")
     parser.add_argument("--item")
     parser.add_argument("--output", help="the folder for pages and pictures (default: RUN/explain)")
@@ -19,17 +20,17 @@ def main(argv: list[str]) -> None:
     import numpy as np
     import pandas as pd
 
-    from recbole_coupledcf.explain.maps import METHOD, coupling_maps
-    from recbole_coupledcf.explain.pair import explain_pair
     from recbole_coupledcf.report.couplings import write_coupling_page, write_pair_page
     from recbole_coupledcf.report.text import plain_table
+    from recbole_coupledcf.serving.explain.maps import METHOD, coupling_maps
+    from recbole_coupledcf.serving.explain.pair import explain_pair
     from recbole_coupledcf.serving.recommender import load
 
-    model, run = load(args.run).model, Path(args.run).expanduser()
+    model, run = load(args.run, model=args.model).model, Path(args.run).expanduser()
     folder = Path(args.output or (run if run.is_dir() else run.parent) / "explain").expanduser()
     if args.user is None:
         maps = coupling_maps(model)
-        paths = write_coupling_page(folder, maps, title=f"Couplings in {model.name}", method=METHOD)
+        paths = write_coupling_page(folder, maps, title=f"Couplings in {model.spec.name}", method=METHOD)
         cells = [
             (
                 f"{m.user_attribute}={m.user_values[a]}",

@@ -16,7 +16,7 @@ usage: coupledcf --model=CoupledCF --dataset=ml-100k [--protocol=full] [--output
 Without a command, trains, validates, tests and saves one model. In a checkout, `python run.py` is the same program.
 
 models:     CoupledCF, lCoupledCF, gCoupledCF, DeepCF, CoupledCFPlus, AttributeRidge, AttributeCosine,
-            and RecBole's general and context-aware models
+            RecBole's general and context-aware models, and your own as file.py:Class or module:Class
 protocols:  full, paper, paper-random, ratio, cold-users, cold-items
 options:    any of RecBole's or of properties/, as --key=value or --key value, or in --config_files="A.yaml B.yaml";
             for example --data_path, --epochs, --seed, --device, --user_attributes=age,gender, --refit

@@ -45,6 +45,7 @@ def _write(blocks: Iterable["pd.DataFrame"], form: str) -> None:
 def main(argv: list[str]) -> None:
     parser = Parser("recommend", "List the best items for users, from a run's folder alone.")
     parser.add_argument("run", help="a run's folder")
+    parser.add_argument("--model", help="the class, if the model is your own: file.py:Class or module:Class")
     who = parser.add_mutually_exclusive_group(required=True)
     who.add_argument("--user", action="append", help="an id, or several with commas between them")
     who.add_argument("--users", metavar="FILE", help="a file of ids")
@@ -63,10 +64,10 @@ def main(argv: list[str]) -> None:
     args = parser.parse_args(argv)
     attributes = None if args.attributes is None else _attributes(args.attributes)
 
+    from recbole_coupledcf.io.atomic import read_ids
     from recbole_coupledcf.serving.recommender import load
-    from recbole_coupledcf.tables.atomic import read_ids
 
-    recommender = load(args.run, args.device)
+    recommender = load(args.run, args.device, args.model)
     model, users, allowed = recommender.model, None, None
     if args.users:
         users = read_ids(Path(args.users).expanduser(), model.users.field)

@@ -1,9 +1,9 @@
 """``reproduce``: the paper's Table 1 beside ours."""
 
-from recbole_coupledcf.benchmark.plan import model_list, plan
 from recbole_coupledcf.cli.arguments import Parser
 from recbole_coupledcf.cli.benchmark import add_arguments, carry_out
 from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.experiment.benchmark.plan import model_list, plan
 from recbole_coupledcf.options.parse import file_list, read_yaml
 from recbole_coupledcf.resources import PROPERTIES
 
@@ -16,9 +16,9 @@ def main(argv: list[str]) -> None:
     defaults = {key: value for key, value in {"dataset": "ml-1m", "protocol": "paper"}.items() if key not in in_files}
     jobs = plan(model_list("paper"), args.seeds, files, defaults | given)
     options = jobs[0].options
-    if options["protocol"] not in ("paper", "paper-random") or 10 not in options["topk"]:
+    if options.protocol not in ("paper", "paper-random") or 10 not in options.topk:
         raise UserError("Table 1 needs the protocol paper or paper-random, and 10 in topk. `benchmark` takes others.")
-    published = read_yaml(PROPERTIES / "published.yaml").get(options["dataset"])
+    published = read_yaml(PROPERTIES / "published.yaml").get(options.dataset)
     carry_out(args, jobs, published)
     if published:
         print("The published gains of the coupled models come from a fault in their evaluator: see docs/paper.md.")

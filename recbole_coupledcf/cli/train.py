@@ -7,7 +7,7 @@ from recbole_coupledcf.options.parse import parse_arguments
 from recbole_coupledcf.options.resolve import resolve
 
 if TYPE_CHECKING:
-    from recbole_coupledcf.experiment.run import Result
+    from recbole_coupledcf.experiment.result import Result
 
 
 def main(argv: list[str]) -> None:
@@ -17,7 +17,9 @@ def main(argv: list[str]) -> None:
         resolve(None, None, files, given)  # report mistakes before torch is imported
 
     from recbole_coupledcf.experiment.run import run
+    from recbole_coupledcf.experiment.runtime import keep_freed_memory
 
+    keep_freed_memory()
     result = run(config_file_list=files, config_dict=given)
     if not ("LOCAL_RANK" in os.environ and int(os.environ.get("RANK", 0))):
         print_result(result)

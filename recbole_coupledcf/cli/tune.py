@@ -1,25 +1,25 @@
 """``tune``: search a model's options on validation data, then test the winner once."""
 
 from recbole_coupledcf.cli.arguments import FLAG, Parser, positive
-from recbole_coupledcf.tuning.plan import plan
-
-_ALGORITHMS = {"tpe": "tpe", "random": "random", "grid": "grid", "bayes": "tpe", "exhaustive": "grid"}
+from recbole_coupledcf.experiment.tuning.plan import ALGORITHMS, plan
 
 
 def main(argv: list[str]) -> None:
     parser = Parser("tune", "Search a model's options on validation data. Repeat the command to continue it.", True)
     parser.add_argument("--params_file", help="a .hyper file (default: the one shipped for the model)")
     parser.add_argument("--trials", type=positive, help="the budget, over all workers (default: 20, or the whole grid)")
-    parser.add_argument("--algo", choices=_ALGORITHMS, default="tpe", help="(default: %(default)s)")
+    parser.add_argument("--algo", choices=ALGORITHMS, default="tpe", help="(default: %(default)s)")
     parser.add_argument("--prune", default=True, help="stop trials that trail the median (default: true)", **FLAG)
     parser.add_argument("--storage", help="a database URL that workers share (default: SQLite in the folder)")
     args, files, given = parser.parse_with_options(argv)
-    search = plan(files, given, args.params_file, _ALGORITHMS[args.algo], args.trials, args.prune)
+    search = plan(files, given, args.params_file, args.algo, args.trials, args.prune)
 
     from recbole_coupledcf.cli.train import print_result
+    from recbole_coupledcf.experiment.runtime import keep_freed_memory
+    from recbole_coupledcf.experiment.tuning.search import run_search
     from recbole_coupledcf.report.text import plain_table
-    from recbole_coupledcf.tuning.search import run_search
 
+    keep_freed_memory()
     folder, trials, winner = run_search(search, args.storage)
     print(plain_table(trials.dropna(axis=1, how="all")), end="\n\n")
     if winner is None:

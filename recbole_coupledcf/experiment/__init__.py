@@ -1,1 +1,1 @@
-"""One run: training, testing and its folder."""
+"""A run, a search or a benchmark, from its options to its folder."""

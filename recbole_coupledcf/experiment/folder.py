@@ -10,8 +10,10 @@ from filelock import FileLock, Timeout
 
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.files import new_folder, write_atomic
-from recbole_coupledcf.options.resolve import PLACE_OPTIONS, Options, parse_dict, resolve
-from recbole_coupledcf.serving.saved import MODEL_FILE
+from recbole_coupledcf.options.parse import read_yaml
+from recbole_coupledcf.options.resolve import parse_dict, resolve
+from recbole_coupledcf.options.schema import RUNTIME_OPTIONS, Options
+from recbole_coupledcf.serving.saved import MODEL_FILE, matching_model
 
 CONFIG, RESULT, LOG = "config.yaml", "result.json", "run.log"
 CHECKPOINT, REFIT_CHECKPOINT = "checkpoint.safetensors", "refit-checkpoint.safetensors"
@@ -19,11 +21,11 @@ CURVE, PER_USER, PER_USER_FULL = "curve.csv", "per_user.csv", "per_user_full.csv
 _OURS = (CONFIG, RESULT, MODEL_FILE, CURVE, PER_USER, "results.csv", "trials.csv")
 
 
-def choose_folder(options: Mapping[str, Any], label: str) -> Path:
+def choose_folder(options: Options) -> Path:
     """``output``, or a new folder under ``checkpoint_dir``."""
-    if not options["output"]:
-        return new_folder(Path(options["checkpoint_dir"]).expanduser(), label)
-    folder = Path(options["output"]).expanduser()
+    if not options.output:
+        return new_folder(Path(options.checkpoint_dir).expanduser(), f"{options.spec.name}-{options.dataset}")
+    folder = Path(options.output).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 
@@ -51,7 +53,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 def begin(folder: Path, options: Options, fingerprint: str) -> None:
     refuse_used(folder)
-    text = yaml.safe_dump(options | {"output": None}, allow_unicode=True, default_flow_style=None)
+    text = yaml.safe_dump(options.to_dict() | {"output": None}, allow_unicode=True, default_flow_style=None)
     write_atomic(folder / CONFIG, f"# data fingerprint: {fingerprint}\n{text}")
 
 
@@ -64,14 +66,12 @@ def stored_options(folder: Path, given: Mapping[str, Any]) -> Options:
     """The options of the run in ``folder``. ``given`` may say where to continue, but not change what is computed."""
     if not (folder / CONFIG).is_file():
         raise UserError(f"{folder} holds no run to resume.")
-    stored = resolve(None, None, [folder / CONFIG], _places(parse_dict(given)))
-    wanted = resolve(None, None, [folder / CONFIG], given)
-    if changed := [key for key in stored if stored[key] != wanted[key]]:
+    given = parse_dict(given)
+    spec = matching_model(folder, str(read_yaml(folder / CONFIG).get("model")), given.get("model"))
+    where = {key: value for key, value in given.items() if key in RUNTIME_OPTIONS or key == "data_path"}
+    stored, wanted = (resolve(spec, None, [folder / CONFIG], layer) for layer in (where, given))
+    if changed := [key for key, value in stored if value != getattr(wanted, key)]:
         raise UserError(f"A resumed run keeps its options, so {changed[0]} cannot change. Start a new run instead.")
-    if stored["output"] and Path(stored["output"]).resolve() != folder.resolve():
+    if stored.output and Path(stored.output).resolve() != folder.resolve():
         raise UserError("A resumed run stays in its folder. Leave out --output.")
-    return stored | {"output": str(folder)}
-
-
-def _places(given: Options) -> Options:
-    return {key: value for key, value in given.items() if key in PLACE_OPTIONS or key == "data_path"}
+    return stored.replace(output=str(folder))

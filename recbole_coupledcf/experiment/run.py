@@ -5,117 +5,120 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from recbole_coupledcf import __version__
+from recbole_coupledcf.data.prepared import PreparedData, prepare
+from recbole_coupledcf.data.supplied import export_split
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.experiment import folder as run_folder
+from recbole_coupledcf.experiment.arguments import Dataset, as_options, read_frames
+from recbole_coupledcf.experiment.result import Result
 from recbole_coupledcf.experiment.runtime import runtime
-from recbole_coupledcf.experiment.training import Training
 from recbole_coupledcf.files import write_atomic, write_json
-from recbole_coupledcf.options.resolve import Files, Options, resolve
+from recbole_coupledcf.io.atomic import AtomicData
+from recbole_coupledcf.nn import distributed
+from recbole_coupledcf.nn.devices import choose_device
+from recbole_coupledcf.options.own_models import Model
+from recbole_coupledcf.options.resolve import Files, resolve
+from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.report.summary import smaller_is_better
 from recbole_coupledcf.report.text import csv_text
-from recbole_coupledcf.serving.saved import MODEL_FILE
-from recbole_coupledcf.splitting.supplied import export_split
-from recbole_coupledcf.toolkit import distributed
-from recbole_coupledcf.toolkit.config import ResolvedConfig, choose_device
-from recbole_coupledcf.toolkit.dataset import SplitDataset
+from recbole_coupledcf.serving.saved import MODEL_FILE, ModelWriter
+from recbole_coupledcf.training.checkpoint import load_checkpoint, save_checkpoint
+from recbole_coupledcf.training.training import Training
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class Result:
-    """A finished run: its folder, and the fields of its ``result.json`` as keys or attributes."""
-
-    path: Path
-    fields: dict[str, Any]
-
-    def __getitem__(self, name: str) -> Any:
-        return self.fields[name]
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "fields" or name not in self.fields:
-            raise AttributeError(name)
-        return self.fields[name]
-
-
 def run(
-    model: str | type | None = None,
-    dataset: str | None = None,
+    model: Model | None = None,
+    dataset: Dataset = None,
     config_file_list: Files = None,
     config_dict: Mapping[str, Any] | None = None,
     resume: str | Path | None = None,
+    *,
+    saved: bool = True,
+    **options: Any,
 ) -> Result:
-    """Carry out a run and write its folder. With ``resume``, continue the run in that folder."""
-    name = model.__name__ if isinstance(model, type) else model
-    given = dict(config_dict or {})
+    """Carry out a run and, if ``saved``, write its folder. With ``resume``, continue the run in that folder.
+
+    Further keywords are options, on top of ``config_dict``.
+    """
+    given = as_options(model, dataset, config_dict, options)
     resume = given.pop("resume", resume)
     if resume is None:
-        return execute(resolve(name, dataset, config_file_list, given))
-    if config_file_list:
-        raise UserError("A resumed run keeps its options. Leave out config_files.")
-    given |= {key: value for key, value in {"model": name, "dataset": dataset}.items() if value}
-    return execute(run_folder.stored_options(Path(resume).expanduser(), given), resume=True)
+        resolved = resolve(None, None, config_file_list, given)
+    elif config_file_list or not saved:
+        raise UserError("A resumed run keeps its options and its folder. Leave out config_files and saved.")
+    else:
+        resolved = run_folder.stored_options(Path(resume).expanduser(), given)
+    return execute(resolved, resume is not None, read_frames(dataset, resolved), saved)
 
 
-def load_dataset(options: Options) -> SplitDataset:
-    dataset = SplitDataset(ResolvedConfig(options))
-    summary = dataset.summary()
-    log.info(
-        f"{summary['name']}: {summary['users']:,} users, {summary['items']:,} items, {summary['interactions']:,} "
-        f"interactions. User attributes: {', '.join(summary['user_attributes']) or 'none'}. "
-        f"Item attributes: {', '.join(summary['item_attributes']) or 'none'}."
-    )
-    for note in dataset.notes:
+def objective_function(
+    config_dict: Mapping[str, Any] | None = None, config_file_list: Files = None, model: Model | None = None
+) -> dict[str, Any]:
+    """What RecBole's ``HyperTuning`` calls for each trial. It prints the test result, but chooses on validation."""
+    return dict(run(model, None, config_file_list, config_dict, saved=False, show_progress=False, state="error"))
+
+
+def load_data(options: Options, frames: AtomicData | None = None) -> PreparedData:
+    data = prepare(options, frames)
+    names = {side: ", ".join(table.schema.names) or "none" for side, table in data.attributes.items()}
+    log.info(f"{data.headline()}. User attributes: {names['user']}. Item attributes: {names['item']}.")
+    for note in data.notes:
         log.info(note)
-    return dataset
+    return data
 
 
-def execute(options: Options, resume: bool = False, dataset: SplitDataset | None = None) -> Result:
-    started = time.perf_counter()
-    if not resume:
-        run_folder.refuse_used(options["output"])
-    elif (finished := Path(options["output"]) / run_folder.RESULT).is_file():
-        return Result(finished.parent, json.loads(finished.read_bytes()))
+def execute(
+    options: Options, resume: bool = False, source: PreparedData | AtomicData | None = None, saved: bool = True
+) -> Result:
+    """``source`` is the data, if it is already in memory."""
+    started, metric = time.perf_counter(), options.valid_metric.lower()
+    folder = Path(options.output or "") if resume else None
+    if folder and (folder / run_folder.RESULT).is_file():
+        fields = json.loads((folder / run_folder.RESULT).read_bytes())
+        return Result(folder, fields, metric, not smaller_is_better(metric))
+    if saved and not resume:
+        run_folder.refuse_used(options.output)
     with ExitStack() as stack:
         stack.enter_context(distributed.process_group(choose_device(options)))
-        writes = distributed.rank() == 0
-        run_log = stack.enter_context(runtime(options, quiet=not writes))
-        dataset = dataset or load_dataset(options)
+        first = distributed.rank() == 0
+        run_log = stack.enter_context(runtime(options, quiet=not first))
+        data = source if isinstance(source, PreparedData) else load_data(options, source)
         load_seconds = time.perf_counter() - started
-        if resume:
-            run_folder.check_same_data(Path(options["output"]), dataset.fingerprint)
-        training = Training(options, dataset)  # whatever can be refused has been, before a folder exists
-        label = f"{options['model']}-{options['dataset']}"
-        folder = distributed.from_first(run_folder.choose_folder(options, label) if writes else Path())
-        if writes:
-            stack.enter_context(run_folder.locked(folder))
+        if folder:
+            run_folder.check_same_data(folder, data.fingerprint)
+        training = Training(options, data)  # whatever can be refused has been, before a folder exists
+        if saved:
+            folder = distributed.from_first(run_folder.choose_folder(options) if first else Path())
+        out = folder if first else None  # where this process writes
+        if out:
+            stack.enter_context(run_folder.locked(out))
             if not resume:
-                run_folder.begin(folder, options, dataset.fingerprint)
-            if options["export_split"]:
-                export_split(dataset.split, folder / "split")
-            run_log.path = folder / run_folder.LOG
-        log.info(f"Training {options['model']} on {training.config['device']}. Folder: {folder}")
+                run_folder.begin(out, options, data.fingerprint)
+            if options.export_split:
+                export_split(data.task, out / "split")
+            run_log.path = out / run_folder.LOG
+        log.info(f"Training {options.spec.name} on {training.built.device}." + f" Folder: {folder}" * saved)
 
-        earlier_seconds = _train(training, folder, run_folder.CHECKPOINT, saves_model=True)
-        fields = _describe(options, training)
+        earlier_seconds = _train(training, folder, refit=False)
+        fields = _describe(training)
         test_started = time.perf_counter()
-        fields |= _test(training, folder, full=False)
+        fields |= _test(training, out, full=False)
         test_seconds = time.perf_counter() - test_started
-        if options["also_full"] and dataset.split.candidates:
+        if options.also_full and data.task.candidates:
             test_started = time.perf_counter()
-            fields["full"] = _test(training, folder, full=True) | {"seconds": time.perf_counter() - test_started}
-        if options["refit"] and not training.closed_form:
+            fields["full"] = _test(training, out, full=True) | {"seconds": time.perf_counter() - test_started}
+        if options.refit and saved:
             log.info(f"Refitting on all interactions for {fields['best_epoch']} epochs.")
-            refit = Training(options | {"epochs": fields["best_epoch"]}, dataset.all_for_training())
-            earlier_seconds += _train(refit, folder, run_folder.REFIT_CHECKPOINT, saves_model=False)
-            if writes:
-                refit.save_model(folder / MODEL_FILE)
+            refit = Training(options.replace(epochs=fields["best_epoch"]), data.all_for_training())
+            earlier_seconds += _train(refit, folder, refit=True)
 
         curve = pd.DataFrame(training.progress.curve)
         seconds = {
@@ -127,59 +130,67 @@ def execute(options: Options, resume: bool = False, dataset: SplitDataset | None
             "total": earlier_seconds + time.perf_counter() - started,
         }
         fields["seconds"] = {name: round(float(value), 4) for name, value in seconds.items()}
-        if writes:
-            write_json(folder / run_folder.RESULT, fields)
+        if out:
+            write_json(out / run_folder.RESULT, fields)
             for name in (run_folder.CHECKPOINT, run_folder.REFIT_CHECKPOINT):
-                (folder / name).unlink(missing_ok=True)
-        return Result(folder, fields)
+                (out / name).unlink(missing_ok=True)
+        return Result(folder, fields, metric, training.bigger)
 
 
-def _train(training: Training, folder: Path, checkpoint: str, saves_model: bool) -> float:
+def _train(training: Training, folder: Path | None, refit: bool) -> float:
     """Train from the checkpoint, if there is one. Returns the seconds that were spent before it."""
-    earlier_seconds = 0.0
-    if distributed.from_first((folder / checkpoint).is_file()):
-        training.load_checkpoint(folder / checkpoint)
+    if not folder:
+        training.fit()
+        return 0.0
+    earlier_seconds, checkpoint = 0.0, folder / (run_folder.REFIT_CHECKPOINT if refit else run_folder.CHECKPOINT)
+    if distributed.from_first(checkpoint.is_file()):
+        load_checkpoint(training, checkpoint)
         earlier_seconds = training.progress.curve[-1]["seconds"]
         log.info(f"Resuming after epoch {len(training.progress.curve)}.")
+    if distributed.rank():
+        training.fit()
+        return earlier_seconds
+    writer = ModelWriter(training.options, training.data, training.model)
 
     def save(training: Training) -> None:
-        if distributed.rank():
-            return
         progress = training.progress
-        if saves_model:
+        if not refit:
             write_atomic(folder / run_folder.CURVE, csv_text(pd.DataFrame(progress.curve)))
-        if not training.closed_form:
             # The model goes first: if a kill falls between the two, the epoch is repeated and gives the same file.
-            if saves_model and progress.best_epoch == len(progress.curve):
-                training.save_model(folder / MODEL_FILE)
-            training.save_checkpoint(folder / checkpoint)
+            if progress.best_epoch == len(progress.curve):
+                writer.save(folder / MODEL_FILE, training.best_weights)
+        if training.trainer:
+            save_checkpoint(training, checkpoint)
 
     training.fit(save)
+    if refit:
+        writer.save(folder / MODEL_FILE, training.best_weights)
     return earlier_seconds
 
 
-def _describe(options: Options, training: Training) -> dict[str, Any]:
+def _describe(training: Training) -> dict[str, Any]:
+    options, data = training.options, training.data
     return {
-        **{key: options[key] for key in ("model", "protocol", "seed")},
-        "device": training.config["device"].type,
+        "model": options.spec.name,
+        "protocol": options.protocol,
+        "seed": options.seed,
+        "device": training.built.device.type,
         "best_epoch": training.progress.best_epoch,
         "epochs": len(training.progress.curve),
-        "parameters": None if training.closed_form else sum(p.numel() for p in training.model.parameters()),
-        "dataset": training.dataset.summary(),
-        "split_hash": training.dataset.split.hash,
-        "eval_args": options["eval_args"],
-        "refit": options["refit"] and not training.closed_form,
-        "notes": training.dataset.notes,
+        "parameters": sum(p.numel() for p in training.model.parameters()) if training.trainer else None,
+        "dataset": data.summary(),
+        "split_hash": data.task.hash,
+        "eval_args": options.eval_args.model_dump(mode="json"),
+        "refit": options.refit,
+        "notes": data.notes,
         "version": __version__,
         "valid_users": len(training.valid_task.users),
         "valid": training.progress.valid,
     }
 
 
-def _test(training: Training, folder: Path, full: bool) -> dict[str, Any]:
+def _test(training: Training, out: Path | None, full: bool) -> dict[str, Any]:
     evaluation = training.test(full)
-    if distributed.rank() == 0:
-        write_atomic(
-            folder / (run_folder.PER_USER_FULL if full else run_folder.PER_USER), csv_text(evaluation.per_user())
-        )
+    if out:
+        write_atomic(out / (run_folder.PER_USER_FULL if full else run_folder.PER_USER), csv_text(evaluation.per_user()))
     return {"test": evaluation.metrics, "k_curves": evaluation.k_curves(), "breakdown": evaluation.breakdown()}

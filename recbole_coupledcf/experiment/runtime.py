@@ -5,16 +5,16 @@ import logging
 import os
 import platform
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 from threadpoolctl import threadpool_limits
 
+from recbole_coupledcf.nn.devices import choose_device
+from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.report.text import printable
-from recbole_coupledcf.toolkit.config import choose_device
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -39,7 +39,10 @@ class RunLog(logging.Handler):
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from returning each step's buffers to the system, only to fault them in again on the next."""
+    """Stop glibc from returning each step's buffers to the system, only to fault them in again on the next.
+
+    This lasts as long as the process, so it is only for processes of our own.
+    """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
@@ -47,18 +50,17 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def runtime(options: Mapping[str, Any], quiet: bool = False) -> Iterator[RunLog]:
+def runtime(options: Options, quiet: bool = False) -> Iterator[RunLog]:
     """Set up logging and threads for a run, and put the caller's back afterwards."""
     logger = logging.getLogger("recbole_coupledcf")
-    handler = RunLog(logging.ERROR if quiet else getattr(logging, options["state"].upper()))
+    handler = RunLog(logging.ERROR if quiet else getattr(logging, options.state.upper()))
     before = logger.level, logger.propagate, logger.handlers
     threads = torch.get_num_threads()
     logger.setLevel(logging.INFO)
     logger.propagate, logger.handlers = False, [handler]
-    keep_freed_memory()
     try:
-        with threadpool_limits(options["threads"]):
-            torch.set_num_threads(options["threads"] or threads)
+        with threadpool_limits(options.threads):
+            torch.set_num_threads(options.threads or threads)
             yield handler
     finally:
         torch.set_num_threads(threads)
@@ -66,7 +68,7 @@ def runtime(options: Mapping[str, Any], quiet: bool = False) -> Iterator[RunLog]
         logger.propagate, logger.handlers = before[1:]
 
 
-def hardware(options: Mapping[str, Any]) -> str:
+def hardware(options: Options) -> str:
     device = choose_device(options)
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)

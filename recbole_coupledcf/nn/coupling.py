@@ -1,13 +1,11 @@
 """Steps 2 to 5 of the explicit branch: the coupling matrix, its local and global vectors, and their MLP."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from recbole_coupledcf.nn.layers import MLP
+from recbole_coupledcf.options.networks import ConvolutionOptions, CouplingOptions
 
 
 def coupling_matrix(u: Tensor, v: Tensor) -> Tensor:
@@ -27,10 +25,10 @@ def track_statistics(norm: nn.BatchNorm2d, mean: Tensor, variance: Tensor, value
 class ConvBlock(nn.Module):
     """Convolution, batch normalisation, ReLU and optional pooling on ``[n, channels, side, side]``."""
 
-    def __init__(self, inputs: int, channels: int, side: int, options: Mapping[str, Any]) -> None:
+    def __init__(self, inputs: int, channels: int, side: int, options: ConvolutionOptions) -> None:
         super().__init__()
-        self.kernel, self.padding = options["kernel_size"], options["padding"]
-        self.pooling, self.pool_size = options["pooling"], options["pool_size"]
+        self.kernel, self.padding = options.kernel_size, options.padding
+        self.pooling, self.pool_size = options.pooling, options.pool_size
         # Batch normalisation would cancel a bias.
         self.conv = nn.Conv2d(inputs, channels, self.kernel, padding=self.padding, bias=False)
         nn.init.xavier_uniform_(self.conv.weight)
@@ -63,17 +61,19 @@ class Coupling(nn.Module):
     The local vector is X after the convolution blocks, flattened channels last. The global vector is X flattened.
     """
 
-    def __init__(self, options: Mapping[str, Any], local: bool, global_: bool) -> None:
+    def __init__(self, options: CouplingOptions) -> None:
         super().__init__()
-        side, inputs = options["attribute_size"], 1
-        self.global_ = global_
-        width = side * side if global_ else 0
+        side, inputs = options.attribute_size, 1
+        self.global_ = options.global_vector
+        width = side * side if self.global_ else 0
         self.local = nn.ModuleList()
-        for channels in options["conv_channels"] if local else []:
-            block = ConvBlock(inputs, channels, side, options)
-            self.local.append(block)
-            side, inputs = block.side, channels
-        self.mlp = MLP(width + (side * side * inputs if local else 0), options["explicit_hidden_size"])
+        if isinstance(options, ConvolutionOptions):
+            for channels in options.conv_channels:
+                block = ConvBlock(inputs, channels, side, options)
+                self.local.append(block)
+                side, inputs = block.side, channels
+            width += side * side * inputs
+        self.mlp = MLP(width, options.explicit_hidden_size)
         self.size = self.mlp.size
 
     def blocks(self) -> list[ConvBlock]:

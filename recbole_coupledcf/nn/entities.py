@@ -1,6 +1,6 @@
 """Users or items as the networks see them: an id and an attribute profile each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
@@ -66,11 +66,15 @@ def _sum_bags(columns: Tensor, weight: Tensor, offsets: Tensor, values: Tensor) 
 
 @dataclass(frozen=True)
 class Entities:
-    """``ids [n]`` index the id embeddings, with 0 for anyone never trained on; ``profile [n]`` indexes ``profiles``."""
+    """``ids [n]`` index the id embeddings, with 0 for anyone never trained on; ``profile [n]`` indexes ``profiles``.
+
+    ``history [n, length]``, if given, replaces the users' latest items in training: newest first, padded with 0.
+    """
 
     ids: Tensor
     profile: Tensor
     profiles: Profiles
+    history: Tensor | None = None
 
     @classmethod
     def of(cls, ids: np.ndarray, attributes: csr_matrix) -> "Entities":
@@ -87,7 +91,7 @@ class Entities:
         return len(self.ids)
 
     def take(self, rows: Tensor) -> "Entities":
-        return replace(self, ids=self.ids.index_select(0, rows), profile=self.profile.index_select(0, rows))
+        return Entities(self.ids.index_select(0, rows), self.profile.index_select(0, rows), self.profiles)
 
     def attributes(self) -> csr_matrix:
         return self.profiles.matrix()[self.profile.cpu().numpy()]

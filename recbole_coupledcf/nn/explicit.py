@@ -1,8 +1,5 @@
 """The explicit branch, in its plain form and in the tuned form that is tested against it."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -10,22 +7,24 @@ from recbole_coupledcf.nn.coupling import Coupling
 from recbole_coupledcf.nn.encoder import AttributeEncoder
 from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.nn.layers import plain_cpu
+from recbole_coupledcf.options.networks import CouplingOptions
 
 
 class ExplicitBranch(nn.Module):
     """``users, items [n] -> [n, size]``, from attributes alone."""
 
-    def __init__(self, widths: tuple[int, int], options: Mapping[str, Any], local: bool, global_: bool) -> None:
+    def __init__(self, widths: tuple[int, int], options: CouplingOptions) -> None:
         super().__init__()
-        self.user_encoder = AttributeEncoder(widths[0], options["attribute_size"])
-        self.item_encoder = AttributeEncoder(widths[1], options["attribute_size"])
-        self.coupling = Coupling(options, local, global_)
+        self.user_encoder = AttributeEncoder(widths[0], options.attribute_size)
+        self.item_encoder = AttributeEncoder(widths[1], options.attribute_size)
+        self.coupling = Coupling(options)
         self.size = self.coupling.size
-        self.tuned = options["tuned"]
+        self.tuned = options.tuned
         # The compiled kernel works on eight channels at a time and does not pool.
-        sizes = [*(options["conv_channels"] if local else []), options["explicit_hidden_size"][0]]
-        fits = all(size % 8 == 0 for size in sizes) and not (local and options["pooling"] != "none")
-        self.compiled = self.tuned and options["compiled_kernel"] and fits
+        blocks = self.coupling.blocks()
+        sizes = [*(block.conv.out_channels for block in blocks), options.explicit_hidden_size[0]]
+        fits = all(size % 8 == 0 for size in sizes) and all(block.pooling == "none" for block in blocks)
+        self.compiled = self.tuned and options.compiled_kernel and fits
 
     def vectors(self, users: Entities, items: Entities) -> tuple[Tensor, Tensor]:
         """The attribute vectors ``u`` and ``v``, ``[n, attribute_size]`` each."""
@@ -33,9 +32,12 @@ class ExplicitBranch(nn.Module):
 
     def couple(self, u: Tensor, v: Tensor, counts: Tensor | None = None) -> Tensor:
         if self.compiled and plain_cpu(u):
-            from recbole_coupledcf.nn.kernel.coupling import compiled_coupling  # Numba takes a moment to import
+            from recbole_coupledcf.nn.kernel.private import has_intrinsics  # Numba takes a moment to import
 
-            return compiled_coupling(self.coupling, u, v, counts)
+            if has_intrinsics():
+                from recbole_coupledcf.nn.kernel.coupling import compiled_coupling
+
+                return compiled_coupling(self.coupling, u, v, counts)
         return self.coupling(u, v, counts)
 
     def forward(self, users: Entities, items: Entities) -> Tensor:

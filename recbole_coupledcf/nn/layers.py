@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from recbole_coupledcf.nn.private import fused_linear
+
 _LARGE_PRODUCT = 1 << 23  # multiplications; below this, oneDNN's set-up costs more than it saves
 
 
@@ -17,12 +19,9 @@ def plain_cpu(x: Tensor) -> bool:
 
 
 def infer_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
-    """A linear layer, then optionally ReLU, without gradients.
-
-    oneDNN fuses the two, and on AMD processors multiplies up to twice as fast as the MKL behind ``F.linear``.
-    """
-    if plain_cpu(x) and torch.backends.mkldnn.is_available():
-        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "relu" if relu else "none", [], "")
+    """A linear layer, then optionally ReLU, without gradients."""
+    if plain_cpu(x):
+        return fused_linear(x, weight, bias, relu)
     out = F.linear(x, weight, bias)
     return out.relu_() if relu else out
 

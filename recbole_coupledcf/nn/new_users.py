@@ -1,13 +1,12 @@
 """How CoupledCFPlus scores a user it has never seen."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from scipy.sparse import csr_matrix
 from torch import Tensor, nn
 
 from recbole_coupledcf.nn.entities import Entities
+from recbole_coupledcf.nn.network import Ranker
 
 
 class NewUserScorer(nn.Module):
@@ -39,10 +38,10 @@ class NewUserScorer(nn.Module):
             : len(directions)
         ]
         directions[: len(found)] = found
-        places = rows @ directions.T
+        positions = rows @ directions.T
         self.item_vectors.copy_(torch.from_numpy(np.c_[directions.T, np.asarray(rows.mean(0)).ravel()]))
         self.user_weights.copy_(
-            _ridge(users.attributes()[active], np.c_[places - places.mean(0), np.ones(len(places))], l2)
+            _ridge(users.attributes()[active], np.c_[positions - positions.mean(0), np.ones(len(positions))], l2)
         )
         self.item_weights.copy_(_ridge(items.attributes()[known], self.item_vectors.numpy()[known], l2))
 
@@ -56,7 +55,7 @@ class NewUserScorer(nn.Module):
     def forward(self, users: Entities, items: Entities) -> Tensor:
         return (self._users(users) * self._items(items)).sum(1)
 
-    def ranker(self, items: Entities) -> Callable[[Entities], Tensor]:
+    def ranker(self, items: Entities) -> Ranker:
         vectors = self._items(items).double()
         return lambda users: (self._users(users).double() @ vectors.T).float()
 

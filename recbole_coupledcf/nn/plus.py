@@ -1,8 +1,6 @@
 """The network of CoupledCFPlus: every term is a product of a user's vector and an item's."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -11,10 +9,12 @@ from torch import Tensor, nn
 from recbole_coupledcf.nn.encoder import AttributeEncoder
 from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.nn.layers import Dropout, id_embedding, linear
+from recbole_coupledcf.nn.network import Network, Ranker
 from recbole_coupledcf.nn.new_users import NewUserScorer
+from recbole_coupledcf.options.networks import PlusOptions
 
 
-class PlusNetwork(nn.Module):
+class PlusNetwork(Network):
     """``score = (p + c + r) . (q + B b) + u' W v + bias + log popularity``.
 
     ``p`` and ``q`` are id vectors, ``c`` is shared by all users, and ``b`` holds the item's encoded attributes. ``r``
@@ -27,28 +27,34 @@ class PlusNetwork(nn.Module):
     latest: Tensor
     log_popularity: Tensor
 
-    def __init__(self, options: Mapping[str, Any], users: Entities, items: Entities) -> None:
+    def __init__(self, options: PlusOptions, users: Entities, items: Entities) -> None:
         super().__init__()
-        self.size, length = options["embedding_size"], options["history_length"]
+        self.size, length = options.embedding_size, options.history_length
         user_width, item_width = users.profiles.width, items.profiles.width
         self.p = id_embedding(len(users), self.size)
         self.c = nn.Parameter(torch.zeros(self.size))
         self.q = id_embedding(len(items), self.size + 1)  # with the bias as its last column
-        self.dropout = Dropout(options["dropout_prob"])
-        self.new_users = NewUserScorer(options["new_user_size"], users, items)
-        offsets = item_width and options["item_offsets"]
+        self.knows_new_items = options.item_id_dropout > 0
+        self.dropout = Dropout(options.dropout_prob)
+        self.new_users = NewUserScorer(options.new_user_size, users, items)
+        offsets = item_width and options.item_offsets
         self.item_offset = nn.Parameter(torch.randn(item_width, self.size) * 0.01) if offsets else None
-        self.coupled = bool(options["attribute_size"] and user_width and item_width)
+        self.coupled = bool(options.attribute_size and user_width and item_width)
         if self.coupled:
-            self.user_encoder = AttributeEncoder(user_width, options["attribute_size"])
-            self.item_encoder = AttributeEncoder(item_width, options["attribute_size"])
-            self.coupling = nn.Parameter(torch.eye(options["attribute_size"]) * 0.1)
+            self.user_encoder = AttributeEncoder(user_width, options.attribute_size)
+            self.item_encoder = AttributeEncoder(item_width, options.attribute_size)
+            self.coupling = nn.Parameter(torch.eye(options.attribute_size) * 0.1)
         self.register_buffer("log_popularity", torch.zeros(len(items)))
         # Each user's latest training items, newest first, padded with 0.
         self.register_buffer("latest", torch.zeros(len(users), length, dtype=torch.long))
         if length:
             self.context = id_embedding(len(items), self.size)
             self.recency = nn.Parameter(torch.arange(1.0, length + 1) ** -0.5)
+
+    def _latest(self, users: Entities) -> Tensor:
+        if users.history is None:
+            return self.latest[users.ids]
+        return F.pad(users.history, (0, self.latest.shape[1] - users.history.shape[1]))  # which also cuts it short
 
     def user_vectors(self, users: Entities, latest: Tensor) -> tuple[Tensor, Tensor]:
         """What multiplies the vector of a new item, and of a known one."""
@@ -73,12 +79,11 @@ class PlusNetwork(nn.Module):
         return vectors, self.log_popularity.index_select(0, items.ids)
 
     def forward(self, users: Entities, items: Entities) -> Tensor:
-        """``users, items [n] -> scores [n]``."""
         return torch.where(users.ids > 0, self.learned(users, items), self.new_users(users, items))
 
     def learned(self, users: Entities, items: Entities) -> Tensor:
         """The formula above for everyone, with ``p`` and ``r`` zero where the user's id is 0."""
-        return self._pair_scores(*self.user_vectors(users, self.latest[users.ids]), items)
+        return self._pair_scores(*self.user_vectors(users, self._latest(users)), items)
 
     def _pair_scores(self, for_new: Tensor, for_known: Tensor, items: Entities) -> Tensor:
         vectors, prior = self.item_vectors(items)
@@ -99,8 +104,7 @@ class PlusNetwork(nn.Module):
         return self._pair_scores(for_new, for_known, positives), torch.cat(parts, 1)
 
     @torch.no_grad()
-    def ranker(self, items: Entities) -> Callable[[Entities], Tensor]:
-        """A function ``users [n] -> scores [n, items]``, valid until the weights change."""
+    def ranker(self, items: Entities) -> Ranker:
         # Multiplying in double precision gives equal items equal scores, wherever they stand in the matrix.
         vectors, prior = (part.double() for part in self.item_vectors(items))
         new = (items.ids == 0).nonzero()[:, 0]
@@ -108,7 +112,7 @@ class PlusNetwork(nn.Module):
 
         @torch.no_grad()
         def rank(users: Entities) -> Tensor:
-            for_new, for_known = self.user_vectors(users, self.latest[users.ids])
+            for_new, for_known = self.user_vectors(users, self._latest(users))
             scores = F.linear(for_known.double(), vectors, prior).float()
             scores[:, new] = F.linear(for_new.double(), new_vectors).float()
             strangers = (users.ids == 0).nonzero()[:, 0]

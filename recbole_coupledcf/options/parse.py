@@ -55,6 +55,12 @@ def parse_value(key: str, text: str) -> Any:
         raise UserError(f"Cannot read {text!r} as a value of {key}. Check its brackets and quotes.") from None
 
 
+def plain(value: Any) -> Any:
+    """Without the NumPy scalars and the tuples that search libraries pass."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return [plain(entry) for entry in value] if isinstance(value, tuple | list) else value
+
+
 def read_yaml(path: str | Path) -> dict[str, Any]:
     try:
         options = _load(Path(path).read_bytes())

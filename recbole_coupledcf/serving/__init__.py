@@ -1,1 +1,1 @@
-"""A saved model at work. Nothing here imports RecBole or reads the training data."""
+"""A saved model at work. It never reads the data files, and our five models run without RecBole."""

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix, vstack
 
-from recbole_coupledcf.attributes.columns import as_titles
-from recbole_coupledcf.attributes.schema import Attribute, Schema
-from recbole_coupledcf.attributes.selection import find_title
+from recbole_coupledcf.data.attributes.columns import as_titles
+from recbole_coupledcf.data.attributes.schema import Attribute, Schema
+from recbole_coupledcf.data.attributes.selection import find_title
 from recbole_coupledcf.errors import UserError, suggestion, unknown
+from recbole_coupledcf.io.atomic import read_attributes
 from recbole_coupledcf.nn.entities import Entities
-from recbole_coupledcf.serving.saved import Roster, as_text
-from recbole_coupledcf.tables.atomic import read_attributes
+from recbole_coupledcf.serving.ids import EntityTable, as_text
 
 
 def _cell(attribute: Attribute, value: Any) -> Any:
@@ -55,7 +55,7 @@ def encode(schema: Schema, records: Iterable[tuple[str, Mapping[str, Any]]]) -> 
     return schema.encode(pd.DataFrame(rows, index=range(len(rows)), dtype=object))
 
 
-def with_new_items(items: Roster, source: str | Path | pd.DataFrame) -> tuple[Roster, list[str]]:
+def with_new_items(items: EntityTable, source: str | Path | pd.DataFrame) -> tuple[EntityTable, list[str]]:
     """The known items followed by those in ``source``, and the new ones' titles."""
     schema, label = items.schema, "new_items" if isinstance(source, pd.DataFrame) else str(source)
     if isinstance(source, pd.DataFrame):
@@ -79,9 +79,9 @@ def with_new_items(items: Roster, source: str | Path | pd.DataFrame) -> tuple[Ro
     records = frame[schema.names].to_dict("records") if schema.names else [{}] * len(ids)
     rows = encode(schema, zip((f"{label}, item {item!r}" for item in ids), records, strict=True))
     entities = Entities.of(
-        np.r_[items.entities.ids.cpu().numpy(), np.zeros(len(ids), np.int64)],
+        np.r_[items.entities.ids.numpy(), np.zeros(len(ids), np.int64)],
         vstack([items.entities.attributes(), rows], format="csr"),
     )
     title = find_title({str(name): "token" for name in frame if name != items.field})
     titles = as_titles(frame[title]) if title else [""] * len(ids)
-    return Roster(items.field, everyone, schema, entities.to(items.entities.ids.device)), titles
+    return EntityTable(items.field, everyone, schema, entities), titles

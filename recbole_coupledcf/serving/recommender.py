@@ -7,36 +7,37 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy.sparse import csr_matrix
 
+from recbole_coupledcf.data.task import TEST
 from recbole_coupledcf.errors import UserError, unknown
-from recbole_coupledcf.nn.entities import Entities
-from recbole_coupledcf.nn.topk import top_k
+from recbole_coupledcf.options.own_models import Model
+from recbole_coupledcf.options.registry import registry
+from recbole_coupledcf.scoring.contract import Items, Queries
+from recbole_coupledcf.scoring.lists import open_scores, top_k
+from recbole_coupledcf.serving.ids import EntityTable
 from recbole_coupledcf.serving.newcomers import encode, with_new_items
-from recbole_coupledcf.serving.saved import Roster, SavedModel, read_model
-from recbole_coupledcf.splitting.split import TEST
+from recbole_coupledcf.serving.saved import SavedModel, read_model
 
 _PAIRS_PER_BLOCK = 1 << 20
 _EXCLUDE = ("all", "history", "none")
 
 
-def load(path: str | Path, device: str = "cpu") -> "Recommender":
-    """Open the model in a run's folder. The data files are not needed."""
+def load(path: str | Path, device: str = "cpu", model: Model | None = None) -> "Recommender":
+    """Open the model in a run's folder. The data files are not needed. If it is your own, ``model`` is its class."""
     if device != "cpu" and device not in ["cuda", *(f"cuda:{n}" for n in range(torch.cuda.device_count()))]:
         raise unknown("device", device, ["cpu", "cuda"])
     if device != "cpu" and not torch.cuda.is_available():
         raise UserError("There is no CUDA device. Use the device cpu.")
-    return Recommender(read_model(Path(path).expanduser(), torch.device(device)))
+    return Recommender(read_model(Path(path).expanduser(), torch.device(device), model))
 
 
 class Recommender:
     def __init__(self, model: SavedModel) -> None:
         self.model = model
-        self.serves_new_users = model.name == "CoupledCFPlus"
-        self.serves_new_items = self.serves_new_users and model.options["item_id_dropout"] > 0
-        self._device = model.users.entities.ids.device
-        self._trained_users = model.users.entities.ids.cpu().numpy() > 0
-        self._rank = model.network.ranker(model.items.entities)
-        self._hidden = self._hidden_items(model.items, None)
+        self.serves_new_users, self.serves_new_items = (
+            new in model.scorer.serves for new in ("new_users", "new_items")
+        )
 
     def recommend(self, users: Iterable[Any] | str | int | None = None, k: int = 10, **choices: Any) -> pd.DataFrame:
         """All the rows of ``stream``, which describes the arguments, in one frame."""
@@ -67,71 +68,69 @@ class Recommender:
             raise unknown("value of exclude", exclude, _EXCLUDE)
         if titles and model.titles is None:
             raise UserError("This model has no titles. Train it with --title_field=COLUMN.")
-        items, rank, names = model.items, self._rank, model.titles or []
+        items, catalogue, names, device = model.items, None, model.titles or [], model.scorer.device
         if new_items is not None:
             self._require(self.serves_new_items, "items")
             items, new_names = with_new_items(items, new_items)
-            rank, names = model.network.ranker(items.entities), names + new_names
-        hidden = self._hidden if new_items is None and allowed is None else self._hidden_items(items, allowed)
+            catalogue, names = Items(items.entities.ids.to(device), items.entities.attributes()), names + new_names
+        offered, described = self._offered(items, allowed), None
         if attributes is None:
-            rows, everyone, user_ids = self._user_rows(users), model.users.entities, model.users.ids.to_numpy()
+            rows, user_ids = self._user_rows(users), model.users.ids.to_numpy()
         else:
             if users is not None:
                 raise UserError("Give either users or the attributes of a new one, not both.")
             self._require(self.serves_new_users, "users")
             rows, user_ids = np.zeros(1, np.int64), np.array(["new"], dtype=object)  # row 0 has no interactions
-            everyone = Entities.of(rows, encode(model.users.schema, [("The new user", attributes)])).to(self._device)
+            described = encode(model.users.schema, [("The new user", attributes)])
 
+        if not len(rows):
+            yield pd.DataFrame(columns=["user_id", "item_id", "rank", "score", *["title"] * titles])
         step = max(1, _PAIRS_PER_BLOCK // len(items.ids))
-        for start in range(0, max(len(rows), 1), step):
+        for start in range(0, len(rows), step):
             block = rows[start : start + step]
-            scores = rank(everyone.take(torch.from_numpy(block).to(self._device)))
-            if scores.amax(1).isnan().any():
-                raise UserError("The model's scores hold NaN, so they cannot be ranked.")
-            scores.index_fill_(1, hidden, -torch.inf)
-            if exclude != "none":
-                scores[self._seen(block, exclude)] = -torch.inf
+            queries = Queries(torch.from_numpy(block).to(device), attributes=described)
+            scores = open_scores(model.scorer, queries, catalogue, offered, self._had(block, exclude))
             values, best = (part.cpu().numpy() for part in top_k(scores, int(k)))
-            owner, place = np.nonzero(values > -np.inf)
-            chosen = best[owner, place]
-            columns = {"user_id": user_ids[block[owner]], "item_id": items.ids.to_numpy()[chosen], "rank": place + 1}
-            columns["score"] = values[owner, place]
+            owner, position = np.nonzero(values > -np.inf)
+            chosen = best[owner, position]
+            columns = {"user_id": user_ids[block[owner]], "item_id": items.ids.to_numpy()[chosen], "rank": position + 1}
+            columns["score"] = values[owner, position]
             if titles:
                 columns["title"] = [names[item] for item in chosen]
             yield pd.DataFrame(columns, copy=False)
 
-    def _require(self, served: bool, what: str) -> None:
+    def _require(self, served: bool, what: str, detail: str = "") -> None:
         if not served:
+            able = " or ".join(name for name, spec in registry().items() if f"new_{what}" in spec.serves)
             raise UserError(
-                f"This {self.model.name} was not trained to serve new {what}. Train CoupledCFPlus with its defaults."
+                f"This {self.model.spec.name} was not trained to serve new {what}{detail}. "
+                f"Train {able} with its defaults."
             )
 
     def _user_rows(self, users: Iterable[Any] | str | int | None) -> np.ndarray:
-        served = self._trained_users | self.serves_new_users
+        served = self.model.users.trained | self.serves_new_users
         if users is None:
             return np.flatnonzero(served[1:]) + 1
         rows = self.model.users.find(users, "user")
         if not served[rows].all():
             self._require(
-                False, f"users, and {self.model.users.ids[rows[~served[rows]][0]]!r} was held out of training"
+                False, "users", f", and {self.model.users.ids[rows[~served[rows]][0]]!r} was held out of training"
             )
         return rows
 
-    def _hidden_items(self, items: Roster, allowed: Iterable[Any] | None) -> torch.Tensor:
-        shown = (items.entities.ids.cpu().numpy() > 0) | self.serves_new_items
-        shown[0] = False
+    def _offered(self, items: EntityTable, allowed: Iterable[Any] | None) -> np.ndarray:
+        offered = items.trained | self.serves_new_items
+        offered[0] = False
         if allowed is not None:
             rows = items.find(allowed, "item")
-            if not shown[rows].all():
-                self._require(False, f"items, and {items.ids[rows[~shown[rows]][0]]!r} was held out of training")
-            shown &= np.isin(np.arange(len(shown)), rows)
-        return torch.from_numpy(np.flatnonzero(~shown)).to(self._device)
+            if not offered[rows].all():
+                self._require(False, "items", f", and {items.ids[rows[~offered[rows]][0]]!r} was held out of training")
+            offered &= np.isin(np.arange(len(offered)), rows)
+        return offered
 
-    def _seen(self, users: np.ndarray, exclude: str) -> tuple[torch.Tensor, ...]:
-        pairs = self.model.interactions
-        starts, counts = pairs.indptr[users], pairs.indptr[users + 1] - pairs.indptr[users]
-        cells = np.arange(counts.sum()) + (starts - counts.cumsum() + counts).repeat(counts)
-        seen = np.stack([np.arange(len(users)).repeat(counts), pairs.indices[cells]])
-        if exclude == "history":
-            seen = seen[:, pairs.data[cells] - 1 < TEST]
-        return tuple(torch.from_numpy(seen).to(self._device))
+    def _had(self, users: np.ndarray, exclude: str) -> csr_matrix:
+        had = self.model.interactions[users]
+        if exclude != "all":
+            had.data *= (had.data - 1 < TEST) & (exclude == "history")
+            had.eliminate_zeros()
+        return had

@@ -11,16 +11,16 @@ def update_rows(table: Array, first: Array, second: Array, rows: Array, grads: A
     """``grads [n, size]`` belong to ``rows [n]``, which may repeat. ``grads`` is used up."""
     beta1, beta2, eps, step_size, correction, shrink, l2 = constants
     rest1, rest2 = np.float32(1) - beta1, np.float32(1) - beta2
-    owner = np.zeros(len(table), np.int32)  # one more than the place where each row first occurs
-    for place, row in enumerate(rows):
+    owner = np.zeros(len(table), np.int32)  # one more than the position where each row first occurs
+    for position, row in enumerate(rows):
         if not owner[row]:
-            owner[row] = place + 1
+            owner[row] = position + 1
             continue
         for column in range(table.shape[1]):
-            grads[owner[row] - 1, column] += grads[place, column]
-    for place, row in enumerate(rows):
-        if owner[row] == place + 1:
-            weights, m, v, g = table[row], first[row], second[row], grads[place]
+            grads[owner[row] - 1, column] += grads[position, column]
+    for position, row in enumerate(rows):
+        if owner[row] == position + 1:
+            weights, m, v, g = table[row], first[row], second[row], grads[position]
             for column in range(len(weights)):
                 grad = g[column] + l2 * weights[column]
                 m[column] = beta1 * m[column] + rest1 * grad

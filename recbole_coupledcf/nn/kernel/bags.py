@@ -15,8 +15,8 @@ compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
 def _gather(table: Array, rows: Array, weights: Array) -> Array:
     out = np.zeros((len(rows), table.shape[1]), np.float32)
     for bag in range(len(rows)):
-        for place in range(rows.shape[1]):
-            row, weight = rows[bag, place], weights[bag, place]
+        for position in range(rows.shape[1]):
+            row, weight = rows[bag, position], weights[bag, position]
             if not 0 <= row < len(table):
                 raise IndexError("index out of range in a table of embeddings")
             if weight != 0:
@@ -28,8 +28,8 @@ def _gather(table: Array, rows: Array, weights: Array) -> Array:
 @compiled
 def _scatter(grad: Array, rows: Array, weights: Array, table_grad: Array) -> None:
     for bag in range(len(rows)):
-        for place in range(rows.shape[1]):
-            row, weight = rows[bag, place], weights[bag, place]
+        for position in range(rows.shape[1]):
+            row, weight = rows[bag, position], weights[bag, position]
             if weight != 0:
                 for column in range(grad.shape[1]):
                     table_grad[row, column] += weight * grad[bag, column]
@@ -39,27 +39,27 @@ def _scatter(grad: Array, rows: Array, weights: Array, table_grad: Array) -> Non
 def _weight_gradient(grad: Array, table: Array, rows: Array) -> Array:
     out = np.empty(rows.shape, np.float32)
     for bag in range(len(rows)):
-        for place in range(rows.shape[1]):
-            row, total = rows[bag, place], np.float32(0)
+        for position in range(rows.shape[1]):
+            row, total = rows[bag, position], np.float32(0)
             for column in range(grad.shape[1]):
                 total += grad[bag, column] * table[row, column]
-            out[bag, place] = total
+            out[bag, position] = total
     return out
 
 
 @compiled
 def _renumber(rows: Array, size: int) -> tuple[Array, Array]:
-    """The distinct rows, and each entry's place among them, without sorting."""
-    places = np.zeros(size, np.int32)
+    """The distinct rows, and each entry's position among them, without sorting."""
+    numbers = np.zeros(size, np.int32)
     distinct, renumbered, count = np.empty(rows.size, np.int64), np.empty_like(rows), 0
     for bag in range(len(rows)):
-        for place in range(rows.shape[1]):
-            row = rows[bag, place]
-            if not places[row]:
+        for position in range(rows.shape[1]):
+            row = rows[bag, position]
+            if not numbers[row]:
                 distinct[count] = row
                 count += 1
-                places[row] = count
-            renumbered[bag, place] = places[row] - 1
+                numbers[row] = count
+            renumbered[bag, position] = numbers[row] - 1
     return distinct[:count], renumbered
 
 
@@ -79,9 +79,9 @@ class SumBags(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         grad, rows, shape = grads[0].contiguous().numpy(), ctx.rows, ctx.table.shape
         weights = ctx.weights if ctx.padding is None else ctx.weights * (rows != ctx.padding)
-        distinct, places = _renumber(rows, shape[0]) if ctx.sparse else (None, rows)
+        distinct, numbers = _renumber(rows, shape[0]) if ctx.sparse else (None, rows)
         table_grad = torch.zeros(shape if distinct is None else (len(distinct), shape[1]))
-        _scatter(grad, places, weights, table_grad.numpy())
+        _scatter(grad, numbers, weights, table_grad.numpy())
         if distinct is not None:
             table_grad = torch.sparse_coo_tensor(
                 torch.from_numpy(distinct)[None], table_grad, shape, check_invariants=False

@@ -8,9 +8,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic as _intrinsic
 from numba.extending import models, register_model
+
+from recbole_coupledcf.nn.kernel.private import array_data
 
 intrinsic: Any = _intrinsic  # Numba passes the first argument itself, which its type hints do not know
 
@@ -34,7 +35,7 @@ _lanes = _Lanes()
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.gep(context.make_array(signature.args[0])(context, builder, args[0]).data, [args[1]])
+    return builder.gep(array_data(context, builder, signature.args[0], args[0]), [args[1]])
 
 
 @intrinsic
@@ -95,8 +96,8 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """``a * b + c``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR] * 3)
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{LANES}f32"), args)
+        name, kind = f"llvm.fmuladd.v{LANES}f32", ir.FunctionType(_VECTOR, [_VECTOR] * 3)
+        return builder.call(builder.module.globals.get(name) or ir.Function(builder.module, kind, name), args)
 
     return _lanes(a, b, c), emit
 

@@ -15,10 +15,10 @@ import numpy as np
 from numba import njit
 
 from recbole_coupledcf.nn.kernel.lanes import LANES, add, fma, gate, load, mul, one, spread, store, zero
+from recbole_coupledcf.nn.kernel.private import without_reference_counts
 
 Array = np.ndarray
-# The loops allocate nothing, so Numba's reference counts (_nrt) are off.
-_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "forceinline": True, "_nrt": False}
+_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "forceinline": True, **without_reference_counts()}
 compiled = njit(**_OPTIONS)
 
 

@@ -1,0 +1,1 @@
+"""Everything that adapts RecBole: its configuration, data set, loaders and models, and the patches it needs."""

@@ -1,0 +1,41 @@
+"""RecBole's ``Config`` over options that are already resolved."""
+
+from typing import Any
+
+import yaml
+from recbole.config import Config
+
+from recbole_coupledcf.adapters import patches
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.nn.devices import choose_device
+from recbole_coupledcf.options.schema import Options
+
+
+class ResolvedConfig(Config):
+    """Reads no file and no ``sys.argv``, evaluates no text, and leaves ``CUDA_VISIBLE_DEVICES`` alone."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        try:
+            super().__init__(options.spec.model_class(), options.dataset, config_dict=options.to_dict())
+        except ValueError as error:  # such as a class without an `input_type`
+            raise UserError(f"RecBole refuses {options.spec.name}: {error}") from None
+
+    def compatibility_settings(self) -> None:
+        patches.apply()
+
+    def _build_yaml_loader(self) -> type:
+        return yaml.SafeLoader
+
+    def _convert_config_dict(self, config_dict: dict[str, Any]) -> dict[str, Any]:
+        return config_dict
+
+    def _load_cmd_line(self) -> dict[str, Any]:
+        return {}
+
+    def _load_internal_config_dict(self, model: str, model_class: Any, dataset: str) -> None:
+        self.internal_config_dict = {"MODEL_TYPE": model_class.type}
+
+    def _init_device(self) -> None:
+        # RecBole's own distributed mode stays off: `nn.distributed` follows torchrun instead.
+        self.final_config_dict.update(single_spec=True, local_rank=0, device=choose_device(self.options))

@@ -1,0 +1,47 @@
+"""RecBole's ``Dataset`` over one phase of a task."""
+
+import numpy as np
+import torch
+from recbole.data import Interaction
+from recbole.data.dataset import Dataset
+from recbole.utils import FeatureSource, FeatureType
+
+from recbole_coupledcf.adapters.config import ResolvedConfig
+from recbole_coupledcf.adapters.features import add_feature_fields
+from recbole_coupledcf.data.prepared import PreparedData
+from recbole_coupledcf.data.task import TRAIN
+
+
+class TaskDataset(Dataset):
+    """What a model is built on. It holds no event of another phase, so a model cannot see one."""
+
+    def __init__(self, config: ResolvedConfig, data: PreparedData, phase: int = TRAIN) -> None:
+        super().__init__(config)
+        self.attributes, self.timed = data.attributes, data.task.timed
+        events, columns = data.task.events.take(data.task.phase == phase), {}
+        for side, field, ids, numbers in (
+            ("user", self.uid_field, events.user_ids, events.users),
+            ("item", self.iid_field, events.item_ids, events.items),
+        ):
+            self.set_field_property(field, FeatureType.TOKEN, FeatureSource(f"{side}_id"), 1)
+            self.field2id_token[field] = ids.to_numpy()
+            self.field2token_id[field] = dict(zip(self.field2id_token[field], range(len(ids)), strict=True))
+            columns[field] = torch.from_numpy(numbers).long()
+        # Other columns would become features of context-aware models, and give away which candidate is the real one.
+        for field, values, kind in (
+            (config.options.RATING_FIELD, events.rating, np.float32),
+            (self.time_field, events.time, np.float64),
+        ):
+            if values is not None:
+                self.set_field_property(field, FeatureType.FLOAT, FeatureSource.INTERACTION, 1)
+                columns[field] = torch.from_numpy(values.astype(kind))
+        self.inter_feat = Interaction(columns)
+        config["numerical_features"] = []
+        if "feature_fields" in config.options.spec.inputs:
+            add_feature_fields(self, config.options.spec.scalar_fields)
+
+    def _from_scratch(self) -> None:
+        self._get_preset()
+        self._get_field_from_config()
+        self.user_feat = self.item_feat = None
+        self.feat_name_list: list[str] = []

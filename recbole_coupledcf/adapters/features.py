@@ -1,0 +1,86 @@
+"""Our attributes as RecBole's feature fields, for its context-aware models."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from recbole.data import Interaction
+from recbole.utils import FeatureSource, FeatureType
+from scipy.sparse import csr_matrix
+
+from recbole_coupledcf.data.attributes.table import AttributeTable
+from recbole_coupledcf.data.events import PADDING
+
+TRAINING_ROW = ":training row"  # in a batch without negatives: each pair's row in the training set
+ROW_SUFFIX = ":row"  # after an id field's name: the true id, where the field itself says 0 for a new user or item
+
+
+def padded(matrix: csr_matrix) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each row's columns, numbered from 1, and its values, both padded with zeros."""
+    lengths = np.diff(matrix.indptr)
+    filled = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+    columns, values = np.zeros(filled.shape, np.int64), np.zeros(filled.shape, np.float32)
+    columns[filled], values[filled] = matrix.indices + 1, matrix.data
+    return torch.from_numpy(columns), torch.from_numpy(values)
+
+
+def _fields(table: AttributeTable, scalar_fields: bool) -> Iterator[tuple[str, str, torch.Tensor, list[str]]]:
+    """Each field's name, type, ``[n, length]`` cells and vocabulary."""
+    for attribute in table.schema.attributes:
+        name, cells = attribute.name, attribute.cells(table.frame[attribute.name])[0]
+        if not attribute.is_numeric:
+            yield name, attribute.type, padded(cells)[0], attribute.values
+            continue
+        values = torch.tensor(cells.toarray()).float()
+        if scalar_fields and attribute.type == "float_seq":
+            yield from ((f"{name}[{n}]", "float", values[:, n, None], []) for n in range(values.shape[1]))
+        else:
+            yield name, attribute.type, values, []
+
+
+def add_feature_fields(dataset: Any, scalar_fields: bool) -> None:
+    """Set ``user_feat`` and ``item_feat``. A name already taken gets its side in front, as in ``item.region``."""
+    for side, id_field in (("user", dataset.uid_field), ("item", dataset.iid_field)):
+        columns = {id_field: torch.arange(dataset.num(id_field))}
+        for name, type, cells, tokens in _fields(dataset.attributes[side], scalar_fields):
+            field = f"{side}.{name}" if name in (*dataset.field2type, dataset.label_field) else name
+            dataset.set_field_property(field, FeatureType(type), FeatureSource(side), length := cells.shape[1])
+            if type.startswith("float"):
+                # RecBole multiplies a value by its bucket's embedding. A bucket per position keeps them apart.
+                cells = torch.stack([cells, torch.arange(1.0, length + 1).expand_as(cells)], -1)
+                dataset.field2bucketnum[field] = length + 1
+                dataset.config["numerical_features"].append(field)
+            else:
+                dataset.field2id_token[field] = np.array([PADDING, *tokens], dtype=object)
+                dataset.field2token_id[field] = {token: number for number, token in enumerate([PADDING, *tokens])}
+            columns[field] = cells if type.endswith("_seq") else cells[:, 0]
+        setattr(dataset, f"{side}_feat", Interaction(columns))
+
+
+def true_ids(batch: Interaction, field: str) -> torch.Tensor:
+    return batch[field + ROW_SUFFIX] if field + ROW_SUFFIX in batch else batch[field]
+
+
+class Joiner:
+    """Builds batches of ids with their feature fields, from tensors that stay on the device."""
+
+    def __init__(self, dataset: Any, device: torch.device) -> None:
+        self.fields = dataset.uid_field, dataset.iid_field
+        self.features: list[dict[str, torch.Tensor]] = [{}, {}]
+        for index, (name, features) in enumerate((("user", dataset.user_feat), ("item", dataset.item_feat))):
+            if features is not None:
+                self.features[index] = features.to(device).interaction
+            if features is not None and dataset.config.options.spec.family == "context":
+                self.features[index][self.fields[index] + ROW_SUFFIX] = self.features[index][self.fields[index]]
+                # The id embedding of someone never trained on is noise. The padding id is at least the same for all.
+                self.features[index][self.fields[index]] = torch.from_numpy(dataset.attributes[name].trained_ids).to(
+                    device
+                )
+
+    def __call__(self, users: torch.Tensor | None, items: torch.Tensor | None = None) -> Interaction:
+        columns: dict[str, torch.Tensor] = {}
+        for field, features, ids in zip(self.fields, self.features, (users, items), strict=True):
+            if ids is not None:
+                columns |= {field: ids} | {name: column.index_select(0, ids) for name, column in features.items()}
+        return Interaction(columns)

@@ -1,0 +1,89 @@
+"""Training batches."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from recbole.data import Interaction
+from recbole.data.dataloader import TrainDataLoader, UserDataLoader
+from recbole.utils import InputType
+
+from recbole_coupledcf.adapters.config import ResolvedConfig
+from recbole_coupledcf.adapters.dataset import TaskDataset
+from recbole_coupledcf.adapters.features import TRAINING_ROW, Joiner
+from recbole_coupledcf.adapters.sampler import DirectSampler
+from recbole_coupledcf.data.task import Task
+from recbole_coupledcf.errors import UserError
+
+_NEGATIVES_AT_ONCE = 1 << 22
+
+
+class TensorLoader:
+    """The batches of RecBole's ``TrainDataLoader``, cut from tensors on the device, with negatives drawn in bulk."""
+
+    def __init__(self, config: ResolvedConfig, dataset: TaskDataset, sampler: DirectSampler | None) -> None:
+        self.config, self.dataset, self.sampler = config, dataset, sampler
+        self.device, options = config["device"], config.options
+        self.users, self.items = (
+            dataset.inter_feat[field].to(self.device) for field in (dataset.uid_field, dataset.iid_field)
+        )
+        fields = (options.RATING_FIELD, options.TIME_FIELD) if "event_values" in options.spec.inputs else ()
+        self.values = {name: dataset.inter_feat[name].to(self.device) for name in fields if name in dataset.inter_feat}
+        self.join = Joiner(dataset, self.device)
+        self.negatives = options.train_neg_sample_args.sample_num if options.train_neg_sample_args else 0
+        self.pairwise = config["MODEL_INPUT_TYPE"] == InputType.PAIRWISE
+        self.rows_per_positive = max(self.negatives + (not self.pairwise), 1)
+        self.step = max(options.train_batch_size // self.rows_per_positive, 1)
+
+    def __len__(self) -> int:
+        return -(-len(self.users) // self.step)
+
+    def __iter__(self) -> Iterator[Interaction]:
+        order = (torch.randperm if self.config.options.shuffle else torch.arange)(len(self.users), device=self.device)
+        for rows in order.split(self.step * max(_NEGATIVES_AT_ONCE // (self.step * self.rows_per_positive), 1)):
+            users, items = self.users[rows], self.items[rows]
+            negatives = users.new_empty(len(rows), self.negatives)
+            if self.sampler:
+                by_user = users.int().argsort(stable=True)
+                negatives[by_user] = self.sampler.draw(users[by_user], self.negatives)
+            for batch in zip(*(part.split(self.step) for part in (rows, users, items, negatives)), strict=True):
+                interaction = self._batch(*batch)
+                for name, column in self.values.items():
+                    interaction[name] = column[batch[0]].repeat(self.rows_per_positive)
+                yield interaction
+
+    def _batch(
+        self, rows: torch.Tensor, users: torch.Tensor, items: torch.Tensor, negatives: torch.Tensor
+    ) -> Interaction:
+        if not self.negatives:
+            batch = self.join(users, items)
+            batch[TRAINING_ROW] = rows
+            return batch
+        users, negatives = users.repeat(self.rows_per_positive), negatives.T.flatten()
+        if self.pairwise:
+            batch = self.join(users, items.repeat(self.rows_per_positive))
+            negative = self.join(None, negatives)
+            negative.add_prefix(self.config["NEG_PREFIX"])
+            batch.update(negative)
+            return batch
+        batch = self.join(users, torch.cat([items, negatives]))
+        batch[self.dataset.label_field] = labels = torch.zeros(len(users), device=self.device)
+        labels[: len(items)] = 1
+        return batch
+
+
+def train_loader(config: ResolvedConfig, dataset: TaskDataset, task: Task) -> Any:
+    """Our loader, or RecBole's own for models that train on whole users, for dynamic negatives and when not tuned."""
+    options = config.options
+    spec, sampling = options.spec, options.train_neg_sample_args
+    if spec.loss == "per_user":
+        return UserDataLoader(config, dataset, None, shuffle=True)
+    if spec.built_in and spec.negatives and not sampling:
+        raise UserError(f"{spec.name} cannot learn without negatives. Set train_neg_sample_args.")
+    sampler = DirectSampler(task, sampling.distribution, sampling.alpha, config["device"]) if sampling else None
+    dynamic = sampling and sampling.dynamic
+    if dynamic and spec.family == "context" and "feature_fields" in spec.inputs:
+        raise UserError("RecBole's dynamic negatives score candidates with the wrong item's attributes. Turn them off.")
+    if dynamic or not options.tuned:
+        return TrainDataLoader(config, dataset, sampler, shuffle=options.shuffle)
+    return TensorLoader(config, dataset, sampler)

@@ -1,0 +1,88 @@
+"""Any RecBole model on a task: building it, scoring with it, and its state as tensors."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from recbole.utils import init_seed
+from torch import Tensor
+
+from recbole_coupledcf.adapters.config import ResolvedConfig
+from recbole_coupledcf.adapters.dataset import TaskDataset
+from recbole_coupledcf.adapters.faster import use_faster_layers
+from recbole_coupledcf.adapters.loaders import train_loader
+from recbole_coupledcf.adapters.scoring import RecBoleScorer, depth
+from recbole_coupledcf.data.prepared import PreparedData
+from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.scoring.contract import Scorer
+
+# How a value in a model's `other_parameter` comes back from its tensor.
+_OTHER = {"tensor": lambda tensor: tensor, "array": lambda tensor: tensor.cpu().numpy(), "number": Tensor.item}
+
+
+class BuiltModel:
+    """``module`` is the RecBole model. The same options and data always build the same one."""
+
+    def __init__(self, options: Options, data: PreparedData) -> None:
+        self.options, spec = options, options.spec
+        self.config = ResolvedConfig(options)
+        self.device: torch.device = self.config["device"]
+        self.dataset = TaskDataset(self.config, data)
+        self.seed(options.seed)
+        self.module: Any = self._construct().to(self.device)
+        if spec.built_in and options.tuned:
+            use_faster_layers(self.module, options.compiled_kernel)
+        learns_in_loss = depth(self.module, "calculate_loss") < depth(self.module, "other_parameter")
+        if spec.closed_form and not spec.built_in and learns_in_loss:
+            # RecBole shows such a model every batch once, and some count them.
+            for batch in train_loader(self.config, self.dataset, data.task):
+                self.module.calculate_loss(batch.to(self.device))
+
+    def _construct(self) -> Any:
+        try:
+            return self.options.spec.model_class()(self.config, self.dataset)
+        except TypeError as error:
+            if unset := [key for key in self.options.spec.defaults if self.config[key] is None]:
+                error.add_note(f"Options without a value: {', '.join(unset)}. Set them, or declare default_options.")
+            raise
+
+    def seed(self, seed: int) -> None:
+        init_seed(seed, self.options.reproducibility)
+
+    def scorer(self) -> Scorer:
+        """The model's own, unless a subclass has changed how it predicts; or else the one for any RecBole model."""
+        module = self.module.eval()
+        if depth(module, "make_scorer") <= min(
+            depth(module, name) for name in ("forward", "predict", "full_sort_predict")
+        ):
+            return module.make_scorer()
+        return RecBoleScorer(module, self.dataset, self.options, self.device)
+
+    def weights(self) -> dict[str, Tensor]:
+        """A copy of the ``state_dict``, and of the numbers in RecBole's ``other_parameter``."""
+        tensors = dict(self.module.state_dict())
+        for name, value in self.module.other_parameter().items():
+            if kind := _kind(value):
+                tensors[f"{kind}:{name}"] = value if kind == "tensor" else torch.from_numpy(np.array(value))
+        return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
+
+    def load_weights(self, weights: dict[str, Tensor]) -> None:
+        # Graph models and DMF keep vectors computed from the previous weights.
+        other = {name: None for name, value in self.module.other_parameter().items() if _kind(value) == "tensor"}
+        state = {}
+        for key, tensor in weights.items():
+            kind, _, name = key.partition(":")
+            if kind in _OTHER and name in self.module.other_parameter():
+                other[name] = _OTHER[kind](tensor.to(self.device, copy=True))
+            else:
+                state[key] = tensor
+        self.module.load_state_dict(state)
+        self.module.load_other_parameter(other)
+
+
+def _kind(value: Any) -> str | None:
+    if isinstance(value, Tensor):
+        return None if value.is_sparse else "tensor"
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return "array"
+    return "number" if isinstance(value, int | float | np.number) else None

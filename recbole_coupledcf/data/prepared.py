@@ -1,0 +1,107 @@
+"""A data set as a run uses it: read, filtered and split, with its attributes."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from recbole_coupledcf.data.attributes.columns import choose_attributes, find_titles
+from recbole_coupledcf.data.attributes.table import AttributeTable
+from recbole_coupledcf.data.events import Events, value_columns
+from recbole_coupledcf.data.filters import filter_events
+from recbole_coupledcf.data.protocol import make_task
+from recbole_coupledcf.data.task import TRAIN, Task
+from recbole_coupledcf.errors import UserError, unknown
+from recbole_coupledcf.io import movielens
+from recbole_coupledcf.io.atomic import AtomicData, Table, read_dataset
+from recbole_coupledcf.options.resolve import IN_MEMORY, dataset_folder
+from recbole_coupledcf.options.schema import Options
+
+
+@dataclass
+class PreparedData:
+    """``attributes`` has the tables ``user`` and ``item``. ``notes`` says what was dropped or changed.
+
+    Attribute files never change the task: users and items are those with interactions, numbered in sorted order.
+    """
+
+    name: str
+    task: Task
+    attributes: dict[str, AttributeTable]
+    titles: list[str] | None
+    notes: list[str]
+
+    def all_for_training(self) -> "PreparedData":
+        """The same data with nothing held out."""
+        task = replace(self.task, phase=np.full_like(self.task.phase, TRAIN), cold=None, candidates={})
+        return replace(self, task=task, attributes={side: table.refit() for side, table in self.attributes.items()})
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with anything that training reads: the split, the order of events and the attributes."""
+        digest = hashlib.sha256(self.task.hash.encode() + self.task.events.items.tobytes())
+        for table in self.attributes.values():
+            digest.update(json.dumps(table.schema.to_json()).encode())
+            for part in (table.matrix.indptr, table.matrix.indices, table.matrix.data):
+                digest.update(part.tobytes())
+        return digest.hexdigest()[:16]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "users": self.task.shape[0] - 1,
+            "items": self.task.shape[1] - 1,
+            "interactions": len(self.task.events),
+            **{f"{side}_attributes": table.schema.names for side, table in self.attributes.items()},
+        }
+
+    def headline(self) -> str:
+        return "{name}: {users:,} users, {items:,} items, {interactions:,} interactions".format(**self.summary())
+
+
+def prepare(options: Options, files: AtomicData | None = None) -> PreparedData:
+    """From the data set that the options name, or from ``files`` that are already in memory."""
+    files = files or _read(options)
+    notes = list(files.notes)
+    events = filter_events(Events.of(files.inter, options), files, options, notes)
+    unloaded = _unloaded(files.inter, options)
+    columns = value_columns(files.inter, options)
+    dropped: dict[str, Any] = {role: None for role, name in columns.items() if name in unloaded and role != "part"}
+    events = replace(events, **dropped)
+    task = make_task(events, options, notes)
+    used = [options.USER_ID_FIELD, options.ITEM_ID_FIELD, *map(columns.get, ("rating", "time", "part")), *unloaded]
+    if unused := [name for name in files.inter.types if name not in used]:
+        notes.append(f"Columns of {files.inter.path.name} that no model uses: {', '.join(unused)}.")
+    attributes = {
+        "user": choose_attributes("user", files.user, events.user_ids, task.warm_users, options, notes),
+        "item": choose_attributes("item", files.item, events.item_ids, task.warm_items, options, notes),
+    }
+    return PreparedData(options.dataset, task, attributes, find_titles(files.item, events.item_ids, options), notes)
+
+
+def _read(options: Options) -> AtomicData:
+    folder, name, parts = dataset_folder(options), options.dataset, options.benchmark_filename
+    if name == IN_MEMORY and not folder.is_dir():
+        raise UserError("These options are from a run on DataFrames. Pass them again, as `dataset` in Python.")
+    if parts is not None and len(parts) != 3:
+        raise UserError("benchmark_filename must list three parts, such as [train, valid, test].")
+    if name == "ml-1m" and not any(folder.glob("*.inter")):
+        movielens.prepare(folder)
+    files = read_dataset(
+        folder, name, user_id=options.USER_ID_FIELD, item_id=options.ITEM_ID_FIELD, time=options.TIME_FIELD,
+        field_separator=options.field_separator, seq_separator=options.seq_separator, encoding=options.encoding,
+        parts=parts,
+    )  # fmt: skip
+    return movielens.normalise(files) if name == "ml-1m" else files
+
+
+def _unloaded(table: Table, options: Options) -> list[str]:
+    """The columns of the interactions that ``load_col`` or ``unload_col`` leaves out."""
+    listed, unwanted = (options.load_col or {}).get("inter", "*"), (options.unload_col or {}).get("inter", ())
+    for name in () if listed == "*" else listed:
+        if name not in table.types:
+            raise unknown(f"column of {table.path.name}", name, table.types)
+    return [name for name in table.types if name in unwanted or (listed != "*" and name not in listed)]

@@ -1,0 +1,1 @@
+"""Ranking held-out items, and the metrics of those lists."""

@@ -1,0 +1,134 @@
+"""Ranking each user's held-out items among their candidates."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.sparse import csr_matrix
+from torch import Tensor
+from tqdm import tqdm
+
+from recbole_coupledcf.data.order import id_hashes, pair_hashes
+from recbole_coupledcf.data.task import TEST, TRAIN, VALID, Task
+from recbole_coupledcf.nn import distributed
+from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.scoring.contract import Items, Queries, Scorer
+from recbole_coupledcf.scoring.lists import cells, open_scores, rankable, top_k
+
+_VALID_PAIRS_PER_ROW = 50  # a full validation may score this many pairs for each training interaction...
+_VALID_USERS_AT_LEAST = 2000  # ...but never fewer users than this
+
+
+class Ranked(NamedTuple):
+    """A row per user."""
+
+    items: Tensor  # [n, k] the best items, with 0 past the end of a short list
+    hits: Tensor  # [n, k] which of them are held out
+    ranks: Tensor  # [n, 3] the held-out items' total rank (if asked for), the number of candidates, and of held-out
+
+
+@dataclass
+class RankingTask:
+    """The users of one phase, what they hold out, and either sampled ``candidates`` or a ``history`` to hide."""
+
+    task: Task
+    users: np.ndarray
+    held_out: csr_matrix
+    history: csr_matrix
+    pool: np.ndarray
+    candidates: csr_matrix | None
+    tie_seed: int | None
+    """With one, equal scores are in a fixed random order; without, the held-out items go last among them."""
+
+    @classmethod
+    def of(cls, task: Task, phase: int, options: Options, full: bool = False) -> "RankingTask":
+        held_out = task.matrix(phase)
+        history = task.matrix(TRAIN, VALID) if phase == TEST else task.matrix(TRAIN)
+        candidates = None if full else task.candidates.get(phase)
+        users, size = np.flatnonzero(np.diff(held_out.indptr)), options.valid_users
+        if size == "auto" and candidates is None:
+            size = max(_VALID_USERS_AT_LEAST, _VALID_PAIRS_PER_ROW * history.nnz // task.shape[1])
+        if phase == VALID and isinstance(size, int):
+            users = np.sort(users[id_hashes(task.events.user_ids, options.split_seed + 2)[users].argsort()[:size]])
+        tie_seed = options.split_seed + 1 if options.ties == "random" else None
+        return cls(task, users, held_out, history, task.pool(phase), candidates, tie_seed)
+
+    def rank(self, scorer: Scorer, k: int, pairs: int, total_rank: bool = False, progress: bool = False) -> Ranked:
+        """Rank about ``pairs`` user-item pairs at a time. Under torchrun, processes share the blocks."""
+        width = (
+            len(self.pool)
+            if self.candidates is None or scorer.whole_rows
+            else self.candidates.nnz // len(self.users) + 1
+        )
+        step = max(1, pairs // width)
+        blocks = [self.users[start : start + step] for start in range(0, len(self.users), step)]
+        tie_hashes = None
+        if self.tie_seed is not None:
+            tie_hashes = [
+                id_hashes(ids, self.tie_seed) for ids in (self.task.events.user_ids, self.task.events.item_ids)
+            ]
+        mine = tqdm(distributed.share(blocks), "Ranking", leave=False, disable=not progress)
+        done = distributed.collect([self._rank_block(scorer, users, k, total_rank, tie_hashes) for users in mine])
+        return Ranked(*(torch.cat(parts) for parts in zip(*done, strict=True)))
+
+    def _scores(self, scorer: Scorer, users: np.ndarray) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Scores with -inf for what is hidden, the item in each cell, and the rows and columns of the held-out."""
+        device, held_out = scorer.device, self.held_out[users]
+        queries = Queries(torch.from_numpy(users).to(device))
+        if self.candidates is None:
+            scores = open_scores(scorer, queries, None, self.pool, self.history[users])
+            return scores, torch.arange(len(self.pool), device=device).expand_as(scores), *cells(held_out, device)[:2]
+        lists = self.candidates[users].astype(np.int8) + 2 * held_out.astype(np.int8)
+        rows, items, positions = cells(lists, device)
+        values = scorer.pair_scores(queries, rows, Items(items))
+        scores = values.new_full((len(users), np.diff(lists.indptr).max()), -torch.inf)
+        listed = torch.zeros_like(scores, dtype=torch.long)
+        scores[rows, positions], listed[rows, positions] = values, items
+        real = torch.from_numpy(np.flatnonzero(lists.data > 1)).to(device)
+        return rankable(scores), listed, rows[real], positions[real]
+
+    def _rank_block(
+        self,
+        scorer: Scorer,
+        users: np.ndarray,
+        k: int,
+        total_rank: bool,
+        tie_hashes: list[np.ndarray] | None,
+    ) -> Ranked:
+        scores, items, rows, columns = self._scores(scorer, users)
+        held_out = self.held_out[users]
+        counts = torch.from_numpy(np.diff(held_out.indptr))
+        # Move the held-out items to columns after all others, so that every tie goes against them.
+        positions = cells(held_out, scores.device)[2]
+        own_scores = scores.new_full((len(users), int(counts.max())), -torch.inf)
+        own_items = torch.zeros_like(own_scores, dtype=torch.long)
+        own_scores[rows, positions], own_items[rows, positions] = scores[rows, columns], items[rows, columns]
+        scores[rows, columns] = -torch.inf
+
+        ranks = torch.stack([torch.zeros(len(users)), torch.zeros(len(users)), counts], 1).double()
+        if total_rank:  # as in RecBole's GAUC, a tie counts half
+            ordered = scores.sort(1).values
+            below = torch.searchsorted(ordered, own_scores) + torch.searchsorted(ordered, own_scores, right=True)
+            above = ((scores.shape[1] - below / 2) * (own_items > 0)).double().sum(1).cpu()
+            ranks[:, 0] = above + counts * (counts + 1) / 2
+            ranks[:, 1] = (scores > -torch.inf).sum(1).cpu() + counts
+
+        if tie_hashes is None:
+            scores, best = top_k(scores, k)
+            items = items.gather(1, best)
+        others = scores.shape[1]
+        scores, items = torch.cat([scores, own_scores], 1), torch.cat([items, own_items], 1)
+        order = torch.arange(scores.shape[1], device=scores.device).expand_as(scores)
+        if tie_hashes is not None:
+            drawn = pair_hashes(
+                tie_hashes[0][users].repeat(items.shape[1]), tie_hashes[1][items.flatten().cpu().numpy()]
+            )
+            order = torch.from_numpy(drawn.reshape(items.shape).argsort(1)).to(scores.device)
+        values, best = top_k(scores.gather(1, order), k)
+        best, real = order.gather(1, best), values > -torch.inf
+        pad = (0, k - best.shape[1])
+        top_items, hits = (
+            torch.nn.functional.pad(part, pad).cpu() for part in (items.gather(1, best) * real, (best >= others) & real)
+        )
+        return Ranked(top_items, hits, ranks)

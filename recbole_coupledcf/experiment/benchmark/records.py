@@ -1,0 +1,38 @@
+"""From a run's folder to the record that reports are made from."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+
+from recbole_coupledcf.experiment.benchmark.plan import Job
+from recbole_coupledcf.experiment.folder import CURVE, PER_USER, PER_USER_FULL, RESULT
+from recbole_coupledcf.report.records import RunRecord
+
+
+def read_record(job: Job, folder: Path, status: str, split_hash: str, full: bool) -> RunRecord:
+    """With ``full``, the test figures are those of the run's second scoring, under full ranking."""
+    identity = job.name, job.options.seed
+    if status != "ok":
+        return RunRecord(*identity, status, split_hash, job.settings)
+    result = json.loads((folder / RESULT).read_bytes())
+    scoring = result["full"] if full else result
+    curve = pd.read_csv(folder / CURVE)
+    per_user = pd.read_csv(
+        folder / (PER_USER_FULL if full else PER_USER), dtype={"user_id": str}, keep_default_na=False
+    )
+    return RunRecord(
+        *identity,
+        status,
+        result["split_hash"],
+        job.settings,
+        test=scoring["test"],
+        valid=result["valid"],
+        seconds=result["seconds"] | ({"evaluate": scoring["seconds"]} if full else {}),
+        parameters=result["parameters"],
+        best_epoch=result["best_epoch"],
+        k_curves=scoring["k_curves"],
+        learning=curve.astype(object).where(curve.notna(), None).to_dict("records"),
+        per_user=per_user.set_index("user_id"),
+        breakdown=scoring["breakdown"],
+    )

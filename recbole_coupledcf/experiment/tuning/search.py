@@ -1,0 +1,219 @@
+"""Running a search on Optuna. Trials never see the test set."""
+
+import json
+import logging
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import optuna
+import pandas as pd
+import sqlalchemy
+import yaml
+from filelock import FileLock
+from optuna.samplers import PartialFixedSampler, RandomSampler, TPESampler
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from recbole_coupledcf.data.prepared import PreparedData
+from recbole_coupledcf.data.task import VALID
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.experiment.arguments import Dataset, as_options, read_frames
+from recbole_coupledcf.experiment.folder import CONFIG
+from recbole_coupledcf.experiment.identity import data_key, digest, run_key
+from recbole_coupledcf.experiment.result import Result
+from recbole_coupledcf.experiment.run import execute, load_data
+from recbole_coupledcf.experiment.runtime import runtime
+from recbole_coupledcf.experiment.tuning import slots
+from recbole_coupledcf.experiment.tuning.plan import Search, plan
+from recbole_coupledcf.experiment.tuning.space import grid_size, shuffled_grid
+from recbole_coupledcf.files import write_atomic
+from recbole_coupledcf.io.atomic import AtomicData
+from recbole_coupledcf.options.own_models import Model
+from recbole_coupledcf.options.resolve import Files
+from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.report.summary import smaller_is_better
+from recbole_coupledcf.report.text import csv_text
+from recbole_coupledcf.training.training import Training
+
+log = logging.getLogger(__name__)
+_STARTUP_TRIALS = 4  # drawn at random, and never pruned
+
+
+class Worker:
+    """Carries out trials until the search's budget is taken."""
+
+    def __init__(self, search: Search, storage: str | None, frames: AtomicData | None) -> None:
+        self.search, self.frames, base = search, frames, search.base
+        self.datasets: dict[str, PreparedData] = {}
+        dataset = self._dataset(base)
+        if not (dataset.task.phase == VALID).any():
+            raise UserError("A search needs a validation set.")
+        self.data = data_key(base, frames)
+        # Named for all that decides a trial's score, so that other data or options start a study of their own.
+        key = digest([run_key(base, self.data), search.space, search.prune])
+        name = f"{base.spec.name}-{base.dataset}-{key}"
+        self.folder = Path(base.output or Path(base.checkpoint_dir) / f"tune-{name}").expanduser().absolute()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.bigger = not smaller_is_better(base.valid_metric)
+        pruner = optuna.pruners.MedianPruner(_STARTUP_TRIALS, 3) if search.prune else optuna.pruners.NopPruner()
+        url = storage or sqlalchemy.URL.create("sqlite", database=str(self.folder / "study.db")).render_as_string()
+        direction = StudyDirection.MAXIMIZE if self.bigger else StudyDirection.MINIMIZE
+        for attempts_left in (2, 1, 0):  # workers that start together race to create the tables
+            try:
+                self.study = optuna.create_study(
+                    storage=url, study_name=name, direction=direction, pruner=pruner, load_if_exists=True
+                )
+                break
+            except ImportError as error:
+                raise UserError(f"The driver for --storage is not installed: {error.__cause__ or error}.") from None
+            except sqlalchemy.exc.SQLAlchemyError as error:
+                if not attempts_left:
+                    raise UserError(f"Cannot open the search's database: {str(error).splitlines()[0]}") from None
+                time.sleep(1)
+
+    def _dataset(self, options: Options) -> PreparedData:
+        key = digest(
+            [getattr(options, name) for name in ("user_attributes", "item_attributes", "seq_len", "unused_col")]
+        )
+        if key not in self.datasets:
+            self.datasets[key] = load_data(options, self.frames)
+        return self.datasets[key]
+
+    def _suggest(self, trial: optuna.Trial) -> dict[str, Any]:
+        return {
+            name: json.loads(trial.suggest_categorical(name, [json.dumps(choice) for choice in dimension.choices]))
+            if dimension.choices
+            else trial.suggest_float(name, dimension.low, dimension.high, log=dimension.log)
+            for name, dimension in self.search.space.items()
+        }
+
+    def _proposals(self, slot: int, seed: int) -> Iterator[dict[str, Any]]:
+        """Points for a slot, best first."""
+        search, finite = self.search, grid_size(self.search.space)
+        guided = search.algorithm == "tpe" and slot >= _STARTUP_TRIALS
+        if guided or not finite:
+            # A scratch study, so that a proposal can be turned down.
+            sampler = TPESampler(seed=seed, n_startup_trials=1) if guided else RandomSampler(seed)
+            scratch = optuna.create_study(direction=self.study.direction, sampler=sampler)
+            scratch.add_trials(self.study.get_trials(states=[TrialState.COMPLETE, TrialState.PRUNED]))
+            yield self._suggest(scratch.ask())
+        else:
+            yield next(islice(shuffled_grid(search.space, search.base.seed), slot, None))
+        yield from shuffled_grid(search.space, seed)
+
+    def _draw(self, trial: optuna.Trial, slot: int) -> dict[str, Any]:
+        """The first proposal that no other trial has, recorded in ``trial``."""
+        seed = (self.search.base.seed * 100_003 + slot) % 2**32
+        taken = [other.user_attrs.get("point") for other in slots.counted(self.study)]
+        point = next(point for point in self._proposals(slot, seed) if point not in taken)
+        fixed = {name: json.dumps(value) if self.search.space[name].choices else value for name, value in point.items()}
+        self.study.sampler = PartialFixedSampler(fixed, RandomSampler(seed))
+        return self._suggest(trial)
+
+    def _score(self, trial: optuna.Trial, point: dict[str, Any]) -> float:
+        def after_epoch(training: Training) -> None:
+            slots.report_alive(trial)
+            progress = training.progress
+            trial.set_user_attr("best_epoch", progress.best_epoch)
+            if progress.curve[-1]["valid"] is not None:
+                trial.report(progress.valid[training.metric], len(progress.curve))
+                if not training.finished and trial.should_prune():
+                    raise optuna.TrialPruned
+
+        options = self.search.options(point)
+        training = Training(options, self._dataset(options))
+        training.fit(after_epoch)
+        return training.progress.valid[training.metric]
+
+    def work(self) -> None:
+        while claimed := slots.claim(self.study, self.search.trials):
+            trial, slot = claimed
+            try:
+                trial.set_user_attr("point", point := self._draw(trial, slot))
+                log.info(f"Trial {slot + 1} of {self.search.trials}: {point}")
+                self.study.tell(trial, self._score(trial, point))
+            except optuna.TrialPruned:
+                log.info("Pruned.")
+                self.study.tell(trial, state=TrialState.PRUNED)
+            except (ValueError, RuntimeError) as error:  # this point cannot be built, or diverges
+                log.warning(f"Trial {slot + 1} failed: {error}")
+                trial.set_user_attr("cause", " ".join(str(error).split())[:300])
+                self.study.tell(trial, state=TrialState.FAIL)
+            except KeyboardInterrupt:
+                self.study.tell(trial, state=TrialState.FAIL, skip_if_finished=True)
+                raise
+            write_atomic(self.folder / "trials.csv", csv_text(self.table()))
+
+    def table(self) -> pd.DataFrame:
+        rows = [self._row(trial) for trial in slots.counted(self.study) if "point" in trial.user_attrs]
+        return pd.DataFrame(rows).sort_values("trial").convert_dtypes()
+
+    def _row(self, trial: FrozenTrial) -> dict[str, Any]:
+        attributes = trial.user_attrs
+        return {
+            "trial": attributes["slot"] + 1,
+            "state": trial.state.name.lower(),
+            f"valid_{self.search.base.valid_metric.lower()}": trial.value,
+            **{
+                name: json.dumps(value) if isinstance(value, list | dict) else value
+                for name, value in attributes["point"].items()
+            },
+            "best_epoch": attributes.get("best_epoch"),
+            "seconds": trial.duration and round(trial.duration.total_seconds(), 1),
+            "cause": attributes.get("cause"),
+        }
+
+    def conclude(self) -> Result | None:
+        """Write ``best.yaml`` and test the winner, unless another worker is still at work and will."""
+        trials = slots.counted(self.study)
+        write_atomic(self.folder / "trials.csv", csv_text(self.table()))
+        if any(trial.state == TrialState.RUNNING for trial in trials):
+            return None
+        complete = [trial for trial in trials if trial.state == TrialState.COMPLETE]
+        if not complete:
+            raise UserError(f"Every trial failed. The first: {trials[0].user_attrs.get('cause')}")
+        sign = -1 if self.bigger else 1
+        point = min(complete, key=lambda trial: (sign * (trial.value or 0), trial.user_attrs["slot"])).user_attrs[
+            "point"
+        ]
+        base, options = self.search.base, self.search.options(point)
+        heading = f"# The best of {len(trials)} trials on validation data, under the protocol {base.protocol}.\n"
+        write_atomic(self.folder / "best.yaml", heading + yaml.safe_dump(self.search.settings(point), sort_keys=False))
+        winner = self.folder / f"best-{run_key(options, self.data)}"
+        with FileLock(self.folder / ".lock"):  # a worker that comes second finds the finished result
+            return execute(options.replace(output=str(winner)), (winner / CONFIG).exists(), self._dataset(options))
+
+
+def run_search(
+    search: Search, storage: str | None, frames: AtomicData | None = None
+) -> tuple[Path, pd.DataFrame, Result | None]:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    with runtime(search.base), warnings.catch_warnings():
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        worker = Worker(search, storage, frames)
+        worker.work()
+        return worker.folder, worker.table(), worker.conclude()
+
+
+def tune(
+    model: Model | None = None,
+    dataset: Dataset = None,
+    config_file_list: Files = None,
+    config_dict: Mapping[str, Any] | None = None,
+    *,
+    params_file: str | Path | Mapping[str, Any] | None = None,
+    trials: int | None = None,
+    algo: str = "tpe",
+    prune: bool = True,
+    storage: str | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """The command ``tune``. Returns a row per trial, with the folder and the winner's ``Result`` in ``attrs``."""
+    search = plan(config_file_list, as_options(model, dataset, config_dict, options), params_file, algo, trials, prune)
+    folder, table, winner = run_search(search, storage, read_frames(dataset, search.base))
+    table.attrs |= {"path": folder, "winner": winner}
+    return table.reset_index(drop=True)

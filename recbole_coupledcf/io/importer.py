@@ -1,0 +1,232 @@
+"""``data import``: from plain tables or DataFrames to atomic files."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recbole_coupledcf.errors import UserError, unknown
+from recbole_coupledcf.io.atomic import AtomicData, Table
+from recbole_coupledcf.io.cells import find_separator, read_column
+from recbole_coupledcf.io.dates import DATE_ORDERS, read_dates, read_times
+from recbole_coupledcf.io.ids import check_join, one_row_per_id, read_id_column
+from recbole_coupledcf.io.infer import find_clock, find_key, find_role, find_type
+from recbole_coupledcf.io.sheet import TYPES, Sheet
+from recbole_coupledcf.io.sources import Source, open_sheet
+from recbole_coupledcf.io.writing import refuse_overwrite, write_dataset
+
+ROLE_COLUMNS = {"user": "user_id", "item": "item_id", "rating": "rating", "time": "timestamp"}
+_DECIMALS = {"point": ".", "comma": ","}
+
+
+@dataclass
+class Options:
+    """Corrections to what ``import_data`` infers. ``users.region`` names a column of one table, ``region`` of all."""
+
+    user_column: str | None = None
+    item_column: str | None = None
+    rating_column: str | None = None  # "none" for no rating
+    time_column: str | None = None  # "none" for no time
+    users_id: str | None = None
+    items_id: str | None = None
+    types: Mapping[str, str] = field(default_factory=dict)
+    separators: Mapping[str, str] = field(default_factory=dict)
+    rename: Mapping[str, str] = field(default_factory=dict)
+    drop: Sequence[str] = ()
+    interactions_header: list[str] | None = None
+    users_header: list[str] | None = None
+    items_header: list[str] | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+
+    def __post_init__(self) -> None:
+        for what, value, choices in (
+            ("decimal mark", self.decimal, tuple(_DECIMALS)),
+            ("date order", self.date_order, DATE_ORDERS),
+            *(("type", kind, (*TYPES, "date")) for kind in self.types.values()),
+        ):
+            if value is not None and value not in choices:
+                raise unknown(what, value, choices)
+
+
+@dataclass
+class Column:
+    """What became of one column. ``name`` is empty if it was left out."""
+
+    table: str
+    source: str
+    example: str
+    name: str = ""
+    type: str = ""
+    separator: str | None = None
+
+
+@dataclass
+class Imported:
+    folder: Path
+    data: AtomicData
+    columns: list[Column]
+
+
+def import_data(
+    name: str,
+    interactions: Source,
+    users: Source | None = None,
+    items: Source | None = None,
+    data_path: str | os.PathLike[str] = "dataset",
+    *,
+    overwrite: bool = False,
+    **options: Any,
+) -> Imported:
+    """Write the atomic files ``data_path/name/name.*``. ``options`` are the fields of ``Options``."""
+    for key in options.keys() - Options.__dataclass_fields__.keys():
+        raise unknown("import option", key, Options.__dataclass_fields__)
+    if not re.fullmatch(r"\w[\w.+ -]*(?<![. ])", name):
+        raise UserError(f"{name!r} cannot name a data set. Use letters, digits, - and _; --data_path sets the folder.")
+    folder = Path(data_path).expanduser() / name
+    if not overwrite:
+        refuse_overwrite(folder, name)
+    imported = convert({"interactions": interactions, "users": users, "items": items}, Options(**options), folder)
+    write_dataset(folder, name, imported.data)
+    return imported
+
+
+def convert(sources: Mapping[str, Source | None], options: Options, folder: Path) -> Imported:
+    """The data set that ``folder`` would hold. Nothing is written."""
+    conversion = _Conversion({role: source for role, source in sources.items() if source is not None}, options)
+    inter = conversion.interactions(folder / f"{folder.name}.inter")
+    user, item = (conversion.attributes(role, inter, folder / f"{folder.name}.{role}") for role in ("user", "item"))
+    data = AtomicData(inter, user, item, [note for sheet in conversion.sheets.values() for note in sheet.notes])
+    return Imported(folder, data, conversion.columns)
+
+
+class _Conversion:
+    def __init__(self, sources: dict[str, Source], options: Options) -> None:
+        self.options = options
+        self.decimal = _DECIMALS.get(options.decimal or "")
+        self.sheets = {
+            table: open_sheet(
+                source,
+                f"The {table} DataFrame",
+                delimiter=options.delimiter,
+                encoding=options.encoding,
+                header=getattr(options, f"{table}_header"),
+            )
+            for table, source in sources.items()
+        }
+        self.rename: dict[tuple[str, str], str] = {}
+        self.rename = self._resolve(options.rename)
+        self.types, self.separators = self._resolve(options.types), self._resolve(options.separators)
+        self.drop = self._resolve(dict.fromkeys(options.drop, ""))
+        self.roles: dict[str, str] = {}
+        self.columns: list[Column] = []
+
+    def _resolve(self, choices: Mapping[str, str]) -> dict[tuple[str, str], str]:
+        """Key an option by (table, column). A column answers to its name in the file and to its new name."""
+        resolved = {}
+        for key, value in choices.items():
+            found = []
+            for table, sheet in self.sheets.items():
+                name = key.removeprefix(f"{table}.")
+                renamed = (old for (where, old), new in self.rename.items() if (where, new) == (table, name))
+                if column := next(renamed, None) or sheet.find(name):
+                    found.append((table, column))
+            if not found:
+                raise unknown("column", key, {name for sheet in self.sheets.values() for name in sheet.columns})
+            resolved.update(dict.fromkeys(found, value))
+        return resolved
+
+    def interactions(self, path: Path) -> Table:
+        sheet = self.sheets["interactions"]
+        free = self._undropped("interactions")
+        chosen = {role: getattr(self.options, f"{role}_column") for role in ROLE_COLUMNS}
+        for role in sorted(chosen, key=lambda role: not chosen[role]):  # the user's choices come first
+            if role in ("rating", "time") and chosen[role] == "none":
+                continue
+            if column := sheet.require(chosen[role]) if chosen[role] else find_role(free, role):
+                if column in self.roles.values():
+                    raise UserError(f"{sheet.label}: the column {column!r} cannot have two roles. Choose another.")
+                self.roles[role] = column
+                free.columns.pop(column, None)
+        if time := self.roles.get("time"):
+            self._join_clock(sheet, time)
+        else:
+            sheet.notes.append(f"{sheet.label} has no time column (--time_column), so splits will be random.")
+        names = {self.roles[role]: name for role, name in ROLE_COLUMNS.items() if role in self.roles}
+        return self._table("interactions", path, names)
+
+    def _join_clock(self, sheet: Sheet, time: str) -> None:
+        if (clock := find_clock(sheet, time)) and ("interactions", clock) not in self.drop:
+            space = pa.scalar(" ", pa.large_string())
+            sheet.columns[time] = pc.binary_join_element_wise(sheet.columns[time], sheet.columns.pop(clock), space)
+            sheet.note(time, f"added the time of day from {clock!r}.")
+
+    def attributes(self, role: str, inter: Table, path: Path) -> Table | None:
+        table, id_field = f"{role}s", ROLE_COLUMNS[role]
+        if table not in self.sheets:
+            return None
+        sheet, used = self.sheets[table], inter.frame[id_field].cat.categories
+        chosen = getattr(self.options, f"{table}_id")
+        key = sheet.require(chosen) if chosen else find_key(self._undropped(table), role, self.roles[role], used)
+        if key in used:
+            raise UserError(f"{sheet.label} has no header: {key!r} is an id. Give one with --{table}_header=A,B.")
+        result = self._table(table, path, {key: id_field})
+        sheet.columns = {c.name: sheet.columns[c.source] for c in self.columns if c.table == table and c.name}
+        result.frame = one_row_per_id(sheet, result.frame, id_field)
+        check_join(sheet, id_field, result.frame[id_field].cat.categories, used, self.sheets["interactions"].label)
+        return result
+
+    def _undropped(self, table: str) -> Sheet:
+        sheet = self.sheets[table]
+        columns = {name: cells for name, cells in sheet.columns.items() if (table, name) not in self.drop}
+        return Sheet(sheet.label, columns, sheet.lines, sheet.notes)
+
+    def _table(self, table: str, path: Path, roles: dict[str, str]) -> Table:
+        """Convert the columns that have ``roles`` (source to new name), then the others."""
+        sheet, values, types = self.sheets[table], {}, {}
+        for source in {**roles, **sheet.columns}:
+            column = Column(table, source, next((cell for cell in sheet.columns[source][:100].to_pylist() if cell), ""))
+            self.columns.append(column)
+            key = table, source
+            if source not in roles:
+                if key in self.drop:
+                    continue
+                if table == "interactions" and key not in self.types:
+                    sheet.note(source, "left out, since the models use no other column of the interactions.")
+                    continue
+            column.name = roles.get(source) or self.rename.get(key, source).replace(":", "_").strip()
+            if column.name in values or not column.name:
+                raise UserError(
+                    f"{sheet.label}: the column {source!r} cannot be called {column.name!r}, which is empty or taken. "
+                    f"Use --rename={table}.{source}=NEW or --drop={table}.{source}."
+                )
+            values[column.name] = self._read(sheet, column, source in roles)
+            types[column.name] = "float" if column.type == "date" else column.type
+        return Table(path, pd.DataFrame(values), types)
+
+    def _read(self, sheet: Sheet, column: Column, has_role: bool) -> Any:
+        source, key = column.source, (column.table, column.source)
+        if has_role:
+            column.type = "token" if column.name.endswith("_id") else "float"
+            if column.name == "timestamp":
+                return read_times(sheet, source, self.options.date_order, self.decimal)
+            if column.type == "token":
+                return read_id_column(sheet, source)
+            column.type = self.types.get(key, "float")
+        elif key in self.types or key in self.separators:
+            column.type, column.separator = self.types.get(key, "token_seq"), self.separators.get(key)
+        else:
+            column.type, column.separator = find_type(sheet, source)
+        if column.type == "date":
+            return read_dates(sheet, source, self.options.date_order)
+        if column.type.endswith("_seq"):
+            column.separator = column.separator or find_separator(sheet, source, column.type)
+        return read_column(sheet, source, column.type, column.separator, self.decimal)

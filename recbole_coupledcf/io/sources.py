@@ -1,0 +1,59 @@
+"""Opening a table of any supported format. A file's first bytes tell its format; its name does not."""
+
+import os
+import zipfile
+from pathlib import Path
+from typing import TypeAlias
+
+import pandas as pd
+
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.io.delimited import read_rows
+from recbole_coupledcf.io.frames import frame_sheet, parquet_sheet
+from recbole_coupledcf.io.sheet import Rows, Sheet, to_sheet
+from recbole_coupledcf.io.text import reading
+
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+
+
+def open_sheet(
+    source: Source,
+    label: str = "The DataFrame",
+    *,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    header: list[str] | None = None,
+) -> Sheet:
+    """Open a DataFrame or a file. ``label`` names a DataFrame in messages; ``header`` stands in for an absent one."""
+    if isinstance(source, pd.DataFrame):
+        table: Rows | Sheet = frame_sheet(source, label)
+    else:
+        table = open_table(Path(source).expanduser(), delimiter, encoding)
+    if isinstance(table, Rows):
+        return to_sheet(table, header)
+    if header:
+        raise UserError(f"{table.label} already names its columns. Use --rename in place of a header.")
+    return table
+
+
+def open_table(path: Path, delimiter: str | None = None, encoding: str | None = None) -> Rows | Sheet:
+    """Open delimited text or ``book.xlsx[#worksheet]`` as rows, and Parquet, which has no header row, as a sheet."""
+    worksheet = None
+    if not path.exists() and "#" in path.name:
+        book, worksheet = path.name.split("#", 1)
+        path = path.with_name(book)
+    with reading(path):
+        with path.open("rb") as file:
+            start = file.read(4)
+        if start == b"PAR1":
+            return parquet_sheet(path)
+        if start == b"\xd0\xcf\x11\xe0":
+            raise UserError(f"{path} is an old or password-protected Excel file. Save it as plain .xlsx or CSV.")
+        if start != b"PK\x03\x04":
+            return read_rows(path, delimiter, encoding)
+        with zipfile.ZipFile(path) as archive:
+            if "[Content_Types].xml" not in archive.namelist():
+                raise UserError(f"{path} is a zip archive, not an Excel workbook. Unpack it, or save it as .xlsx.")
+    from recbole_coupledcf.io.excel import excel_rows  # openpyxl is slow to import
+
+    return excel_rows(path, worksheet)

@@ -1,0 +1,62 @@
+"""The file format of saved models and checkpoints: safetensors with a JSON document and a checksum. No pickles."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.files import write_atomic
+
+FORMAT_VERSION = 2
+_DOCUMENT = "document.json"  # a tensor of UTF-8 bytes, because the header is too small for millions of ids
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.numpy().tobytes())
+    return digest.hexdigest()
+
+
+def save(path: Path, kind: str, tensors: Mapping[str, Tensor], document: Mapping[str, Any]) -> None:
+    copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    copies[_DOCUMENT] = torch.frombuffer(bytearray(json.dumps(document).encode()), dtype=torch.uint8)
+    header = {"format": f"recbole-coupledcf {kind}", "format_version": str(FORMAT_VERSION), "sha256": _checksum(copies)}
+    write_atomic(path, safetensors.torch.save(copies, header))
+
+
+def read(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = file.metadata() or {}
+            if header.get("format") != f"recbole-coupledcf {kind}":
+                raise UserError(f"{path} is not a {kind} saved by recbole-coupledcf.")
+            if (version := header.get("format_version")) not in [str(known + 1) for known in range(FORMAT_VERSION)]:
+                raise UserError(
+                    f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+                    "It comes from a newer recbole-coupledcf: upgrade."
+                )
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
+    except safetensors.SafetensorError as error:
+        raise UserError(f"{path} is damaged, or is not a {kind} saved by recbole-coupledcf ({error}).") from None
+    if _checksum(tensors) != header.get("sha256"):
+        raise UserError(f"{path} is damaged: its content does not match its checksum. Copy it again.")
+    return tensors, json.loads(tensors.pop(_DOCUMENT).numpy().tobytes())
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def section(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The inverse of ``prefixed``."""
+    return {
+        name.removeprefix(f"{prefix}."): tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}.")
+    }

@@ -1,0 +1,86 @@
+"""Writing a data set's atomic files: all of them or none."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from uuid import uuid4
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.io.atomic import AtomicData, Table
+from recbole_coupledcf.io.cells import INNER_SPACE, find_separator
+from recbole_coupledcf.io.frames import as_text
+from recbole_coupledcf.io.sheet import Sheet
+
+_SUFFIXES = ("user", "item", "inter")  # .inter comes last: its presence is what makes a data set
+_BLOCK_ROWS = 500_000
+
+
+def refuse_overwrite(folder: Path, name: str) -> None:
+    for suffix in reversed(_SUFFIXES):
+        if (path := folder / f"{name}.{suffix}").exists():
+            raise UserError(f"{path} already exists. Add --overwrite to replace the data set.")
+
+
+def write_dataset(folder: Path, name: str, data: AtomicData) -> None:
+    """Replace the data set ``name`` in ``folder``, including an attribute file that ``data`` no longer has."""
+    try:
+        with _staging(folder) as staging:
+            for suffix in _SUFFIXES:
+                if table := getattr(data, suffix):
+                    _write_table(staging / f"{name}.{suffix}", table)
+            if not folder.exists():
+                staging.rename(folder)
+                return
+            (folder / f"{name}.inter").unlink(missing_ok=True)  # never old interactions beside new attributes
+            for file in (f"{name}.{suffix}" for suffix in _SUFFIXES):
+                if (staging / file).exists():
+                    (staging / file).replace(folder / file)
+                else:
+                    (folder / file).unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror or error}. Choose another --data_path.") from None
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    staging = (folder if folder.exists() else folder.parent) / f".{folder.name}.{uuid4().hex[:8]}.partial"
+    staging.mkdir(parents=True)
+    try:
+        yield staging
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _write_table(path: Path, table: Table) -> None:
+    header = _quoted(pa.array([f"{name}:{kind}" for name, kind in table.types.items()]))
+    with path.open("w", encoding="utf-8", newline="") as file:
+        file.write("\t".join(header.to_pylist()) + "\n")
+        for start in range(0, len(table.frame), _BLOCK_ROWS):
+            block = table.frame.iloc[start : start + _BLOCK_ROWS]
+            columns = [_as_text(block[name], kind).fill_null("") for name, kind in table.types.items()]
+            file.write("\n".join(pc.binary_join_element_wise(*columns, "\t").to_pylist()) + "\n")
+
+
+def _as_text(column: pd.Series, kind: str) -> pa.Array:
+    if kind == "token":
+        codes = column.cat.codes.to_numpy()
+        return _quoted(pa.array(column.cat.categories.tolist(), pa.string())).take(pa.array(codes, mask=codes < 0))
+    if kind == "float":
+        return as_text(pa.array(column.to_numpy())).cast(pa.string())
+    cells = [" ".join(str(value).replace(" ", INNER_SPACE) for value in values) for values in column]
+    written = Sheet("", {kind: pa.array(cells, pa.string())}, np.arange(len(cells)), [], declared={kind: kind})
+    if find_separator(written, kind, kind) != " ":
+        # The values hold pipes or commas. One inner space tells the reader that only spaces divide them.
+        cells[next(row for row, cell in enumerate(cells) if cell)] += INNER_SPACE
+    return _quoted(pa.array(cells, pa.string()))
+
+
+def _quoted(cells: pa.Array) -> pa.Array:
+    wrapped = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(cells, '["\t\r\n]'), wrapped, cells)

@@ -1,0 +1,82 @@
+"""What our five models share."""
+
+from typing import Any
+
+import torch
+from recbole.config import Config
+from recbole.data import Interaction
+from recbole.model.abstract_recommender import AbstractRecommender, ContextRecommender
+from torch import Tensor
+
+from recbole_coupledcf.adapters.attributes import attribute_tables
+from recbole_coupledcf.adapters.features import true_ids
+from recbole_coupledcf.nn.entities import Entities
+from recbole_coupledcf.nn.network import build_network
+from recbole_coupledcf.nn.private import version
+from recbole_coupledcf.options.registry import entry_of, general_defaults
+from recbole_coupledcf.scoring.contract import Queries, Scorer
+from recbole_coupledcf.scoring.network import NetworkScorer
+
+
+class AttributeRecommender(ContextRecommender):
+    """A network over ids and attributes. Batches need only the ids: the model holds everyone's attributes.
+
+    Scores are logits, because a sigmoid would round the best ones to a tie.
+    """
+
+    def __init__(self, config: Config, dataset: Any) -> None:
+        # ContextRecommender's own constructor builds embedding tables and a linear term that would go unused.
+        AbstractRecommender.__init__(self)
+        self.USER_ID, self.ITEM_ID, self.LABEL = config["USER_ID_FIELD"], config["ITEM_ID_FIELD"], config["LABEL_FIELD"]
+        self.device, self.spec = config["device"], entry_of(self)
+        defaults = general_defaults()[-1] | self.spec.default_options()  # a stock Config knows nothing of our YAML
+        options = self.spec.typed_network_options(
+            {key: default if config[key] is None else config[key] for key, default in defaults.items()}
+        )
+        options.check_batch(config["train_batch_size"])
+        self.options = self.adjust(options, config, dataset)
+        self.tables = attribute_tables(dataset, self.spec)
+        self._entities = [Entities.of(table.trained_ids, table.matrix) for table in self.tables.values()]
+        self.network = build_network(self.spec, self.options, *self._entities)
+        self._kept_scorer: tuple[list[object], Scorer] | None = None
+
+    def adjust(self, options: Any, config: Config, dataset: Any) -> Any:
+        """The options that the network is built with, on this data."""
+        return options
+
+    def _beside_weights(self, side: int) -> Entities:
+        if self._entities[side].ids.device != (device := next(self.parameters()).device):
+            self._entities[side] = self._entities[side].to(device)
+        return self._entities[side]
+
+    @property
+    def users(self) -> Entities:
+        return self._beside_weights(0)
+
+    @property
+    def items(self) -> Entities:
+        return self._beside_weights(1)
+
+    def train(self, mode: bool = True) -> Any:
+        self._kept_scorer = None
+        return super().train(mode)
+
+    def make_scorer(self) -> Scorer:
+        return NetworkScorer(self.spec, self.network, self.users, self.items, self.options.tuned)
+
+    def forward(self, users: Tensor, items: Tensor) -> Tensor:
+        return self.network(self.users.take(users), self.items.take(items))
+
+    def predict(self, interaction: Interaction) -> Tensor:
+        return self(true_ids(interaction, self.USER_ID), true_ids(interaction, self.ITEM_ID))
+
+    def full_sort_predict(self, interaction: Interaction) -> Tensor:
+        users = true_ids(interaction, self.USER_ID)
+        if self.training or type(self).forward is not AttributeRecommender.forward:
+            items = torch.arange(len(self.items), device=users.device)
+            return self(users.repeat_interleave(len(items)), items.repeat(len(users)))
+        # RecBole's trainer asks for a user or two at a time, so keep what all users share while the weights stand.
+        versions = [users.device, *map(version, (*self.parameters(), *self.buffers()))]
+        if self._kept_scorer is None or self._kept_scorer[0] != versions:
+            self._kept_scorer = versions, self.make_scorer()
+        return self._kept_scorer[1].scores(Queries(users)).view(-1)

@@ -1,0 +1,84 @@
+"""Running under ``torchrun``. With one process, everything here does nothing."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import zip_longest
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+T = TypeVar("T")
+
+
+def size() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if size() > 1 else 0
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[None]:
+    """Join the group that torchrun describes in the environment."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if int(os.environ.get("WORLD_SIZE", 1)) < 2 or "LOCAL_RANK" not in os.environ or size() > 1:
+        yield
+        return
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+
+
+def share(work: Sequence[T]) -> Sequence[T]:
+    return work[rank() :: size()]
+
+
+def collect(done: list[T]) -> list[T]:
+    """Every process's results for its ``share``, in the order of the work."""
+    if size() == 1:
+        return done
+    shares: list[Any] = [None] * size()
+    dist.all_gather_object(shares, done)
+    return [result for results in zip_longest(*shares) for result in results if result is not None]
+
+
+def from_first(value: T) -> T:
+    """The first process's ``value``, on all of them."""
+    box = [value]
+    if size() > 1:
+        dist.broadcast_object_list(box)
+    return box[0]
+
+
+def share_buffers(model: nn.Module) -> None:
+    """Give every process the first one's batch-norm statistics."""
+    for buffer in model.buffers() if size() > 1 else []:
+        dist.broadcast(buffer, 0)
+
+
+class _Loss(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Any) -> Any:
+        return self.model.calculate_loss(batch)
+
+
+def loss_function(model: Any, may_skip_parameters: bool) -> Callable[..., Any]:
+    """``calculate_loss``; in a group, on this process's rows of the batch, with gradients averaged."""
+    if size() == 1:
+        return model.calculate_loss
+    # Buffers are shared once an epoch instead: some are as large as the training set.
+    parallel = DistributedDataParallel(
+        _Loss(model), find_unused_parameters=may_skip_parameters, forward_sync_buffers=False
+    )
+    return lambda batch: parallel(batch[rank() :: size()] if len(batch) >= 2 * size() else batch)

@@ -1,0 +1,26 @@
+"""Every use of a name that Numba keeps private. Without them, the networks run in their torch form."""
+
+from functools import cache
+from typing import Any
+
+try:
+    from numba.core.base import BaseContext
+    from numba.core.options import DefaultOptions
+except ImportError:
+    BaseContext = DefaultOptions = object  # type: ignore[assignment, misc]
+
+
+@cache
+def has_intrinsics() -> bool:
+    """Whether ``array_data`` works, which the coupling kernel needs."""
+    return hasattr(BaseContext, "make_array")
+
+
+def array_data(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
+    """Inside an intrinsic, the pointer to an array's first element."""
+    return context.make_array(array_type)(context, builder, array).data
+
+
+def without_reference_counts() -> dict[str, Any]:
+    """The option of ``njit`` that spares code which allocates nothing from counting references."""
+    return {"_nrt": False} if hasattr(DefaultOptions, "_nrt") else {}

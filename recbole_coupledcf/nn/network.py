@@ -1,0 +1,34 @@
+"""What each of our networks offers."""
+
+from collections.abc import Callable
+from pkgutil import resolve_name
+
+from torch import Tensor, nn
+
+from recbole_coupledcf.nn.entities import Entities
+from recbole_coupledcf.options.networks import NetworkOptions
+from recbole_coupledcf.options.registry import ModelSpec
+
+Ranker = Callable[[Entities], Tensor]
+
+
+class Network(nn.Module):
+    """``forward(users [n], items [n])`` gives the pairs' scores ``[n]``."""
+
+    knows_new_items = False
+
+    def learned(self, users: Entities, items: Entities) -> Tensor:
+        """As ``forward``, but an id of 0 is a trained user's id left out, not a newcomer."""
+        return self(users, items)
+
+    def ranker(self, items: Entities) -> Ranker:
+        """A function ``users [n] -> scores [n, items]``, valid until the weights change."""
+        raise NotImplementedError
+
+    def attribute_vectors(self, users: Entities, items: Entities) -> tuple[Tensor, Tensor] | None:
+        """The paper's ``u`` and ``v``, in a network that has them."""
+        raise NotImplementedError
+
+
+def build_network(spec: ModelSpec, options: NetworkOptions, users: Entities, items: Entities) -> Network:
+    return resolve_name(str(spec.network))(options, users, items)

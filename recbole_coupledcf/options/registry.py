@@ -1,0 +1,153 @@
+"""What each model is and needs, read from properties/models.yaml without importing any of them."""
+
+import re
+from functools import cache
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from pydantic import Field
+from pydantic.fields import FieldInfo
+
+from recbole_coupledcf.errors import UserError, unknown
+from recbole_coupledcf.options.networks import NetworkOptions
+from recbole_coupledcf.options.parse import read_yaml
+from recbole_coupledcf.options.values import Frozen, checked
+from recbole_coupledcf.resources import PROPERTIES, recbole_folder
+
+Newcomers = Literal["new_users", "new_items"]
+_RECBOLE_PACKAGES = {"general": "general_recommender", "context": "context_aware_recommender"}
+
+
+class ModelSpec(Frozen):
+    """A registry entry. Code is named as ``module:name``, and imported only when it is needed."""
+
+    name: str
+    source: str | type
+    """The class, by default RecBole's of that name. A user's model holds the class itself."""
+    family: Literal["general", "context"]
+    loss: Literal["pointwise", "pairwise", "per_user", "softmax", "none"]
+    """What a training row is. A model without a loss is complete once it is built."""
+    negatives: int = 0
+    """How many are drawn for each positive by default."""
+    inputs: frozenset[Literal["attributes", "feature_fields", "event_values", "history"]] = frozenset()
+    """What it reads besides ids: encoded attributes, the same as RecBole's feature fields, each training row's
+    rating and time, or the history in a query."""
+    needs: tuple[Literal["user", "item"], ...] = ()
+    """Whose attributes it cannot do without."""
+    serves: frozenset[Newcomers] = frozenset()
+    search_space: str | dict[str, Any] | None = "default"
+    """A file in properties/hyper/, or the space that a user's class declares."""
+    defaults: dict[str, Any] = Field(default_factory=dict)
+    """Options on top of those in the model's YAML file."""
+    safe_values: dict[str, list[Any]] = Field(default_factory=dict)
+    """All that an option may be, where RecBole's code would evaluate another value or load a pickle for it."""
+    groups: tuple[str, ...] = ()
+    """Names that stand for several models in ``--models``."""
+    network: str | None = None
+    network_options: str | None = None
+    """A network in plain torch, which a saved model runs without RecBole, and the type of its options."""
+    trainer: str = "recbole_coupledcf.training.trainer:Trainer"
+    fast_ranker: str | None = None
+    scalar_fields: bool = False
+    """Whether each position of a float_seq must be a field of its own."""
+    code: str | None = None
+    """For a user's model, a digest of its code."""
+
+    @property
+    def built_in(self) -> bool:
+        return isinstance(self.source, str)
+
+    @property
+    def closed_form(self) -> bool:
+        return self.loss == "none"
+
+    @property
+    def reference(self) -> str:
+        """How files name the model. A user's has a colon, so it is never taken for a built-in one."""
+        return self.name if isinstance(self.source, str) else f"{self.source.__module__}:{self.source.__name__}"
+
+    def model_class(self) -> Any:
+        return resolve_name(self.source) if isinstance(self.source, str) else self.source
+
+    def declared_options(self) -> dict[str, Any]:
+        """Each option's default, or the pydantic ``Field`` that holds it."""
+        sampling = {"distribution": "uniform", "sample_num": self.negatives} if self.negatives else None
+        negatives = {} if self.closed_form else {"train_neg_sample_args": sampling}
+        return (_options_in_files(self.name, self.family) if self.built_in else {}) | negatives | self.defaults
+
+    def default_options(self) -> dict[str, Any]:
+        declared = self.declared_options()
+        return {key: value.default if isinstance(value, FieldInfo) else value for key, value in declared.items()}
+
+    def option_names(self) -> set[str]:
+        return {"model", "dataset"}.union(*general_defaults(), self.declared_options())
+
+    def typed_network_options(self, values: dict[str, Any]) -> NetworkOptions:
+        return checked(resolve_name(str(self.network_options)).model_validate, values)
+
+
+@cache
+def general_defaults() -> tuple[dict[str, Any], ...]:
+    """The layers that every model starts from."""
+    stock = recbole_folder() / "properties"
+    return (
+        read_yaml(stock / "overall.yaml"),
+        read_yaml(stock / "dataset/sample.yaml"),
+        read_yaml(PROPERTIES / "overall.yaml"),
+    )
+
+
+def options_read_by(code: str) -> dict[str, None]:
+    """The options that a model's code looks up, which its YAML file need not list. They are unset by default."""
+    return dict.fromkeys(sorted(set(re.findall(r"""config\[["'](\w+)["']\]""", code)).difference(*general_defaults())))
+
+
+def _recbole_file(name: str, package: str) -> Path:
+    return recbole_folder() / "model" / package / f"{name.lower()}.py"
+
+
+@cache
+def _options_in_files(name: str, family: str) -> dict[str, Any]:
+    code = _recbole_file(name, _RECBOLE_PACKAGES[family])
+    options: dict[str, Any] = options_read_by(code.read_text(encoding="utf-8")) if code.is_file() else {}
+    for folder in (recbole_folder() / "properties", PROPERTIES):
+        if (path := folder / "model" / f"{name}.yaml").is_file():
+            options |= read_yaml(path)
+    return options
+
+
+@cache
+def registry() -> dict[str, ModelSpec]:
+    specs = {}
+    for name, entry in read_yaml(PROPERTIES / "models.yaml").items():
+        if name.startswith("."):
+            continue
+        package = _RECBOLE_PACKAGES[entry["family"]]
+        if "source" in entry or _recbole_file(name, package).is_file():  # RecBole's releases differ
+            specs[name] = ModelSpec(
+                **{"name": name, "source": f"recbole.model.{package}.{name.lower()}:{name}"} | entry
+            )
+    return specs
+
+
+def built_in_model(name: str) -> ModelSpec:
+    if name in registry():
+        return registry()[name]
+    others = ("sequential_recommender", "knowledge_aware_recommender", "exlib_recommender")
+    if name.isidentifier() and any(_recbole_file(name, package).is_file() for package in others):
+        raise UserError(f"{name} cannot run here: only RecBole's general and context-aware models do.")
+    raise UserError(f"{unknown('model', name, registry())} Your own is named as file.py:Class or module:Class.")
+
+
+def registered_ancestor(model: type) -> ModelSpec | None:
+    """The entry of the class itself, or else of the nearest built-in model that it inherits from."""
+    ours = (kind for kind in model.__mro__ if kind.__module__.startswith(("recbole.", "recbole_coupledcf.")))
+    return next((registry()[kind.__name__] for kind in ours if kind.__name__ in registry()), None)
+
+
+def entry_of(model: object) -> ModelSpec:
+    """For one of our classes, or a subclass, the entry that it is built from."""
+    spec = registered_ancestor(type(model))
+    assert spec, f"{type(model).__name__} has no entry in properties/models.yaml"
+    return spec

@@ -1,0 +1,1 @@
+"""The one way to score, which evaluation, recommending and explaining share. Nothing here imports RecBole."""

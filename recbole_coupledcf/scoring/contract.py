@@ -1,0 +1,65 @@
+"""Queries, items, and the scorer that every model is used through."""
+
+from dataclasses import dataclass
+
+import torch
+from scipy.sparse import csr_matrix
+from torch import Tensor
+
+from recbole_coupledcf.errors import UserError
+
+
+@dataclass(frozen=True, eq=False)
+class Queries:
+    """Whom to score for. What is left as None is what training knew of that user."""
+
+    users: Tensor
+    """``[n]`` rows among the model's users, with 0 for someone it does not know."""
+    history: Tensor | None = None
+    """``[n, length]`` item rows, newest first, padded with 0."""
+    attributes: csr_matrix | None = None
+    """``[n, width]``, encoded by the model's schema."""
+    ids_left_out: bool = False
+    """Whether a 0 is a trained user whose id is left out, to see what it adds, and so no newcomer."""
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    """``rows [m]`` among the model's items, with 0 for a new one, and ``attributes`` in place of their own."""
+
+    rows: Tensor
+    attributes: csr_matrix | None = None
+
+
+class Scorer:
+    """A trained model's scores, valid until its weights change. Higher is better; a sigmoid is never applied."""
+
+    serves: frozenset[str] = frozenset()
+    """Which of ``new_users`` and ``new_items`` it can score from attributes."""
+    explains = False
+    """Whether it takes ``ids_left_out`` and any attributes on both sides."""
+    whole_rows = True
+    """Whether it scores chosen pairs by way of all items."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def scores(self, queries: Queries, items: Items | None = None) -> Tensor:
+        """``[queries, items]``, by default for all of the model's items. The caller may overwrite it."""
+        raise NotImplementedError
+
+    def pair_scores(self, queries: Queries, owners: Tensor, items: Items) -> Tensor:
+        """``[items]``: each item's score for the query that ``owners`` gives it."""
+        refuse_given(attributes=items.attributes)
+        return self.scores(queries)[owners, items.rows]
+
+    def attribute_vectors(self, queries: Queries, items: Items) -> tuple[Tensor, Tensor] | None:
+        """The paper's ``u`` and ``v`` for each query and item, if the model couples attributes."""
+        return None
+
+
+def refuse_given(**inputs: object) -> None:
+    """For a scorer that would otherwise ignore part of what it is asked."""
+    for name, value in inputs.items():
+        if value is not None:
+            raise UserError(f"This model cannot use the {name} that it was given.")

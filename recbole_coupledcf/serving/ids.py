@@ -1,0 +1,48 @@
+"""Between the ids in users' data and a model's rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recbole_coupledcf.data.attributes.schema import Schema
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.nn.entities import Entities
+
+
+def as_text(value: Any) -> str:
+    """An id or token as files hold it: 25 and 25.0 are both ``25``."""
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
+
+
+@dataclass
+class EntityTable:
+    """The users, or the items, that a model knows. Row 0 is RecBole's padding."""
+
+    field: str
+    ids: pd.Index
+    schema: Schema
+    entities: Entities
+
+    @cached_property
+    def trained(self) -> np.ndarray:
+        """Which rows took part in training."""
+        return self.entities.ids.numpy() > 0
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return {name: row for row, name in enumerate(self.ids) if row}
+
+    def find(self, ids: Any, kind: str) -> np.ndarray:
+        """The rows of one id or several."""
+        names = [as_text(name) for name in ([ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else ids)]
+        if absent := [name for name in names if name not in self._rows]:
+            more = f" So are {len(absent) - 1:,} more." if len(absent) > 1 else ""
+            option = "--attributes" if kind == "user" else "--new_items"
+            raise UserError(
+                f"The {kind} {absent[0]!r} is unknown to this model.{more} Describe a new one with {option}."
+            )
+        return np.array([self._rows[name] for name in names], np.int64)

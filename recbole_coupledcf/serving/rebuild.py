@@ -1,0 +1,76 @@
+"""Saving any RecBole model: its file holds the options and data to build it again, and then its weights."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from recbole_coupledcf.data.attributes.table import AttributeTable
+from recbole_coupledcf.data.events import Events
+from recbole_coupledcf.data.prepared import PreparedData
+from recbole_coupledcf.data.task import Task
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.options.registry import ModelSpec
+from recbole_coupledcf.options.resolve import restore
+from recbole_coupledcf.options.schema import PATH_OPTIONS, RUNTIME_OPTIONS, Options
+from recbole_coupledcf.scoring.contract import Scorer
+from recbole_coupledcf.serving.ids import EntityTable
+
+_VALUES = ("rating", "time")
+
+
+def contents(options: Options, data: PreparedData) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """Further columns of the interactions, and further entries of the document."""
+    arrays = {name: column for name, column in data.task.events.values().items() if name in _VALUES}
+    cells = {
+        side: {name: column.astype(object).where(column.notna(), None).tolist() for name, column in table.frame.items()}
+        for side, table in data.attributes.items()
+    }
+    kept = {key: value for key, value in options.to_dict().items() if key not in RUNTIME_OPTIONS | PATH_OPTIONS}
+    return arrays, {"options": kept, "task": {"timed": data.task.timed, "cold": data.task.cold, "cells": cells}}
+
+
+def prepared_data(
+    document: dict[str, Any], pairs: dict[str, np.ndarray], users: EntityTable, items: EntityTable
+) -> PreparedData:
+    owners, stored = np.arange(len(users.ids), dtype=np.int32).repeat(np.diff(pairs["offsets"])), document["task"]
+    events = Events(users.ids, items.ids, owners, pairs["items"], **{name: pairs.get(name) for name in _VALUES})
+    tables = {
+        side: AttributeTable(
+            pd.DataFrame(stored["cells"][side], index=range(len(known.ids))), known.schema, known.trained, "it had none"
+        )
+        for side, known in (("user", users), ("item", items))
+    }
+    task = Task(events, pairs["phase"], stored["timed"], stored["cold"])
+    return PreparedData(document["options"]["dataset"], task, tables, document["titles"], [])
+
+
+def scorer(
+    spec: ModelSpec, stored: dict[str, Any], data: PreparedData, weights: dict[str, Tensor], device: torch.device
+) -> Scorer:
+    from recbole_coupledcf.adapters.model import BuiltModel  # RecBole takes a second to import
+
+    with _callers_random_state():
+        built = BuiltModel(restore(spec, stored | {"device": str(device)}), data)
+    if not spec.closed_form:
+        try:
+            built.load_weights(weights)
+        except RuntimeError as error:
+            raise UserError(f"The saved weights do not fit {spec.reference}: {' '.join(str(error).split())}") from None
+    return built.scorer()
+
+
+@contextmanager
+def _callers_random_state() -> Iterator[None]:
+    python, numpy = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)

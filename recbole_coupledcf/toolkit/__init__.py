@@ -1,1 +1,0 @@
-"""Every subclass and patch of RecBole."""

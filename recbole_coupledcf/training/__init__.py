@@ -1,0 +1,1 @@
+"""Training a model: its steps, optimisers, early stopping and checkpoints."""

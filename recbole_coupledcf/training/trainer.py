@@ -1,0 +1,135 @@
+"""An epoch of gradient steps."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from recbole.data import Interaction
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from recbole_coupledcf.adapters.model import BuiltModel
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.nn import distributed
+from recbole_coupledcf.training.cuda_graph import GraphedStep
+from recbole_coupledcf.training.optimizer import RowAdam
+
+Loss = Callable[..., Any]
+_SNAPSHOTS = 16  # of the weights in an epoch, for their mean
+_LARGE_TABLE = 1 << 19  # numbers; past this, updating only a batch's rows is the faster way
+_OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD", "adagrad": "Adagrad", "rmsprop": "RMSprop"}
+
+
+class Trainer:
+    """An epoch's random draws depend only on the seed and its number.
+
+    It is no RecBole ``Trainer``, whose constructor writes to the working directory and whose steps wait for the device.
+    """
+
+    def __init__(self, built: BuiltModel) -> None:
+        self.built, self.model, self.device = built, built.module, built.device
+        self.options = options = built.options
+        self.scales = options.enable_scaler and self.device.type == "cuda"
+        self.scaler: Any = None
+        self.optimizers = [self._optimizer(parameters) for parameters in self.parameter_groups()]
+        self.optimizer = self.optimizers[0]
+        self.loss = distributed.loss_function(self.model, may_skip_parameters=not options.spec.network)
+        self.average: list[Tensor] = []
+        lean = isinstance(self.optimizer, RowAdam) and distributed.size() == 1
+        if options.spec.network:
+            self._choose_sparse_tables(possible=lean and not (options.clip_grad_norm or options.cuda_graphs))
+        if options.cuda_graphs and not (options.spec.network and lean and self.device.type == "cuda"):
+            raise UserError("cuda_graphs needs one of our five models, the tuned path, Adam and a single GPU.")
+        self.graphed = GraphedStep(partial(self.step, self.loss)) if options.cuda_graphs else None
+
+    def parameter_groups(self) -> list[Iterable[Tensor]]:
+        """Each gets an optimiser of its own."""
+        return [self.model.parameters()]
+
+    def _optimizer(self, parameters: Iterable[Tensor]) -> Any:
+        options = self.options
+        rate, decay = options.learning_rate, options.weight_decay
+        if options.tuned and not self.scales and options.learner in ("adam", "adamw"):
+            return RowAdam(parameters, rate, decay, options.learner == "adamw", options.compiled_kernel)
+        return getattr(torch.optim, _OPTIMIZERS[options.learner])(parameters, lr=rate, weight_decay=decay)
+
+    def _choose_sparse_tables(self, possible: bool) -> None:
+        wanted = self.options.sparse_updates
+        if wanted is True and not possible:
+            raise UserError("sparse_updates needs Adam on the tuned path in one process, without clipping or graphs.")
+        for table in self.model.modules():
+            if isinstance(table, nn.Embedding):
+                large = table.weight.numel() > _LARGE_TABLE and self.device.type == "cpu"
+                table.sparse = possible and (large if wanted == "auto" else wanted is True)
+
+    def train_epoch(self, loader: Any, epoch: int, progress: bool = False) -> float:
+        """Train on every batch once, and return the mean loss. Epochs count from 1."""
+        seed = int(np.random.SeedSequence([self.options.seed, epoch]).generate_state(1)[0])
+        self.built.seed(seed)
+        if isinstance(loader, torch.utils.data.DataLoader):
+            assert loader.generator is not None
+            loader.generator.manual_seed(seed)
+        if (sampling := self.options.train_neg_sample_args) and sampling.dynamic:
+            loader.get_model(self.model)
+        total = self.passes(loader, epoch, progress)
+        if not math.isfinite(total):
+            raise UserError(f"The training loss became {total} in epoch {epoch}. Try a lower learning_rate.")
+        distributed.share_buffers(self.model)
+        return total / len(loader)
+
+    def passes(self, loader: Any, epoch: int, progress: bool) -> float:
+        """What an epoch consists of, and its total loss."""
+        return self.one_pass(loader, self.loss, f"Epoch {epoch}" * progress)
+
+    def one_pass(self, loader: Any, loss: Loss, title: str = "") -> float:
+        """A step for each batch. With a ``title``, there is a progress bar."""
+        self.model.train()
+        self.scaler = torch.amp.GradScaler() if self.scales else None
+        step = self.graphed or partial(self.step, loss)
+        total = torch.zeros((), device=self.device)  # read once, so that the host never waits for a step
+        steps = len(loader)
+        snapshots = set(range(steps, 0, -max(steps // _SNAPSHOTS, 1)) if self.options.average_weights else ())
+        self.average = [torch.zeros_like(parameter) for parameter in self.model.parameters() if snapshots]
+        for done, batch in enumerate(tqdm(loader, title, leave=False, disable=not title), 1):
+            total += step(batch.to(self.device))
+            if done in snapshots:
+                for average, parameter in zip(self.average, self.model.parameters(), strict=True):
+                    average.add_(parameter.detach(), alpha=1 / len(snapshots))
+        return total.item()
+
+    def step(self, loss_function: Loss, batch: Interaction) -> Tensor:
+        self.optimizer.zero_grad()
+        with torch.autocast(self.device.type) if self.options.enable_amp else nullcontext():
+            losses = loss_function(batch)
+        loss: Any = sum(losses) if isinstance(losses, tuple) else losses
+        (self.scaler.scale(loss) if self.scaler else loss).backward()
+        if clip := self.options.clip_grad_norm:
+            if self.scaler:
+                self.scaler.unscale_(self.optimizer)
+            nn.utils.clip_grad_norm_(self.model.parameters(), clip.max_norm, clip.norm_type)
+        if self.scaler:
+            self.scaler.step(self.optimizer)
+            self.scaler.update()
+        else:
+            self.optimizer.step()
+        return loss.detach().sum()
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """With ``average_weights``, give the model the last epoch's mean weights for a while."""
+        self._swap_average()
+        try:
+            yield
+        finally:
+            self._swap_average()
+
+    @torch.no_grad()
+    def _swap_average(self) -> None:
+        for average, parameter in zip(self.average, self.model.parameters(), strict=False):
+            current = parameter.clone()
+            parameter.copy_(average)
+            average.copy_(current)

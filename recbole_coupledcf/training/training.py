@@ -1,0 +1,106 @@
+"""Training one model with early stopping on validation, in a way that can be stopped and continued."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+
+from recbole_coupledcf.adapters.loaders import train_loader
+from recbole_coupledcf.adapters.model import BuiltModel
+from recbole_coupledcf.data.prepared import PreparedData
+from recbole_coupledcf.data.task import TEST, VALID
+from recbole_coupledcf.evaluation.metrics import Evaluation, evaluate
+from recbole_coupledcf.evaluation.ranking import RankingTask
+from recbole_coupledcf.nn import distributed
+from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Progress:
+    """``curve`` has a row per epoch. Epochs count from 1."""
+
+    curve: list[dict[str, Any]] = field(default_factory=list)
+    best_epoch: int = 0
+    valid: dict[str, float] = field(default_factory=dict)
+    stalled: int = 0
+
+
+class Training:
+    """One model on one loaded data set."""
+
+    def __init__(self, options: Options, data: PreparedData) -> None:
+        started = time.perf_counter()
+        self.options, self.data = options, data
+        self.built = BuiltModel(options, data)
+        self.model = self.built.module
+        self.loader: Any = None
+        self.trainer: Trainer | None = None
+        if not options.spec.closed_form:
+            self.loader = train_loader(self.built.config, self.built.dataset, data.task)
+            self.trainer = resolve_name(options.spec.trainer)(self.built)
+        self.valid_task = RankingTask.of(data.task, VALID, options)
+        self.metric, self.bigger = options.valid_metric.lower(), bool(self.built.config["valid_metric_bigger"])
+        self.show_progress = options.show_progress and distributed.rank() == 0
+        self.progress = Progress()
+        self.best_weights: dict[str, torch.Tensor] = {}
+        self.build_seconds = time.perf_counter() - started
+
+    @property
+    def finished(self) -> bool:
+        epochs = self.options.epochs if self.trainer else 1
+        return len(self.progress.curve) >= epochs or self.progress.stalled > self.options.stopping_step
+
+    def fit(self, after_epoch: Callable[["Training"], None] = lambda training: None) -> None:
+        """Train until validation stalls, and leave the best epoch's weights in the model."""
+        sampled, everyone = len(self.valid_task.users), int((self.valid_task.held_out.getnnz(1) > 0).sum())
+        if sampled < everyone:
+            log.info(
+                f"Validating on a fixed sample of {sampled:,} of {everyone:,} users (valid_users). The test uses all."
+            )
+        while not self.finished:
+            self._epoch()
+            after_epoch(self)
+        if self.trainer:
+            self.built.load_weights(self.best_weights)
+
+    def _epoch(self) -> None:
+        progress, started = self.progress, time.perf_counter()
+        epoch = len(progress.curve) + 1
+        loss = self.trainer.train_epoch(self.loader, epoch, self.show_progress) if self.trainer else None
+        train_seconds = time.perf_counter() - started if self.trainer else self.build_seconds
+        due = epoch % self.options.eval_step == 0 or epoch == self.options.epochs or not self.trainer
+        score, improved = None, not len(self.valid_task.users)
+        with self.trainer.averaged() if self.trainer else nullcontext():
+            if due and not improved:
+                metrics = self.evaluate(self.valid_task).metrics
+                score, sign = metrics[self.metric], 1 if self.bigger else -1
+                improved = not progress.valid or sign * score > sign * progress.valid[self.metric]
+                progress.valid, progress.stalled = (metrics, 0) if improved else (progress.valid, progress.stalled + 1)
+            if improved:
+                progress.best_epoch, self.best_weights = epoch, self.built.weights() if self.trainer else {}
+        seconds = (
+            (progress.curve[-1]["seconds"] if progress.curve else self.build_seconds) + time.perf_counter() - started
+        )
+        progress.curve.append(
+            {"epoch": epoch, "seconds": seconds, "train_seconds": train_seconds, "loss": loss, "valid": score}
+        )
+        log.info(
+            f"Epoch {epoch}: {train_seconds:.1f} s"
+            + ("" if loss is None else f", loss {loss:.4f}")
+            + ("" if score is None else f", valid {self.metric} {score:.4f}{' (best)' * improved}")
+        )
+
+    def evaluate(self, task: RankingTask) -> Evaluation:
+        self.built.seed(self.options.seed)  # a few baselines draw random numbers to predict
+        return evaluate(self.built.scorer(), task, self.built.config, self.show_progress)
+
+    def test(self, full: bool = False) -> Evaluation:
+        return self.evaluate(RankingTask.of(self.data.task, TEST, self.options, full))

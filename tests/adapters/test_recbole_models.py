@@ -1,0 +1,51 @@
+"""RecBole's models through our runner."""
+
+import copy
+
+import pytest
+import shop
+import torch
+from recbole.data.dataloader import TrainDataLoader
+from torch.testing import assert_close
+
+from recbole_coupledcf.adapters.scoring import before_sigmoid
+from recbole_coupledcf.scoring.contract import Queries
+
+
+@pytest.mark.parametrize("model", ["NeuMF", "WideDeep", "DeepFM"])
+@pytest.mark.parametrize("protocol", ["full", "cold-items"])
+def test_fast_paths_keep_scores_and_gradients(data, model, protocol):
+    fast = shop.training(data, model, protocol=protocol, learning_rate=0.02)
+    stock = shop.training(data, model, protocol=protocol, tuned=False)
+    fast.fit()
+    stock.model.load_state_dict(fast.model.state_dict())
+    with torch.no_grad():
+        blocks = [t.built.scorer().scores(Queries(torch.arange(61))) for t in (fast, stock)]
+    assert_close(*blocks, atol=1e-4, rtol=1e-4)
+    batch = next(iter(fast.loader))
+    assert_close(
+        *(torch.autograd.grad(t.model.calculate_loss(batch), list(t.model.parameters())) for t in (fast, stock))
+    )
+
+
+@pytest.mark.parametrize("model", ["BPR", "DeepFM"])
+def test_batches_are_laid_out_as_recboles(data, model):
+    training = shop.training(data, model, shuffle=False, train_neg_sample_args={"sample_num": 3})
+    ours = training.loader
+    theirs = TrainDataLoader(training.built.config, copy.copy(ours.dataset), ours.sampler)
+    assert len(ours) == len(theirs)
+    for mine, stock in zip(ours, theirs, strict=True):
+        assert_close(mine["user_id"], stock["user_id"])
+        if model == "BPR":
+            assert_close(mine["item_id"], stock["item_id"])
+        else:
+            assert_close(
+                (mine["label"], mine["item_id"] * mine["label"]), (stock["label"], stock["item_id"] * stock["label"])
+            )
+            assert_close(mine["tags"], training.built.dataset.item_feat["tags"][mine["item_id"]])
+
+
+def test_a_final_sigmoid_is_undone_and_an_inner_one_is_not():
+    logits = torch.tensor([[30.0], [40.0]])
+    assert before_sigmoid(lambda x: torch.nn.Sigmoid()(x).squeeze(-1), logits).tolist() == [30, 40]
+    assert before_sigmoid(lambda x: x.sigmoid() * 2, logits).tolist() == [2, 2]

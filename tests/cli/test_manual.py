@@ -1,0 +1,46 @@
+"""The manual's examples, as written."""
+
+import re
+import runpy
+import shlex
+import shutil
+
+import pandas as pd
+import shop
+
+
+def test_tutorial(cli, tmp_path, monkeypatch):
+    shutil.copytree(shop.ROOT / "dataset/example", tmp_path / "dataset/example")
+    monkeypatch.chdir(tmp_path)
+    outputs = []
+    for line in re.findall(r"^python run\.py (.*)", (shop.ROOT / "docs/tutorial.md").read_text(), re.M):
+        status, out, err = cli(*shlex.split(line))
+        assert status == 0, err
+        outputs.append(out)
+    *_, everyone, visitor, new_items, couplings, pair = outputs
+    assert everyone.count("\n") == 1 + 150 * 3 and visitor.count("Sport") >= 3 and "Seed box" in new_items
+    assert re.search(r"home=coast +tags=sport", couplings) and "user home" in pair
+    assert (tmp_path / "saved/shop/explain/explain.html").exists()
+    for path in (tmp_path / "dataset/example").glob("example.*"):
+        assert path.read_bytes() == (tmp_path / "dataset/shop" / f"shop{path.suffix}").read_bytes()
+
+
+def test_own_model(cli, tmp_path, monkeypatch):
+    shutil.copytree(shop.ROOT / "dataset/example", tmp_path / "dataset/example")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    page = (shop.ROOT / "docs/own-model.md").read_text()
+    model, script = re.findall(r"```python\n(.*?)```", page, re.S)
+    assert len(model.splitlines()) <= 30
+    (tmp_path / "cosine.py").write_text(model)
+    for line in re.findall(r"^python run\.py (.*)", page, re.M):
+        status, out, err = cli(*shlex.split(line))
+        assert status == 0, err
+    assert out.count("c001") == 10
+    table = pd.read_csv("saved/table/summary.csv").set_index("model")
+    assert set(table["status"]) == {"ok"} and set(table.index) == {"CosineBPR", "CoupledCFPlus", "EASE"}
+    assert table.loc["CosineBPR", "settings"] == "custom"
+    (tmp_path / "script.py").write_text(script)
+    names = runpy.run_path("script.py")
+    assert [len(names[name]) for name in ("lists", "trials", "table")] == [5, 2, 2]
+    assert set(names["table"]["status"]) == {"ok"}

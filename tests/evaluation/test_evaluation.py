@@ -1,0 +1,87 @@
+"""Ranking and metrics, against RecBole's own loader, collector and evaluator, and against chance."""
+
+import numpy as np
+import pytest
+import shop
+from recbole.data.dataloader import FullSortEvalDataLoader
+from recbole.sampler import Sampler
+from recbole.trainer import Trainer
+
+from recbole_coupledcf import UserError
+from recbole_coupledcf.adapters.dataset import TaskDataset
+from recbole_coupledcf.data.task import TEST, TRAIN, VALID
+from recbole_coupledcf.evaluation.ranking import RankingTask
+
+
+def with_scores(data, scores, **given):
+    training = shop.training(data, "Pop", **given)
+    training.model.scores = lambda queries: scores[queries.users]
+    return training
+
+
+@pytest.mark.parametrize("protocol", ["full", "ratio"])
+def test_metrics_equal_stock_recboles(tmp_path, monkeypatch, protocol):
+    data = shop.write(tmp_path, shop.tables(items=70, each=25))
+    metrics = ["Hit", "NDCG", "Recall", "MRR", "Precision", "MAP", "GAUC", "ShannonEntropy"]
+    scores = np.random.default_rng(0).random((61, 71))
+    training = with_scores(data, scores, protocol=protocol, metrics=metrics, topk=[3, 12], eval_batch_size=500)
+    parts = [TaskDataset(training.built.config, training.data, phase) for phase in (TRAIN, VALID, TEST)]
+    loader = FullSortEvalDataLoader(
+        training.built.config, parts[2], Sampler(["train", "valid", "test"], parts).set_phase("test")
+    )
+    monkeypatch.chdir(tmp_path)  # RecBole's trainer makes folders
+    expected = Trainer(training.built.config, training.model).evaluate(loader, load_best_model=False)
+    evaluation = training.test()
+    assert evaluation.metrics == pytest.approx(dict(expected), abs=2e-6)
+    assert evaluation.per_user()["map@12"].mean() == pytest.approx(expected["map@12"], abs=2e-6)
+    assert evaluation.k_curves()["ndcg"][2] == pytest.approx(expected["ndcg@3"], abs=2e-6)
+    groups = evaluation.breakdown()["user_activity"]
+    assert sum(group["count"] * group["hit@3"] for group in groups) / 60 == pytest.approx(expected["hit@3"], abs=1e-5)
+
+
+def test_sampled_ranks_coverage_and_popularity_by_hand(data):
+    scores = np.random.default_rng(0).integers(0, 6, (61, 41))  # many ties
+    metrics = ["NDCG", "ItemCoverage", "AveragePopularity", "GiniIndex", "TailPercentage"]
+    training = with_scores(data, scores, eval_args={"mode": "uni15"}, metrics=metrics, topk=[5])
+    task, gains, lists = training.data.task, [], []
+    for user, item in zip(*task.matrix(TEST).nonzero(), strict=True):
+        ranked = sorted([*task.candidates[TEST][user].indices, item], key=lambda other, user=user: -scores[user, other])
+        gains.append((ranked.index(item) < 5) / np.log2(ranked.index(item) + 2))
+        lists.append(ranked[:5])
+    evaluation = training.test()
+    assert evaluation.metrics["ndcg@5"] == pytest.approx(np.mean(gains), abs=1e-6)
+    assert evaluation.metrics["itemcoverage@5"] == pytest.approx(len(np.unique(lists)) / 41, abs=1e-6)
+    assert evaluation.metrics["averagepopularity@5"] == pytest.approx(
+        task.matrix(TRAIN).getnnz(0)[lists].mean(), abs=1e-6
+    )
+    groups = evaluation.breakdown()["item_popularity"]
+    assert sum(group["count"] * group["ndcg@5"] for group in groups) / 60 == pytest.approx(np.mean(gains), abs=1e-5)
+
+
+@pytest.mark.parametrize("protocol", ["full", "paper"])
+def test_a_constant_scorer_does_no_better_than_chance(tmp_path, protocol):
+    data, constant = shop.write(tmp_path, shop.tables(1500, 120, 5)), np.ones((1501, 121))
+    assert with_scores(data, constant, protocol=protocol).test().metrics["hit@10"] == 0
+    at_random = with_scores(data, constant, protocol=protocol, ties="random").test().metrics["hit@10"]
+    assert at_random == pytest.approx(0.1 if protocol == "paper" else 10 / 116, abs=0.025)
+
+
+@pytest.mark.parametrize("protocol", ["full", "paper"])
+def test_nan_scores_are_an_error(data, protocol):
+    scores = np.ones((61, 41))
+    scores[17, ::2] = np.nan
+    with pytest.raises(UserError, match="NaN"):
+        with_scores(data, scores, protocol=protocol).test()
+
+
+def test_new_items_are_ranked_only_against_their_group(data):
+    training = with_scores(data, np.random.default_rng(0).random((61, 41)), protocol="cold-items")
+    assert set(training.test().ranked.items.unique().tolist()) - {0} == set(training.data.task.matrix(TEST).indices)
+
+
+def test_validation_may_sample_users_and_the_test_never_does(data):
+    training = shop.training(data, "Pop", valid_users=20)
+    valid, again, test = (
+        RankingTask.of(training.data.task, phase, training.options).users for phase in (VALID, VALID, TEST)
+    )
+    assert (len(valid), len(test)) == (20, 60) and (valid == again).all()

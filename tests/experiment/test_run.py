@@ -1,0 +1,172 @@
+"""A run's folder, and that nothing is lost when a run is stopped."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pandas as pd
+import pytest
+import shop
+from torch.testing import assert_close
+
+from recbole_coupledcf import UserError, load, run
+from recbole_coupledcf.io import store
+from recbole_coupledcf.training.training import Training
+
+posix = pytest.mark.skipif(os.name != "posix", reason="uses signals and resource limits")
+
+
+def weights(folder):
+    return store.section("weights", store.read(folder / "model.safetensors", "model")[0])
+
+
+def assert_same_run(first, second):
+    assert (first.test, first.valid, first.best_epoch) == (second.test, second.valid, second.best_epoch)
+    assert_close(weights(first.path), weights(second.path), atol=0, rtol=0)
+
+
+def test_the_folder_and_nothing_else(cli, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, out, err = cli(*shop.flags(data))
+    (folder,) = (tmp_path / "saved").iterdir()
+    result = json.loads((folder / "result.json").read_text())
+    assert status == 0 and os.listdir(tmp_path) == ["saved"]
+    assert (
+        f"{result['test']['ndcg@10']:.4f}" in out and "Epoch 2" in err and "Epoch 2" in (folder / "run.log").read_text()
+    )
+    assert result["dataset"] == {
+        "name": "shop", "users": 60, "items": 40, "interactions": 720,
+        "user_attributes": ["age", "region"], "item_attributes": ["tags", "price", "size"],
+    }  # fmt: skip
+    assert {"load", "train_epoch", "evaluate", "total"} <= set(result["seconds"])
+    assert pd.read_csv(folder / "per_user.csv")["ndcg@10"].mean() == pytest.approx(result["test"]["ndcg@10"], abs=1e-6)
+    assert pd.read_csv(folder / "curve.csv")["valid"].max() == result["valid"]["ndcg@10"]
+    assert run(config_file_list=[folder / "config.yaml"]).test == result["test"]
+    assert cli(*shop.flags(data, output=folder))[0] == 2  # never overwritten
+
+
+@pytest.mark.parametrize("model", ["CoupledCF", "CoupledCFPlus"])
+def test_the_seed_fixes_the_result_whatever_the_row_order(data, tmp_path, model):
+    shuffled = shop.write(
+        tmp_path, {name: frame.sample(frac=1, random_state=1) for name, frame in shop.tables().items()}
+    )
+    first = shop.train(data, tmp_path / "a", model, threads=2)
+    assert_same_run(first, shop.train(shuffled, tmp_path / "b", model, threads=2))
+    assert shop.train(data, tmp_path / "c", model, seed=1).valid != first.valid
+
+
+def interrupted(monkeypatch, calls, *arguments, **given):
+    original, left = Training._epoch, iter(range(calls))
+
+    def epoch(training):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        original(training)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Training, "_epoch", epoch)
+        shop.train(*arguments, **given)
+
+
+@pytest.mark.parametrize(
+    ("model", "calls", "given"),
+    [
+        ("CoupledCF", 0, {}),
+        ("CoupledCF", 2, {"dropout_prob": 0.2, "sparse_updates": True}),
+        ("CoupledCFPlus", 2, {}),
+        ("CoupledCFPlus", 5, {"refit": True, "eval_step": 2}),
+        ("NeuMF", 2, {"learner": "rmsprop"}),
+        ("MultiVAE", 2, {"total_anneal_steps": 10}),
+        ("RecVAE", 2, {}),
+    ],
+)
+def test_resume_ends_as_an_uninterrupted_run(data, tmp_path, monkeypatch, model, calls, given):
+    interrupted(monkeypatch, calls, data, tmp_path / "stopped", model, epochs=4, **given)
+    assert_same_run(run(resume=tmp_path / "stopped"), shop.train(data, tmp_path / "whole", model, epochs=4, **given))
+
+
+def test_resume_refuses_other_data_and_options(tmp_path, monkeypatch):
+    frames = shop.tables()
+    interrupted(monkeypatch, 1, shop.write(tmp_path / "data"), tmp_path / "run")
+    with pytest.raises(UserError, match="learning_rate cannot change"):
+        run(resume=tmp_path / "run", config_dict={"learning_rate": 0.5})
+    frames["user"].loc[3, "region:token"] = "east"
+    shop.write(tmp_path / "data", frames)
+    with pytest.raises(UserError, match="data has changed"):
+        run(resume=tmp_path / "run")
+    assert run(resume=tmp_path / "run", config_dict={"data_path": str(shop.write(tmp_path / "moved"))}).epochs == 2
+
+
+@posix
+def test_kills_and_a_full_disk_leave_a_readable_model(data, tmp_path):
+    import resource
+
+    folder, given = tmp_path / "run", {"epochs": 150, "stopping_step": 150}
+    command = [*shop.PROGRAM, *shop.flags(data, output=folder, **given)]
+    for sent, delay, status in ((signal.SIGKILL, 0.013, -9), (signal.SIGINT, 0.0, 130), (signal.SIGKILL, 0.041, -9)):
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=shop.ENV) as process:
+            epochs = (line for line in process.stderr if line.startswith("Epoch"))
+            next(epochs), next(epochs)
+            time.sleep(delay)
+            process.send_signal(sent)
+            assert "Traceback" not in process.stderr.read() and process.wait() == status
+        assert len(load(folder).recommend("u1")) == 10
+        command = [*shop.PROGRAM, f"--resume={folder}"]
+
+    def small_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
+
+    full = subprocess.run(command, capture_output=True, text=True, env=shop.ENV, preexec_fn=small_files)
+    assert full.returncode == 2 and "File too large" in full.stderr and "Traceback" not in full.stderr
+    assert len(load(folder).recommend("u1")) == 10
+    assert_same_run(run(resume=folder), shop.train(data, tmp_path / "whole", **given))
+    assert not list(folder.glob("*.partial")) and not (folder / "checkpoint.safetensors").exists()
+
+
+WORKER = """
+import os, sys
+from recbole_coupledcf.io import store
+from recbole_coupledcf.cli.main import main
+from recbole_coupledcf.training.training import Training
+from pathlib import Path
+
+test = Training.test
+def keep_weights(training, full):
+    store.save(Path(f"rank{os.environ['RANK']}"), "model", training.model.state_dict(), {})
+    return test(training, full)
+Training.test = keep_weights
+sys.exit(main())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
+@pytest.mark.parametrize("model", ["CoupledCF", "CoupledCFPlus"])
+def test_two_processes_under_torchrun(data, tmp_path, model):
+    (tmp_path / "worker.py").write_text(WORKER)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1"]
+    command = [*launcher, f"--master_port={port}", "worker.py", *shop.flags(data, model=model, eval_batch_size=500)]
+    env = shop.ENV | {"PYTHONPATH": str(shop.ROOT), "GLOO_SOCKET_IFNAME": "lo"}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    (folder,) = (tmp_path / "saved").iterdir()
+    assert done.stdout.count("Saved in") == 1
+    for rank in "01":
+        assert_close(store.read(tmp_path / f"rank{rank}", "model")[0], weights(folder), atol=0, rtol=0)
+    single = shop.training(data, model)
+    single.built.load_weights(weights(folder))
+    assert single.test().metrics == json.loads((folder / "result.json").read_text())["test"]
+
+
+def test_a_run_that_release_1_left_unfinished_ends_as_it_would_have(tmp_path):
+    folder = shutil.copytree(shop.ROOT / "tests/formats/v1-unfinished", tmp_path / "run")
+    run(resume=folder, data_path=shop.write(tmp_path, shop.tables(12, 16, 8)))
+    losses = [pd.read_csv(folder / name)["loss"].tolist() for name in ("curve.csv", "expected.csv")]
+    assert losses[0] == pytest.approx(losses[1], abs=1e-5) and "after epoch 2" in (folder / "run.log").read_text()

@@ -1,0 +1,114 @@
+# data fingerprint: 368f2a1253c22476
+ENTITY_ID_FIELD: entity_id
+HEAD_ENTITY_ID_FIELD: head_id
+ITEM_ID_FIELD: item_id
+ITEM_LIST_LENGTH_FIELD: item_length
+LABEL_FIELD: label
+LIST_SUFFIX: _list
+MAX_ITEM_LIST_LENGTH: 50
+NEG_PREFIX: neg_
+POSITION_FIELD: position_id
+RATING_FIELD: rating
+RELATION_ID_FIELD: relation_id
+TAIL_ENTITY_ID_FIELD: tail_id
+TIME_FIELD: timestamp
+USER_ID_FIELD: user_id
+additional_feat_suffix: null
+alias_of_entity_id: null
+alias_of_item_id: null
+alias_of_relation_id: null
+alias_of_user_id: null
+also_full: false
+average_weights: false
+benchmark_filename: null
+checkpoint_dir: saved
+clip_grad_norm: null
+compiled_kernel: true
+cuda_graphs: false
+data_path: dataset
+dataloaders_save_path: null
+dataset: shop
+dataset_save_path: null
+device: cpu
+discretization: null
+dropout_prob: 0.0
+embedding_size: 3
+enable_amp: false
+enable_scaler: false
+encoding: null
+entity_kg_num_interval: '[0,inf)'
+epochs: 3
+eval_args:
+  group_by: user
+  mode: {test: full, valid: full}
+  order: TO
+  split: {LS: valid_and_test}
+eval_batch_size: 1048576
+eval_step: 1
+export_split: false
+field_separator: "\t"
+filter_inter_by_user_or_item: false
+fusion_hidden_size: [3]
+gpu_id: '0'
+implicit_hidden_size: [3]
+item_attributes: null
+item_inter_num_interval: null
+kg_reverse_r: false
+learner: adam
+learning_rate: 0.01
+load_col: null
+log_wandb: false
+loss_decimal_place: 4
+metric_decimal_place: 6
+metrics: [Hit, NDCG, Recall, MRR]
+model: DeepCF
+normalize_all: null
+normalize_field: null
+numerical_features: []
+output: null
+preload_weight: null
+protocol: full
+refit: false
+relation_kg_num_interval: '[0,inf)'
+repeatable: false
+reproducibility: true
+require_pow: false
+rm_dup_inter: first
+save_dataloaders: false
+save_dataset: false
+seed: 2020
+seq_len: null
+seq_separator: ' '
+show_progress: false
+shuffle: true
+sparse_updates: auto
+split_seed: 2020
+state: error
+stopping_step: 5
+tail_ratio: null
+test_candidates: null
+test_items: null
+threads: 1
+threshold: null
+ties: pessimistic
+title_field: null
+topk: [10]
+train_batch_size: 256
+train_neg_sample_args: {alpha: 1.0, candidate_num: 0, distribution: uniform, dynamic: false,
+  sample_num: 4}
+transform: null
+tuned: true
+unload_col: null
+unused_col: null
+use_gpu: true
+user_attributes: null
+user_inter_num_interval: null
+val_interval: null
+valid_candidates: null
+valid_items: null
+valid_metric: NDCG@10
+valid_metric_bigger: true
+valid_users: auto
+wandb_project: recbole
+weight_decay: 0.0
+worker: 0

@@ -1,0 +1,96 @@
+"""What every registered model must do. Each is trained once, on data with a planted signal."""
+
+import sys
+
+import numpy as np
+import pytest
+import shop
+import torch
+from recbole.model.abstract_recommender import ContextRecommender
+from torch.testing import assert_close
+
+from recbole_coupledcf import UserError, load
+from recbole_coupledcf.experiment.tuning.space import find_space
+from recbole_coupledcf.options.registry import registry
+from recbole_coupledcf.scoring.contract import Items, Queries
+from recbole_coupledcf.serving.saved import ModelWriter
+
+CHANCE = 10 / 53  # of a hit, with a standard error of 0.03. Popularity alone gives 0.34
+LEAST_HIT_RATE = {"Pop": 0.3, "LR": 0.3, "DMF": 0.3}  # DMF's ReLUs leave it little more than popularity
+SETTINGS = {
+    **{name: {"epochs": 12} for name in ("BPR", "DMF", "LINE", "SpectralCF")},
+    **{name: {"epochs": 6} for name in ("EulerNet", "FNN")},
+    "ConvNCF": {
+        "epochs": 20, "learning_rate": 0.05, "embedding_size": 4, "cnn_channels": [1, 32], "cnn_kernels": 4,
+        "cnn_strides": 4,
+    },
+    "FISM": {"epochs": 12, "reg_weights": [0, 0], "train_neg_sample_args": {"sample_num": 1}},
+    "NCL": {"num_clusters": 2},
+    "NNCF": {"epochs": 5, "num_conv_kernel": 8},
+    "RaCT": {"metrics_k": 10},
+    "RecVAE": {"epochs": 4},
+    "DGCF": {"train_batch_size": 64},
+    "xDeepFM": {"cin_layer_size": [16, 16]},
+}  # fmt: skip
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", registry())
+def test_contract(name, tmp_path):
+    spec = registry()[name]
+    if name == "NCL":
+        pytest.importorskip("faiss")
+    budget = {"epochs": 12, "train_batch_size": 32} if spec.loss == "per_user" else {"epochs": 3}
+    given = {"protocol": "paper", "learning_rate": 0.01, "stopping_step": 99} | budget | SETTINGS.get(name, {})
+    training = shop.training(shop.write(tmp_path, shop.planted()), name, **given)
+    training.fit()
+    the_entry_describes_the_class(spec, training.model)
+    sampled, full = training.test(), training.test(full=True)
+    if name == "Random":
+        assert full.metrics["hit@10"] == pytest.approx(CHANCE, abs=0.12)
+        return
+    assert full.metrics["hit@10"] > LEAST_HIT_RATE.get(name, 0.5)
+    # Here the 99 candidates are all 52 unseen items, so scoring them one by one must agree with full ranking.
+    assert sampled.metrics["hit@10"] == pytest.approx(full.metrics["hit@10"], abs=0.02)
+    a_score_depends_only_on_its_query_and_item(training.built.scorer())
+    a_history_is_used_or_refused(spec, training.built.scorer())
+    ModelWriter(training.options, training.data, training.model).save(tmp_path / "model", training.best_weights)
+    the_saved_model_lists_what_the_evaluator_ranked(tmp_path / "model", training, full)
+    assert not {"ray", "wandb"} & set(sys.modules)
+
+
+def the_entry_describes_the_class(spec, model):
+    assert type(model).__name__ == spec.name
+    assert isinstance(model, ContextRecommender) == (spec.family == "context")
+    assert spec.loss not in ("pointwise", "pairwise") or model.input_type.name.lower() == spec.loss
+    assert (spec.negatives > 0) == (spec.loss in ("pointwise", "pairwise"))
+    assert not spec.search_space or find_space(spec, None)[0].keys() <= spec.option_names()
+
+
+def a_score_depends_only_on_its_query_and_item(scorer):
+    users, items = torch.tensor([7, 3, 90]), torch.tensor([41, 2, 17])
+    block, close = scorer.scores(Queries(users)), {"atol": 1e-4, "rtol": 1e-3}
+    assert block.shape == (3, 61)
+    assert_close(scorer.scores(Queries(users[1:2]), Items(items)), block[1:2, items], **close)
+    owners = torch.tensor([2, 0, 2])
+    assert_close(scorer.pair_scores(Queries(users), owners, Items(items)), block[owners, items], **close)
+
+
+def a_history_is_used_or_refused(spec, scorer):
+    queries = Queries(torch.tensor([7, 7]), history=torch.tensor([[1, 2, 0], [50, 51, 52]]))
+    if "history" in spec.inputs:
+        assert not torch.allclose(*scorer.scores(queries))
+    else:
+        with pytest.raises(UserError, match="history"):
+            scorer.scores(queries)
+
+
+def the_saved_model_lists_what_the_evaluator_ranked(path, training, evaluation):
+    lists = load(path).recommend(exclude="history")
+    ranked, users = evaluation.ranked.items, torch.from_numpy(evaluation.ranking.users)
+    scores = training.built.scorer().scores(Queries(users))
+    served = torch.from_numpy(training.data.task.events.item_ids.get_indexer(lists["item_id"])).view_as(ranked)
+    # The evaluator puts a held-out item last among equal scores, so only equals may trade places.
+    # ADMMSLIM adds noise of 1e-5.
+    assert_close(scores.gather(1, served), scores.gather(1, ranked), atol=2e-5, rtol=0)
+    np.testing.assert_allclose(lists["score"], scores.gather(1, served).flatten(), rtol=1e-5, atol=2e-5)

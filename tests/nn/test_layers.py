@@ -1,0 +1,45 @@
+"""The fast layers, optimiser and top-k against torch's own."""
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from recbole_coupledcf.nn import layers
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_bags(sparse):
+    torch.manual_seed(0)
+    table = layers.id_embedding(20, 5)
+    table.compiled, table.sparse = True, sparse
+    reference = nn.Embedding.from_pretrained(table.weight.detach().clone(), freeze=False, padding_idx=0)
+    rows, weights = torch.randint(20, (30, 4)), torch.randn(30, 4, requires_grad=True)
+    results = []
+    for module, out in (
+        (table, table.sum_bags(rows, weights)),
+        (reference, (reference(rows) * weights[..., None]).sum(1)),
+    ):
+        results.append(
+            [out, *(grad.to_dense() for grad in torch.autograd.grad(out.sin().sum(), [module.weight, weights]))]
+        )
+    assert_close(*results)
+    with pytest.raises(IndexError):
+        table(torch.tensor([20]))
+
+
+@pytest.mark.parametrize("onednn", [True, False])
+def test_large_linear(onednn, monkeypatch):
+    if not onednn:
+        monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((2048, 64), (80, 64), (80,))]
+    outputs = [function(*inputs) for function in (layers.linear, nn.functional.linear)]
+    assert_close(*([out, *torch.autograd.grad(out.sin().mean(), inputs)] for out in outputs), atol=1e-4, rtol=1e-4)
+
+
+def test_dropout_drops_its_share_in_every_position_and_keeps_the_mean():
+    torch.manual_seed(0)
+    out = layers.Dropout(0.3)(torch.ones(50_001, 4))
+    assert_close((out == 0).float().mean(0), torch.full((4,), 0.3), atol=0.01, rtol=0)
+    assert out.mean().item() == pytest.approx(1, abs=0.01)

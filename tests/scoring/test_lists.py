@@ -1,0 +1,15 @@
+"""Top-k lists against a plain sort."""
+
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from recbole_coupledcf.scoring.lists import top_k
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from([-float("inf"), 0.0, 1.0, 2.0, 3.5]), min_size=1, max_size=40), st.integers(1, 12))
+def test_top_k_is_a_stable_sort(scores, k):
+    rows = [scores, scores[::-1]]
+    expected = [sorted(range(len(row)), key=lambda column, row=row: -row[column])[:k] for row in rows]
+    assert top_k(torch.tensor(rows), k)[1].tolist() == expected

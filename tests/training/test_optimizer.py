@@ -1,0 +1,49 @@
+"""Our Adam against torch's."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from recbole_coupledcf.training.optimizer import RowAdam
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW, torch.optim.SparseAdam])
+@pytest.mark.parametrize("compiled", [True, False])
+@pytest.mark.parametrize("private", [True, False], ids=["fused", "public form"])
+def test_row_adam(kind, compiled, private, monkeypatch):
+    if not private:
+        monkeypatch.delattr(torch, "_fused_adam_")
+        monkeypatch.delattr(torch, "_fused_adamw_")
+    torch.manual_seed(0)
+    sparse = kind is torch.optim.SparseAdam
+    ours = nn.Embedding(30, 4, sparse=sparse)
+    theirs, decay = copy.deepcopy(ours), {} if sparse else {"weight_decay": 0.1}
+    optimizers = (
+        RowAdam(ours.parameters(), 0.01, 0.1 * (not sparse), kind is torch.optim.AdamW, compiled),
+        kind(theirs.parameters(), 0.01, **decay),
+    )
+    for rows in torch.randint(25, (6, 10)):
+        for table, optimizer in zip((ours, theirs), optimizers, strict=True):
+            optimizer.zero_grad()
+            table(rows).square().sum().backward()
+            optimizer.step()
+    assert_close(ours.weight, theirs.weight)
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW])
+def test_row_updates_are_adam_when_every_row_is_in_the_batch(kind):
+    torch.manual_seed(0)
+    ours = nn.Embedding(5, 4, sparse=True)
+    theirs = nn.Embedding.from_pretrained(ours.weight.detach().clone(), freeze=False)
+    optimizers = (
+        RowAdam(ours.parameters(), 0.01, 0.5, kind is torch.optim.AdamW, True),
+        kind(theirs.parameters(), 0.01, weight_decay=0.5),
+    )
+    for table, optimizer in [*zip((ours, theirs), optimizers, strict=True)] * 4:
+        optimizer.zero_grad()
+        table(torch.arange(8) % 5).sin().sum().backward()
+        optimizer.step()
+    assert_close(ours.weight, theirs.weight)
