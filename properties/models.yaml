@@ -70,6 +70,9 @@ Pop:
   <<: *closed_form
   source: recbole_coupledcf.models.closed_forms:Pop
   serves: [new_users]
+NGCF:
+  <<: *pairwise
+  source: recbole_coupledcf.models.ngcf:NGCF
 WideDeep:
   <<: *context
   source: recbole_coupledcf.models.widedeep:WideDeep
@@ -79,34 +82,36 @@ WideDeep:
   search_space: WideDeep
 
 # RecBole's general models
-ADMMSLIM: *closed_form
+ADMMSLIM: {<<: *closed_form, bytes_per_item_pair: 48}
 AsymKNN: *closed_form
 BPR: {<<: *pairwise, search_space: BPR}
 CDAE: *per_user
 ConvNCF: *pairwise
 DGCF: *pairwise
-DiffRec: *per_user
+DiffRec: {<<: *per_user, training_state: [Lt_history, Lt_count]}
 DMF: {<<: *pointwise, negatives: 1, inputs: [event_values]}  # with more negatives, its ReLUs die and every score is 0
-EASE: {<<: *closed_form, search_space: EASE}
+EASE: {<<: *closed_form, search_space: EASE, bytes_per_item_pair: 32}
 ENMF: *per_user
 FISM: *pointwise
 GCMC: *pairwise
 ItemKNN: {<<: *closed_form, search_space: ItemKNN}
-LDiffRec: {<<: *per_user, safe_values: {n_cate: [1]}}
+LDiffRec: {<<: *per_user, safe_values: {n_cate: [1]}, training_state: [Lt_history, Lt_count]}
 LightGCN: {<<: *pairwise, search_space: LightGCN}
-LINE: *pairwise
+LINE: {<<: *pairwise, training_state: [random_list]}
 MacridVAE: *per_user
 MultiDAE: *per_user
 MultiVAE: *per_user
 NAIS: *pointwise
 NCEPLRec: *closed_form
-NCL: {<<: *pairwise, trainer: recbole_coupledcf.training.special:NCLTrainer}
+NCL:
+  <<: *pairwise
+  trainer: recbole_coupledcf.training.special:NCLTrainer
+  training_state: [user_centroids, user_2cluster, item_centroids, item_2cluster]
 NeuMF:
   <<: *pointwise
   search_space: NeuMF
   groups: [paper]
   fast_ranker: recbole_coupledcf.adapters.factored:neumf
-NGCF: *pairwise
 NNCF: *pointwise
 RaCT: {<<: *per_user, safe_values: {train_stage: [actor_pretrain]}}
 Random: *closed_form

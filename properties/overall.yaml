@@ -3,6 +3,7 @@
 protocol: full            # a file in properties/protocol/
 output: ~                 # the result folder; by default a new one under checkpoint_dir
 device: auto              # auto (CUDA when present), cpu, cuda or cuda:N
+gpu_id: ~                 # the GPUs to use, such as 1 or 2,3; by default the first, or all in turn
 threads: ~                # CPU threads; by default torch's choice
 average_weights: false    # validate and keep the mean of an epoch's weights, not the last
 refit: false              # after testing, train again on all interactions for the best number of epochs
@@ -13,8 +14,9 @@ encoding: ~               # of the atomic files, if they are not UTF-8, UTF-16 o
 user_attributes: ~        # columns of NAME.user; by default all that can help
 item_attributes: ~        # columns of NAME.item; by default all that can help
 title_field: ~            # the column of NAME.item that `recommend --titles` shows; by default a title or name
+float_seq_scaling: shared # one factor for a whole vector, which keeps its geometry; or `rank`, for each position
 load_col: ~
-rm_dup_inter: first       # which of a repeated (user, item) pair to keep: first or last
+rm_dup_inter: first       # which of a repeated (user, item) pair to keep: first or last; ~ keeps all, as in RecBole
 filter_inter_by_user_or_item: false
 user_inter_num_interval: ~
 item_inter_num_interval: ~

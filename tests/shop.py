@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from recbole_coupledcf.options.resolve import resolve
+from recbole_coupledcf import run
+from recbole_coupledcf.options.resolve import dataset_folder, resolve
 
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAM = [sys.executable, str(ROOT / "run.py")]
@@ -64,6 +65,10 @@ def options(data_path, model="CoupledCF", **given):
     return resolve(model, "shop", None, QUICK | {"data_path": str(data_path)} | given)
 
 
+def resolve_folder(data_path):
+    return dataset_folder(options(data_path))
+
+
 def data(data_path, **given):
     from recbole_coupledcf.experiment.run import load_data
 
@@ -79,8 +84,6 @@ def training(data_path, model="CoupledCF", **given):
 
 
 def train(data_path, output, model="CoupledCF", **given):
-    from recbole_coupledcf import run
-
     return run(model, "shop", config_dict=QUICK | {"data_path": str(data_path), "output": str(output)} | given)
 
 

@@ -17,7 +17,9 @@ class ResolvedConfig(Config):
     def __init__(self, options: Options) -> None:
         self.options = options
         try:
-            super().__init__(options.spec.model_class(), options.dataset, config_dict=options.to_dict())
+            super().__init__(
+                options.spec.model_class(), options.dataset, config_dict=options.to_dict() | {"transform": None}
+            )
         except ValueError as error:  # such as a class without an `input_type`
             raise UserError(f"RecBole refuses {options.spec.name}: {error}") from None
 

@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from recbole_coupledcf.adapters.features import Joiner
+from recbole_coupledcf.nn.blocks import pairs_per_step
 from recbole_coupledcf.nn.layers import infer_linear
-from recbole_coupledcf.nn.ranking import pairs_per_step
 
 Ranker = Callable[[Tensor], Tensor]
 
@@ -23,7 +23,7 @@ def _linears(model: Any) -> list[nn.Linear]:
 
 
 def _add_mlp(scores: Tensor, user_part: Tensor, item_part: Tensor, layers: list[nn.Linear], output: Tensor) -> Tensor:
-    step = max(1, pairs_per_step(scores.device) // len(item_part))
+    step = max(1, pairs_per_step(scores.device, 16 * item_part.shape[1]) // len(item_part))
     for rows, part in zip(scores.split(step), user_part.split(step), strict=True):
         x = (part[:, None] + item_part).relu_().flatten(0, 1)
         for layer in layers:

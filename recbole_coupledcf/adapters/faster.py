@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from recbole.model.layers import FMFirstOrderLinear
+from recbole.model.layers import FLEmbedding, FMEmbedding, FMFirstOrderLinear
 from torch import Tensor, nn
 
 from recbole_coupledcf.nn import layers
@@ -19,6 +19,8 @@ def use_faster_layers(model: nn.Module, compiled: bool) -> None:
         if getattr(module, "token_seq_field_names", None):
             combine = _summed_fields if isinstance(module, FMFirstOrderLinear) else _mean_fields
             module.embed_token_seq_fields = partial(combine, module)
+        if getattr(module, "float_seq_field_names", None):
+            module.embed_float_seq_fields = partial(_mean_vectors, module)
 
 
 def _faster(layer: nn.Module) -> nn.Module:
@@ -33,7 +35,25 @@ def _faster(layer: nn.Module) -> nn.Module:
     elif type(layer) is nn.Embedding:
         faster = layers.Embedding.from_pretrained(layer.weight, padding_idx=layer.padding_idx)
         faster.weight = layer.weight
+    elif type(layer) in (FMEmbedding, FLEmbedding):
+        faster = _FieldEmbedding(layer)
     return faster
+
+
+class _FieldEmbedding(nn.Module):
+    """RecBole's one table for many fields. Its own copies the fields' offsets from the host in every step."""
+
+    offsets: Tensor
+
+    def __init__(self, stock: Any) -> None:
+        super().__init__()
+        self.embedding, self.numeric = stock.embedding, isinstance(stock, FLEmbedding)
+        self.register_buffer("offsets", torch.tensor(stock.offsets).long().to(stock.embedding.weight.device), False)
+
+    def forward(self, cells: Tensor) -> Tensor:
+        if self.numeric:  # each value comes with its bucket
+            return cells[..., :1] * self.embedding(cells[..., 1].long() + self.offsets)
+        return self.embedding(cells + self.offsets)
 
 
 def _mean_fields(model: Any, fields: list[Tensor]) -> Tensor:
@@ -50,3 +70,12 @@ def _summed_fields(model: Any, fields: list[Tensor]) -> Tensor:
     return torch.stack([table.sum_bags(tokens, tokens.sign().float()) for table, tokens in pairs], 1).sum(
         1, keepdim=True
     )
+
+
+def _mean_vectors(model: Any, fields: list[Tensor]) -> Tensor:
+    """RecBole's mean over each float_seq, without a constant from the host. Ours have a number in every position."""
+    pairs = zip(model.float_seq_embedding_table, fields, strict=True)
+    means = torch.stack(
+        [(cells[..., :1] * table(cells[..., 1].long())).sum(1) / cells.shape[1] for table, cells in pairs], 1
+    )
+    return means.sum(1, keepdim=True) if isinstance(model, FMFirstOrderLinear) else means

@@ -1,5 +1,6 @@
 """Our attributes as RecBole's feature fields, for its context-aware models."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,13 +13,27 @@ from scipy.sparse import csr_matrix
 from recbole_coupledcf.data.attributes.table import AttributeTable
 from recbole_coupledcf.data.events import PADDING
 
+log = logging.getLogger(__name__)
+_SHORT_ROW = 128
 TRAINING_ROW = ":training row"  # in a batch without negatives: each pair's row in the training set
 ROW_SUFFIX = ":row"  # after an id field's name: the true id, where the field itself says 0 for a new user or item
 
 
 def padded(matrix: csr_matrix) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each row's columns, numbered from 1, and its values, both padded with zeros."""
+    """Each row's columns, numbered from 1, and its values, both padded with zeros.
+
+    Every row is as long as the longest, so one that is far longer than the rest keeps only its most common columns.
+    """
     lengths = np.diff(matrix.indptr)
+    if lengths.max() > (limit := max(_SHORT_ROW, int(np.quantile(lengths, 0.99, method="lower")))):
+        log.info(
+            f"{(lengths > limit).sum():,} rows of attributes keep their {limit:,} most common values for this model."
+        )
+        rows = np.arange(len(lengths)).repeat(lengths)
+        order = np.lexsort([-matrix.getnnz(0)[matrix.indices], rows])
+        kept = order[np.arange(len(rows)) - matrix.indptr[rows] < limit]
+        matrix = csr_matrix((matrix.data[kept], (rows[kept], matrix.indices[kept])), shape=matrix.shape)
+        lengths = np.diff(matrix.indptr)
     filled = np.arange(max(lengths.max(), 1)) < lengths[:, None]
     columns, values = np.zeros(filled.shape, np.int64), np.zeros(filled.shape, np.float32)
     columns[filled], values[filled] = matrix.indices + 1, matrix.data

@@ -87,3 +87,14 @@ def train_loader(config: ResolvedConfig, dataset: TaskDataset, task: Task) -> An
     if dynamic or not options.tuned:
         return TrainDataLoader(config, dataset, sampler, shuffle=options.shuffle)
     return TensorLoader(config, dataset, sampler)
+
+
+class HostScores:
+    """A model as RecBole's dynamic negatives need it: they pick among candidates that are on the host."""
+
+    def __init__(self, model: Any, device: torch.device) -> None:
+        self.model, self.device, self.eval, self.train = model, device, model.eval, model.train
+
+    @torch.no_grad()
+    def predict(self, batch: Interaction) -> torch.Tensor:
+        return self.model.predict(batch).cpu()

@@ -13,6 +13,7 @@ from recbole_coupledcf.adapters.faster import use_faster_layers
 from recbole_coupledcf.adapters.loaders import train_loader
 from recbole_coupledcf.adapters.scoring import RecBoleScorer, depth
 from recbole_coupledcf.data.prepared import PreparedData
+from recbole_coupledcf.nn.blocks import AllocationGuard, require_memory
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.scoring.contract import Scorer
 
@@ -23,13 +24,13 @@ _OTHER = {"tensor": lambda tensor: tensor, "array": lambda tensor: tensor.cpu().
 class BuiltModel:
     """``module`` is the RecBole model. The same options and data always build the same one."""
 
-    def __init__(self, options: Options, data: PreparedData) -> None:
+    def __init__(self, options: Options, data: PreparedData, trains: bool = True) -> None:
         self.options, spec = options, options.spec
         self.config = ResolvedConfig(options)
         self.device: torch.device = self.config["device"]
         self.dataset = TaskDataset(self.config, data)
         self.seed(options.seed)
-        self.module: Any = self._construct().to(self.device)
+        self.module: Any = self._construct(trains and not spec.closed_form).to(self.device)
         if spec.built_in and options.tuned:
             use_faster_layers(self.module, options.compiled_kernel)
         learns_in_loss = depth(self.module, "calculate_loss") < depth(self.module, "other_parameter")
@@ -38,9 +39,16 @@ class BuiltModel:
             for batch in train_loader(self.config, self.dataset, data.task):
                 self.module.calculate_loss(batch.to(self.device))
 
-    def _construct(self) -> Any:
+    def _construct(self, trains: bool) -> Any:
+        spec, items = self.options.spec, self.dataset.item_num
+        remedy = "ItemKNN and CoupledCFPlus need far less; or keep fewer items with item_inter_num_interval."
+        require_memory(
+            spec.bytes_per_item_pair * items**2, torch.device("cpu"), f"{spec.name} on {items - 1:,} items", remedy
+        )
+        rows = self.dataset.user_num if spec.loss == "per_user" else len(self.dataset) * (1 + spec.negatives)
         try:
-            return self.options.spec.model_class()(self.config, self.dataset)
+            with AllocationGuard(spec.name, self.device, min(self.options.train_batch_size, rows) * trains):
+                return spec.model_class()(self.config, self.dataset)
         except TypeError as error:
             if unset := [key for key in self.options.spec.defaults if self.config[key] is None]:
                 error.add_note(f"Options without a value: {', '.join(unset)}. Set them, or declare default_options.")
@@ -58,10 +66,14 @@ class BuiltModel:
             return module.make_scorer()
         return RecBoleScorer(module, self.dataset, self.options, self.device)
 
-    def weights(self) -> dict[str, Tensor]:
-        """A copy of the ``state_dict``, and of the numbers in RecBole's ``other_parameter``."""
+    def _outside_state(self, for_training: bool = True) -> dict[str, Any]:
+        names = self.options.spec.training_state if for_training else ()
+        return self.module.other_parameter() | {name: getattr(self.module, name) for name in names}
+
+    def weights(self, for_training: bool = False) -> dict[str, Tensor]:
+        """A copy of the ``state_dict``, of the numbers in RecBole's ``other_parameter``, and perhaps of more."""
         tensors = dict(self.module.state_dict())
-        for name, value in self.module.other_parameter().items():
+        for name, value in self._outside_state(for_training).items():
             if kind := _kind(value):
                 tensors[f"{kind}:{name}"] = value if kind == "tensor" else torch.from_numpy(np.array(value))
         return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
@@ -72,7 +84,7 @@ class BuiltModel:
         state = {}
         for key, tensor in weights.items():
             kind, _, name = key.partition(":")
-            if kind in _OTHER and name in self.module.other_parameter():
+            if kind in _OTHER and name in self._outside_state():
                 other[name] = _OTHER[kind](tensor.to(self.device, copy=True))
             else:
                 state[key] = tensor

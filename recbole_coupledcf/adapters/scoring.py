@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from recbole_coupledcf.adapters.dataset import TaskDataset
 from recbole_coupledcf.adapters.features import Joiner
-from recbole_coupledcf.nn.ranking import pairs_per_step
+from recbole_coupledcf.nn.blocks import bytes_per_pair, in_blocks, pairs_per_step
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.scoring.contract import Items, Queries, Scorer, refuse_given
 
@@ -54,6 +54,7 @@ class RecBoleScorer(Scorer):
         self.items = torch.arange(dataset.item_num, device=device)
         self.whole_rows = depth(model, "full_sort_predict") <= depth(model, "predict")
         self._fast_ranker = options.spec.fast_ranker if options.tuned else None
+        self._step = 0
 
     @cached_property
     def _ranker(self) -> Callable[[Tensor], Tensor] | None:
@@ -84,6 +85,8 @@ class RecBoleScorer(Scorer):
         return self._predict(queries.users[owners], items.rows)
 
     def _predict(self, users: Tensor, items: Tensor) -> Tensor:
-        step = pairs_per_step(self.device)
-        batches = map(self.join, users.split(step), items.split(step))
-        return torch.cat([before_sigmoid(self.model.predict, batch) for batch in batches]).to(self.device)
+        def score(rows: slice) -> Tensor:
+            return before_sigmoid(self.model.predict, self.join(users[rows], items[rows]))
+
+        self._step = self._step or pairs_per_step(self.device, bytes_per_pair(score))
+        return torch.cat(list(in_blocks(score, len(users), self._step))).to(self.device)

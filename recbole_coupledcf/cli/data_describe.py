@@ -20,15 +20,16 @@ def main(argv: list[str]) -> None:
 
     from recbole_coupledcf.data.prepared import prepare
     from recbole_coupledcf.data.task import PHASES
+    from recbole_coupledcf.errors import printable
     from recbole_coupledcf.nn.entities import Entities
-    from recbole_coupledcf.report.text import plain_table, printable
+    from recbole_coupledcf.report.text import plain_table
 
     data = prepare(options)
     summary, task = data.summary(), data.task
     print(
         f"{printable(data.headline())}, density {summary['interactions'] / summary['users'] / summary['items']:.2%}\n"
     )
-    print(f"Protocol {options.protocol}, in {'time' if task.timed else 'random'} order, split hash {task.hash}")
+    print(f"Split: {task.description}. Split hash {task.hash}")
     parts = {name: task.events.take(task.phase == phase) for name, phase in PHASES.items()}
     sizes = [(name, len(part), len(np.unique(part.users)), len(np.unique(part.items))) for name, part in parts.items()]
     print(plain_table(pd.DataFrame(sizes, columns=["part", "interactions", "users", "items"])))
@@ -37,8 +38,8 @@ def main(argv: list[str]) -> None:
         profiles = len(Entities.of(table.trained_ids[1:], table.matrix[1:]).profiles)
         print(
             f"\n{name.capitalize()} attributes: "
-            + (f"{profiles:,} distinct profiles" if rows else f"none; {table.absence}")
+            + (f"{profiles:,} distinct profiles" if rows else f"none; {printable(table.absence)}")
         )
         if rows:
             print(plain_table(pd.DataFrame(rows)))
-    print("", *map(printable, data.notes), sep="\n")
+    print("", *map(printable, [*options.notes, *data.notes]), sep="\n")

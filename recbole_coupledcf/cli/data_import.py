@@ -2,10 +2,10 @@
 
 import argparse
 import re
-import sys
 from typing import TYPE_CHECKING
 
-from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.cli.streams import tell
+from recbole_coupledcf.errors import UserError, printable
 
 if TYPE_CHECKING:
     from recbole_coupledcf.io.importer import Column
@@ -15,19 +15,19 @@ def main(argv: list[str]) -> None:
     options = vars(_parser().parse_args(argv))
     for key in ("types", "rename", "separators"):
         options[key] = _assignments(key, options[key])
-    options["delimiter"] = options["delimiter"] and _character(options["delimiter"])
-    options["separators"] = {column: _character(mark) for column, mark in options["separators"].items()}
 
     from recbole_coupledcf.io.importer import import_data
 
     result = import_data(**options)
     for note in result.data.notes:
-        print(note, file=sys.stderr)
+        tell(note)
     _show(result.columns)
     frame = result.data.inter.frame
+    positive = frame[~(frame.reindex(columns=["label", "quantity"]) <= 0).any(axis=1)]
+    pairs = len(positive.drop_duplicates(["user_id", "item_id"]))
     print(
-        f"Wrote {result.folder}: {len(frame):,} rows, {frame['user_id'].nunique():,} users, "
-        f"{frame['item_id'].nunique():,} items.\n"
+        f"Wrote {result.folder}: {len(frame):,} rows, {positive['user_id'].nunique():,} users, "
+        f"{positive['item_id'].nunique():,} items, {pairs:,} distinct positive pairs.\n"
         "To correct a column, repeat with --overwrite and --types, --separators, --rename or --drop.\n"
         f"Train on it with --dataset={options['name']} --data_path={options['data_path']}"
     )
@@ -36,20 +36,22 @@ def main(argv: list[str]) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "coupledcf data import",
-        description="Turn CSV, TSV, their gzip forms, Parquet or Excel (FILE or FILE#SHEET) into atomic files.",
+        description="Turn CSV, TSV or JSON Lines, plain or gzipped, Parquet or Excel (FILE#SHEET) into atomic files.",
     )
     add = parser.add_argument
     add("name", metavar="NAME", help="name of the new data set")
     add("--interactions", required=True, metavar="FILE", help="a row per interaction: user, item, rating, time")
+    add("--test", metavar="FILE", help="test interactions, if the data is already split")
     add("--users", metavar="FILE", help="a row of attributes per user")
     add("--items", metavar="FILE", help="a row of attributes per item")
     add("--data_path", default="dataset/", metavar="DIR", help="folder of data sets (default: %(default)s)")
     add("--overwrite", action="store_true", help="replace the data set if it exists")
 
     add = parser.add_argument_group("roles, inferred by default").add_argument
-    for role in ("user", "item", "rating", "time"):
-        optional = ", or none" if role in ("rating", "time") else ""
+    for role in ("user", "item", "rating", "time", "label", "quantity"):
+        optional = {"user": "", "item": "", "time": ", row for their order, or none"}.get(role, ", or none")
         add(f"--{role}_column", metavar="COLUMN", help=f"the {role} in the interactions{optional}")
+    add("--threshold", metavar="NUMBER|none", help="lower ratings are dislikes (default: the middle of a star scale)")
     for table in ("users", "items"):
         add(f"--{table}_id", metavar="COLUMN", help=f"the id in --{table}")
 
@@ -76,10 +78,6 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
-def _character(text: str) -> str:
-    return {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}.get(text, text)
-
-
 def _assignments(option: str, texts: list[str]) -> dict[str, str]:
     pairs = {}
     for part in (part for text in texts for part in re.split("(?<!=),", text)):
@@ -97,6 +95,6 @@ def _show(columns: list["Column"]) -> None:
     table = Table("file", "column", "becomes", "type", "example", box=None)
     for column in columns:
         split = f" split at {column.separator!r}" if column.separator and column.separator.isprintable() else ""
-        example = "".join(letter if letter.isprintable() else " " for letter in column.example[:24])
-        table.add_row(column.table, column.source, column.name or "(left out)", column.type + split, example)
+        cells = column.table, column.source, column.name or "(left out)", column.type + split, column.example[:24]
+        table.add_row(*(printable(cell.replace("\x1f", " ")) for cell in cells))
     Console(markup=False, emoji=False, highlight=False).print(table)

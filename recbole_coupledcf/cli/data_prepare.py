@@ -1,9 +1,9 @@
 """``data prepare``: convert a public data set to atomic files."""
 
 import argparse
-import sys
 from pathlib import Path
 
+from recbole_coupledcf.cli.streams import tell
 from recbole_coupledcf.errors import UserError, unknown
 
 
@@ -32,5 +32,5 @@ def main(argv: list[str]) -> None:
             "ta_feng_all_months_merged.csv, or a folder or zip with D11, D12, D01 and D02."
         )
     else:
-        print(*tafeng.prepare(folder, source), sep="\n", file=sys.stderr)
+        tell(*tafeng.prepare(folder, source))
     print(f"Wrote {folder}. Train on it with --dataset={args.name} --data_path={args.data_path}")

@@ -1,11 +1,11 @@
 """Choosing the command, and turning a user's mistake into a short message."""
 
-import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from recbole_coupledcf import __version__
+from recbole_coupledcf.cli.streams import prepare_streams, settle, tell
 from recbole_coupledcf.errors import UserError, unknown
 
 HELP = """\
@@ -23,7 +23,7 @@ options:    any of RecBole's or of properties/, as --key=value or --key value, o
 
 commands:
   data prepare    convert MovieLens-1M or Ta-Feng to atomic files
-  data import     convert your own CSV, TSV, Parquet or Excel files
+  data import     convert your own CSV, TSV, JSON Lines, Parquet or Excel files
   data describe   show a data set's sizes, split and attributes
   benchmark       run models and seeds on one split, and write tables and figures
   tune            search a model's options on validation data
@@ -53,25 +53,37 @@ def _dispatch(arguments: list[str]) -> None:
         raise unknown("command", words[0], [*_COMMANDS, *(f"data {name}" for name in _DATA_COMMANDS)])
 
 
+def _explain(error: Exception) -> str | None:
+    """The message for an error that is no fault of this program's."""
+    if isinstance(error, UserError):
+        return str(error)
+    if isinstance(error, OSError):  # a full disk, or a path that cannot be read or written
+        return f"{error.filename or 'standard output'}: {error.strerror or error}."
+    if isinstance(error, ModuleNotFoundError):  # a few baselines need a package that RecBole does not install
+        return f"the package {error.name} is needed, and is not installed."
+    from recbole_coupledcf.nn.blocks import is_out_of_memory
+
+    if is_out_of_memory(error):
+        return f"out of memory ({str(error)[:200]}). Lower train_batch_size or the model's sizes, or use less data."
+    return None
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
+    prepare_streams()
     try:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()
-    except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
     except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except OSError as error:  # a full disk, or a path that cannot be read or written
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except ModuleNotFoundError as error:  # a few baselines need a package that RecBole does not install
-        print(f"error: the package {error.name} is needed, and is not installed.", file=sys.stderr)
+        pass
+    except Exception as error:
+        if (message := _explain(error)) is None:
+            raise
+        tell(*(f"error: {line}" for line in message.split("\n")))
         return 2
     except KeyboardInterrupt:
-        print(
-            "\nInterrupted. --resume=FOLDER continues a run; repeat a benchmark or search to continue it.",
-            file=sys.stderr,
-        )
+        tell("", "Interrupted. --resume=FOLDER continues a run; repeat a benchmark or search to continue it.")
         return 130
+    finally:
+        settle(sys.stdout)
+        settle(sys.stderr)
     return 0

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from recbole_coupledcf.cli.arguments import FLAG, Parser, positive
-from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.cli.streams import write_data_as_utf8
+from recbole_coupledcf.errors import UserError, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,12 +30,15 @@ def _attributes(text: str) -> dict[str, str]:
 def _write(blocks: Iterable["pd.DataFrame"], form: str) -> None:
     from recbole_coupledcf.report.text import csv_text, plain_table
 
+    if form == "csv":
+        write_data_as_utf8()
     opening = "[\n"
     for number, block in enumerate(blocks):
         if form == "table":
             print("\n" * bool(number) + plain_table(block))
         elif form == "csv":
-            sys.stdout.write(csv_text(block, header=not number))
+            text = csv_text(block, header=not number)
+            sys.stdout.write("\n".join(map(printable, text.split("\n"))) if sys.stdout.isatty() else text)
         elif len(block):
             sys.stdout.write(opening + ",\n".join(map(json.dumps, block.to_dict("records"))))
             opening = ",\n"
@@ -60,6 +64,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--allowed", metavar="FILE_OR_IDS", help="the only items to offer: a file of ids, or A,B,C")
     parser.add_argument("--new_items", metavar="FILE", help="a table of new items and their attributes")
     parser.add_argument("--titles", default=False, help="add each item's title", **FLAG)
+    parser.add_argument("--encoding", help="of the files, if they are not UTF-8, UTF-16 or Windows-1252")
     parser.add_argument("--device", default="cpu", help="cpu (default), cuda or cuda:N")
     args = parser.parse_args(argv)
     attributes = None if args.attributes is None else _attributes(args.attributes)
@@ -70,14 +75,14 @@ def main(argv: list[str]) -> None:
     recommender = load(args.run, args.device, args.model)
     model, users, allowed = recommender.model, None, None
     if args.users:
-        users = read_ids(Path(args.users).expanduser(), model.users.field)
+        users = read_ids(Path(args.users).expanduser(), model.users.field, encoding=args.encoding)
     elif args.user:
         users = [user for text in args.user for user in ([text] if text in model.users.ids else text.split(","))]
     if args.allowed is not None:
         is_list = args.allowed in model.items.ids or "," in args.allowed or not Path(args.allowed).suffix
         is_file = len(args.allowed) < 255 and Path(args.allowed).expanduser().is_file()
         allowed = (
-            read_ids(Path(args.allowed).expanduser(), model.items.field)
+            read_ids(Path(args.allowed).expanduser(), model.items.field, encoding=args.encoding)
             if is_file or not is_list
             else args.allowed.split(",")
         )
@@ -89,5 +94,6 @@ def main(argv: list[str]) -> None:
         allowed=allowed,
         new_items=args.new_items,
         titles=args.titles,
+        encoding=args.encoding,
     )
     _write(blocks, args.format)

@@ -1,6 +1,5 @@
 """The default command: train, validate, test and save one model."""
 
-import os
 from typing import TYPE_CHECKING
 
 from recbole_coupledcf.options.parse import parse_arguments
@@ -18,20 +17,22 @@ def main(argv: list[str]) -> None:
 
     from recbole_coupledcf.experiment.run import run
     from recbole_coupledcf.experiment.runtime import keep_freed_memory
+    from recbole_coupledcf.nn.distributed import is_follower
 
     keep_freed_memory()
     result = run(config_file_list=files, config_dict=given)
-    if not ("LOCAL_RANK" in os.environ and int(os.environ.get("RANK", 0))):
+    if not is_follower():
         print_result(result)
 
 
 def print_result(result: "Result") -> None:
     import pandas as pd
 
-    from recbole_coupledcf.report.text import plain_table, printable
+    from recbole_coupledcf.errors import printable
+    from recbole_coupledcf.report.text import plain_table
 
     rows = {"valid": result.valid, "test": result.test, "test, full ranking": result.fields.get("full", {}).get("test")}
     name = printable(result.dataset["name"])
-    print(f"{result.model} on {name}, protocol {result.protocol}, best epoch {result.best_epoch}")
+    print(f"{result.model} on {name} ({result.get('split', result.protocol)}), best epoch {result.best_epoch}")
     print(plain_table(pd.DataFrame([{"": phase, **metrics} for phase, metrics in rows.items() if metrics])))
-    print(f"Saved in {result.path}")
+    print(f"Saved in {printable(result.path)}")

@@ -3,13 +3,13 @@
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from recbole_coupledcf.data.task import TEST, TRAIN, UNUSED, VALID, Task, pair_matrix
+from recbole_coupledcf.data.task import TRAIN, Task, pair_matrix
 
 
 def draw_candidates(task: Task, phase: int, mode: str, seed: int) -> csr_matrix:
     """For ``uniN`` or ``popN``: N distinct items per held-out item that the user never had, or all there are."""
     pool = np.flatnonzero(task.pool(phase))
-    had = task.matrix(TRAIN, VALID, TEST, UNUSED)[:, pool].sorted_indices()
+    had = (task.positives + task.disliked(phase))[:, pool].sorted_indices()
     wanted = np.diff(task.matrix(phase).indptr) * int(mode[3:])
     # One more than the training count, so that every item can be drawn.
     popularity = 1.0 + task.item_counts(TRAIN)[pool]

@@ -1,11 +1,15 @@
 """The one record of what users did. Nothing in it is merged or dropped until a filter or the protocol decides."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from recbole_coupledcf.io.atomic import Table
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.io.atomic import PART, Table
+from recbole_coupledcf.io.feedback import as_labels, is_yes_or_no
 from recbole_coupledcf.io.infer import named_like
 from recbole_coupledcf.options.schema import Options
 
@@ -17,7 +21,7 @@ VALUES = ("time", "label", "rating", "quantity", "basket", "part")
 class Events:
     """A row per event. ``users`` and ``items`` index the ids, which hold RecBole's padding and then the ids sorted.
 
-    A column that the data lacks is None. ``part`` numbers the files of a split that came ready-made.
+    A column that the data lacks is None. ``part`` is the phase, in a split that came ready-made.
     """
 
     user_ids: pd.Index
@@ -32,14 +36,17 @@ class Events:
     part: np.ndarray | None = None
 
     @classmethod
-    def of(cls, table: Table, options: Options) -> "Events":
+    def of(cls, table: Table, options: Options, names: Mapping[str, str]) -> "Events":
+        """``names`` are the ``value_columns``."""
         frame = table.frame
         users, user_ids = _numbered(frame[options.USER_ID_FIELD])
         items, item_ids = _numbered(frame[options.ITEM_ID_FIELD])
-        columns = {
-            role: _numbered(frame[name])[0] if table.types[name] == "token" else frame[name].to_numpy()
-            for role, name in value_columns(table, options).items()
-        }
+        readers: dict[str, Callable[[pd.Series], Any]] = {"basket": lambda ids: _numbered(ids)[0], "time": np.asarray}
+        columns = {role: readers.get(role, as_labels)(frame[name]) for role, name in names.items()}
+        if PART in frame and not np.isin(frame[PART], (0, 1, 2)).all():
+            raise UserError(
+                f"{table.path}: the column {PART} holds 0 for training, 1 for validation or 2 for the test."
+            )
         return cls(user_ids, item_ids, users, items, **columns)
 
     def __len__(self) -> int:
@@ -61,6 +68,13 @@ class Events:
         columns = {"users": self.users, "items": self.items, **self.values()}
         return Events(self.user_ids, self.item_ids, **{name: column[rows] for name, column in columns.items()})
 
+    def renumbered_as(self, other: "Events") -> "Events":
+        """Those of these events whose user and item ``other`` has, with its numbers for them."""
+        users = other.user_ids.get_indexer(self.user_ids)[self.users]
+        items = other.item_ids.get_indexer(self.item_ids)[self.items]
+        same = replace(self, user_ids=other.user_ids, item_ids=other.item_ids, users=users, items=items)
+        return same.take((users > 0) & (items > 0))
+
     def without_unused_ids(self) -> "Events":
         users, user_ids = _compact(self.users, self.user_ids)
         items, item_ids = _compact(self.items, self.item_ids)
@@ -68,19 +82,30 @@ class Events:
 
 
 def value_columns(table: Table, options: Options) -> dict[str, str]:
-    """The table's column for each of the ``VALUES`` that it has."""
+    """The table's column for each of the ``VALUES`` that it has. A rating of 1, 0 or -1 is the label too."""
     numbers = [name for name, kind in table.types.items() if kind == "float"]
-    named = {"time": options.TIME_FIELD, "label": options.LABEL_FIELD, "rating": options.RATING_FIELD, "part": "_part"}
+    named = {"time": options.TIME_FIELD, "rating": options.RATING_FIELD, "part": PART}
     found = {role: name for role, name in named.items() if name in numbers}
-    tokens = [name for name, kind in table.types.items() if kind == "token"]
-    for role, names in (("quantity", numbers), ("basket", tokens + numbers)):
-        if matches := named_like(role, names):
-            found[role] = matches[0]
+    others = [name for name in table.types if name not in (options.USER_ID_FIELD, options.ITEM_ID_FIELD)]
+    others = [name for name in others if name not in (options.unload_col or {}).get("inter", ())]
+
+    def labels(names: list[str]) -> list[str]:
+        return [name for name in names if name in others and as_labels(table.frame[name]) is not None]
+
+    label = labels([options.LABEL_FIELD]) or labels(named_like("label", others))
+    label = label or [name for name in labels([options.RATING_FIELD]) if is_yes_or_no(as_labels(table.frame[name]))]
+    if len(label) > 1:
+        raise UserError(f"{table.path}: the label could be {' or '.join(label)}. Choose with --LABEL_FIELD=NAME.")
+    baskets = [name for name in named_like("basket", others) if not table.types[name].endswith("_seq")]
+    for role, names in (("label", label), ("quantity", labels(named_like("quantity", others))), ("basket", baskets)):
+        if names:
+            found[role] = names[0]
     return found
 
 
 def _numbered(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    """Number a categorical column's values from 1 in sorted order. An empty cell is 0."""
+    """Number a column's values from 1 in sorted order. An empty cell is 0."""
+    column = column.astype("category")
     order = column.cat.categories.argsort()
     numbers = np.zeros(len(order) + 1, np.int32)
     numbers[order] = np.arange(1, len(order) + 1)

@@ -1,4 +1,4 @@
-"""RecBole's options for choosing events. Each adds a sentence to ``notes`` on what it removed."""
+"""Which events are positives, and RecBole's options for choosing among them. ``notes`` says what each removed."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -13,24 +13,57 @@ from recbole_coupledcf.io.atomic import AtomicData
 from recbole_coupledcf.options.schema import Options
 
 
-def filter_events(events: Events, files: AtomicData, options: Options, notes: list[str]) -> Events:
-    """``events`` are the rows of ``files.inter``."""
+def filter_events(
+    events: Events, names: Mapping[str, str], files: AtomicData, options: Options, notes: list[str]
+) -> tuple[Events, Events]:
+    """The positives among ``events``, which are the rows of ``files.inter``, and their users' other events."""
 
-    def report(option: str, before: int, after: int) -> None:
+    def report(option: str, before: int, after: int, what: str = "removed {:,} interactions") -> None:
         if not after:
             raise UserError(f"{option} leaves no interactions.")
         if before > after:
-            notes.append(f"{option} removed {before - after:,} interactions.")
+            notes.append(f"{option} {what.format(before - after)}.")
+
+    def narrow(rows: np.ndarray, option: str, passes: np.ndarray, *what: str) -> np.ndarray:
+        report(option, int(rows.sum()), int((rows & passes).sum()), *what)
+        return rows & passes
 
     kept = np.ones(len(events), bool)
+    if options.rm_dup_inter == "last":  # before any value is looked at, so that the last word counts
+        kept = _one_of_each_pair(events, "last", notes)
     for option, passes in _row_filters(files, options):
-        report(option, int(kept.sum()), int((kept & passes).sum()))
-        kept &= passes
-    events = _merge_repeats(events if kept.all() else events.take(kept), options.rm_dup_inter, notes)
+        kept = narrow(kept, option, passes)
+    positive = kept
+    for option, passes, what in _positive_rules(events, names, files, options):
+        positive = narrow(positive, option, passes, what)
+    others, events = events.take(kept & ~positive), events if positive.all() else events.take(positive)
+    if options.rm_dup_inter == "first" and not (firsts := _one_of_each_pair(events, "first", notes)).all():
+        events = events.take(firsts)
+    if options.rm_dup_inter is None and (repeats := len(events) - len(np.unique(events.pair_keys()))):
+        notes.append(
+            f"rm_dup_inter is unset, so {repeats:,} repeated (user, item) rows are kept, as in RecBole. "
+            "A pair can then be in both training and test."
+        )
     if options.user_inter_num_interval or options.item_inter_num_interval:
         before, events = len(events), _core(events, options)
         report("user_inter_num_interval or item_inter_num_interval", before, len(events))
-    return events.without_unused_ids()
+    events = events.without_unused_ids()
+    return events, others.renumbered_as(events)
+
+
+def _positive_rules(
+    events: Events, names: Mapping[str, str], files: AtomicData, options: Options
+) -> Iterator[tuple[str, np.ndarray, str]]:
+    if thresholds := options.threshold or {}:
+        intervals = {name: f"[{least},inf)" for name, least in thresholds.items()}
+        what = "removed {:,} interactions from the positives. Their users have still had those items"
+        yield "threshold", _has_values("threshold", intervals, files, options), what
+    for role, values, what in (
+        ("label", events.label, "has {:,} rows of 0 or less, false or no, which are not positives"),
+        ("quantity", events.quantity, "has {:,} rows of 0 or less, which are returns and not positives"),
+    ):
+        if values is not None and names[role] not in thresholds:
+            yield f"The column {names[role]!r}", ~(values <= 0), what
 
 
 def within(option: str, numbers: np.ndarray, intervals: Any) -> np.ndarray:
@@ -47,15 +80,15 @@ def within(option: str, numbers: np.ndarray, intervals: Any) -> np.ndarray:
 
 
 def _row_filters(files: AtomicData, options: Options) -> Iterator[tuple[str, np.ndarray]]:
-    if options.threshold:
-        intervals = {name: f"[{least},inf)" for name, least in options.threshold.items()}
-        yield "threshold", _has_values("threshold", intervals, files, options)
     if options.val_interval:
         yield "val_interval", _has_values("val_interval", options.val_interval, files, options)
     if options.filter_inter_by_user_or_item:
         listed = np.ones(len(files.inter.frame), bool)
-        for table, key in ((files.user, options.USER_ID_FIELD), (files.item, options.ITEM_ID_FIELD)):
-            if table:
+        for side, table, key in (
+            ("user", files.user, options.USER_ID_FIELD),
+            ("item", files.item, options.ITEM_ID_FIELD),
+        ):
+            if table and side in (options.load_col or [side]):  # RecBole looks only at the files that it loads
                 listed &= files.inter.frame[key].isin(table.frame[key]).to_numpy()
         yield "filter_inter_by_user_or_item", listed
 
@@ -77,20 +110,19 @@ def _has_values(option: str, wanted: Mapping[str, Any], files: AtomicData, optio
     return passes
 
 
-def _merge_repeats(events: Events, keep: str, notes: list[str]) -> Events:
-    """Keep the first (or last) in time of each (user, item) pair."""
-    keys = events.pair_keys()
+def _one_of_each_pair(events: Events, keep: str, notes: list[str]) -> np.ndarray:
+    """Mark the first (or last) in time of each (user, item) pair. In a ready-made split, the earliest part has it."""
+    keys, values = events.pair_keys(), events.values()
     if np.diff(np.sort(keys)).all():
-        return events
+        return np.ones(len(keys), bool)
+    parts = [values.pop("part") * (1 if keep == "first" else -1)] if "part" in values else []
     # The other values, such as the rating, settle equal times, so that row order never does.
-    values = events.values()
-    order = sort_within_users(
-        events.users, events.items, *([values.pop("part")] if "part" in values else []), *values.values()
-    )
-    changes = np.diff(keys[order]) != 0
-    kept = order[np.r_[True, changes] if keep == "first" else np.r_[changes, True]]
-    notes.append(f"Merged {len(events) - len(kept):,} repeated (user, item) rows, keeping the {keep}.")
-    return events.take(kept)
+    order = sort_within_users(events.users, events.items, *parts, *values.values())
+    changes, kept = np.diff(keys[order]) != 0, np.zeros(len(keys), bool)
+    kept[order] = np.r_[True, changes] if keep == "first" else np.r_[changes, True]
+    across = " A pair in several files stays in the earliest." * len(parts)
+    notes.append(f"Merged {len(keys) - kept.sum():,} repeated (user, item) rows, keeping the {keep}.{across}")
+    return kept
 
 
 def _core(events: Events, options: Options) -> Events:

@@ -42,19 +42,27 @@ class PreparedData:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with anything that training reads: the split, the order of events and the attributes."""
-        digest = hashlib.sha256(self.task.hash.encode() + self.task.events.items.tobytes())
+        digest = hashlib.sha256(self.task.pairs_hash.encode() + self.task.events.items.tobytes())
         for table in self.attributes.values():
             digest.update(json.dumps(table.schema.to_json()).encode())
             for part in (table.matrix.indptr, table.matrix.indices, table.matrix.data):
                 digest.update(part.tobytes())
         return digest.hexdigest()[:16]
 
+    @cached_property
+    def values_fingerprint(self) -> str:
+        """Changes with what ``fingerprint`` leaves out: ratings, times and the events that are no positives."""
+        events, others = self.task.events, self.task.others
+        columns = [events.rating, events.time, others.indptr, others.indices, others.data]
+        content = b"".join(column.astype("<f8").tobytes() for column in columns if column is not None)
+        return hashlib.sha256(content).hexdigest()[:16]
+
     def summary(self) -> dict[str, Any]:
         return {
             "name": self.name,
             "users": self.task.shape[0] - 1,
             "items": self.task.shape[1] - 1,
-            "interactions": len(self.task.events),
+            "interactions": self.task.positives.nnz,
             **{f"{side}_attributes": table.schema.names for side, table in self.attributes.items()},
         }
 
@@ -66,13 +74,17 @@ def prepare(options: Options, files: AtomicData | None = None) -> PreparedData:
     """From the data set that the options name, or from ``files`` that are already in memory."""
     files = files or _read(options)
     notes = list(files.notes)
-    events = filter_events(Events.of(files.inter, options), files, options, notes)
-    unloaded = _unloaded(files.inter, options)
-    columns = value_columns(files.inter, options)
-    dropped: dict[str, Any] = {role: None for role, name in columns.items() if name in unloaded and role != "part"}
+    names, unloaded = value_columns(files.inter, options), _unloaded(files.inter, options)
+    events, others = filter_events(Events.of(files.inter, options, names), names, files, options, notes)
+    dropped: dict[str, Any] = {role: None for role in ("time", "rating") if names.get(role) in unloaded}
     events = replace(events, **dropped)
-    task = make_task(events, options, notes)
-    used = [options.USER_ID_FIELD, options.ITEM_ID_FIELD, *map(columns.get, ("rating", "time", "part")), *unloaded]
+    task = make_task(events, others, options, notes)
+    used = [
+        options.USER_ID_FIELD,
+        options.ITEM_ID_FIELD,
+        *unloaded,
+        *(names[role] for role in names.keys() - {"basket"}),
+    ]
     if unused := [name for name in files.inter.types if name not in used]:
         notes.append(f"Columns of {files.inter.path.name} that no model uses: {', '.join(unused)}.")
     attributes = {
@@ -86,8 +98,8 @@ def _read(options: Options) -> AtomicData:
     folder, name, parts = dataset_folder(options), options.dataset, options.benchmark_filename
     if name == IN_MEMORY and not folder.is_dir():
         raise UserError("These options are from a run on DataFrames. Pass them again, as `dataset` in Python.")
-    if parts is not None and len(parts) != 3:
-        raise UserError("benchmark_filename must list three parts, such as [train, valid, test].")
+    if parts is not None and len(parts) not in (2, 3):
+        raise UserError("benchmark_filename must list the parts, such as [train, valid, test] or [train, test].")
     if name == "ml-1m" and not any(folder.glob("*.inter")):
         movielens.prepare(folder)
     files = read_dataset(

@@ -1,11 +1,14 @@
 """From events to the task that the options ask for."""
 
+from dataclasses import replace
+
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from recbole_coupledcf.data.candidates import draw_candidates
 from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.order import sort_within_users
-from recbole_coupledcf.data.splitters import SPLITTERS, ReadyMade, Splitter
+from recbole_coupledcf.data.splitters import SPLITTERS, Splitter
 from recbole_coupledcf.data.supplied import supplied_candidates, supplied_rows
 from recbole_coupledcf.data.task import PHASES, TEST, TRAIN, UNUSED, VALID, Task
 from recbole_coupledcf.errors import UserError
@@ -14,24 +17,18 @@ from recbole_coupledcf.options.schema import Options
 _NAMES = {TRAIN: "training", VALID: "validation", TEST: "test"}
 
 
-def make_task(events: Events, options: Options, notes: list[str]) -> Task:
+def make_task(events: Events, others: Events, options: Options, notes: list[str]) -> Task:
+    """``events`` are the positives, and ``others`` the rest of their users' events."""
     splitter = _choose_splitter(events, options, notes)
-    events = events.take(sort_within_users(events.users, *splitter.order_keys(events)))
-    task = Task(events, np.zeros(len(events), np.int8), splitter.timed, splitter.cold)
-
-    in_files = {PHASES[name]: supplied_rows(task, options, name, notes) for name in ("valid", "test")}
-    supplied = {phase: rows for phase, rows in in_files.items() if rows is not None}
-    if supplied and not splitter.takes_held_out_files:
-        raise UserError("Files of held-out items cannot go with a cold protocol or with benchmark_filename.")
-    if len(supplied) == 2 and (supplied[VALID] & supplied[TEST]).any():
-        raise UserError("The same pair is held out for validation and for the test. Remove it from one file.")
-    for phase, rows in supplied.items():
-        task.phase[rows] = phase
-    rest = task.phase == TRAIN
-    task.phase[rest] = splitter.phases(events.take(rest) if supplied else events, supplied)
-
+    task, supplied = _split(events, splitter, options, notes)
+    if splitter.timed and len(supplied) == 2 and not _holds_out_the_latest(task):
+        notes.append("The held-out items are not their users' latest, so the order of events is not used.")
+        splitter = replace(splitter, timed=False)
+        task, supplied = _split(events, splitter, options, [])
     _check_sizes(task, splitter.validates, notes)
+    task.others = _known_from(task, others)
     _add_candidates(task, options, notes)
+    task.description = _describe(splitter, supplied, options)
     return task
 
 
@@ -43,8 +40,84 @@ def _choose_splitter(events: Events, options: Options, notes: list[str]) -> Spli
             f"The interactions have no differing values of {options.TIME_FIELD!r}, so they are split at random."
         )
     ((kind, setting),) = args.split.items()
-    splitter = SPLITTERS[kind] if events.part is None else ReadyMade
-    return splitter(setting, options.split_seed, timed, per_user=args.group_by == "user")
+    return SPLITTERS[kind](setting, options.split_seed, timed, per_user=args.group_by == "user")
+
+
+def _split(events: Events, splitter: Splitter, options: Options, notes: list[str]) -> tuple[Task, list[int]]:
+    """The task, and which of its phases the user's files decided."""
+    events = events.take(sort_within_users(events.users, *splitter.order_keys(events)))
+    task = Task(events, np.zeros(len(events), np.int8), splitter.timed, csr_matrix(events.shape), splitter.cold)
+    in_files = {PHASES[name]: supplied_rows(task, options, name, notes) for name in ("valid", "test")}
+    listed = {phase: rows for phase, rows in in_files.items() if rows is not None}
+    parts = {}
+    if events.part is not None:
+        three = len(options.benchmark_filename or ()) == 3 or (events.part == VALID).any()
+        parts = {phase: events.part == phase for phase in [VALID, TEST][not three :]}
+    if parts and splitter.cold:
+        raise UserError("A cold protocol makes its own split, so it cannot go with a data set that is already split.")
+    task.phase, keys = _phases(events, splitter, parts), events.pair_keys()
+    if all(
+        np.array_equal(np.unique(keys[rows]), np.unique(keys[task.phase == phase])) for phase, rows in listed.items()
+    ):
+        return task, list(parts)  # any files say just what the protocol does
+    if parts or splitter.cold:
+        raise UserError("Files of held-out items cannot go with a cold protocol or a data set that is already split.")
+    if len(listed) == 2 and (listed[VALID] & listed[TEST]).any():
+        raise UserError("The same pair is held out for validation and for the test. Remove it from one file.")
+    task.phase = _phases(events, splitter, listed)
+    return task, list(listed)
+
+
+def _phases(events: Events, splitter: Splitter, supplied: dict[int, np.ndarray]) -> np.ndarray:
+    phases = np.full(len(events), TRAIN, np.int8)
+    for phase, rows in supplied.items():
+        phases[rows] = phase
+    rest = phases == TRAIN
+    phases[rest] = splitter.phases(events.take(rest) if supplied else events, supplied)
+    return phases
+
+
+def _first_times(task: Task, phase: int) -> np.ndarray:
+    """When each user's first event of that phase is, or infinity."""
+    events, first = task.events.take(task.phase == phase), np.full(task.shape[0], np.inf)
+    np.minimum.at(first, events.users, np.asarray(events.time, float))
+    return first
+
+
+def _holds_out_the_latest(task: Task) -> bool:
+    """Whether it does so for nearly everyone. If it does not, a model that reads order would read the future."""
+    train = task.events.take(task.phase == TRAIN)
+    later = np.asarray(train.time, float) > _first_times(task, TEST)[train.users]
+    return len(np.unique(train.users[later])) <= 0.1 * int(np.count_nonzero(task.user_counts(TEST)))
+
+
+def _known_from(task: Task, others: Events) -> csr_matrix:
+    """A dislike or a return is hidden once it has happened. What was only shown, with a label of 0, never is."""
+    phase = np.full(len(others), UNUSED, np.int8)
+    for known in (TEST, VALID) if len(others) else ():
+        phase[others.time < _first_times(task, known)[others.users] if task.timed else slice(None)] = known
+    phase[~(task.warm_users[others.users] & task.warm_items[others.items])] = UNUSED
+    if others.label is not None:
+        phase[others.label == 0] = UNUSED
+    order = np.argsort(phase, kind="stable")  # each pair keeps its earliest
+    keys, first = np.unique(others.pair_keys()[order], return_index=True)
+    rows = order[first[~np.isin(keys, task.events.pair_keys())]] if len(keys) else order
+    return csr_matrix((phase[rows], (others.users[rows], others.items[rows])), shape=task.shape)
+
+
+def _describe(splitter: Splitter, supplied: list[int], options: Options) -> str:
+    """The split and the candidates that are really used, in words."""
+    split = splitter.describe()
+    if supplied:
+        files = f"{' and '.join(_NAMES[phase] for phase in supplied)} set from files"
+        split = files if len(supplied) == 2 or not splitter.validates else f"{files}, otherwise {split}"
+    ranking = {}
+    for name, mode in options.eval_args.mode:
+        drawn = (
+            "full ranking" if mode == "full" else f"{mode[3:]} {'uniform' if 'uni' in mode else 'popular'} candidates"
+        )
+        ranking[name] = "candidates from a file" if getattr(options, f"{name}_candidates") else drawn
+    return f"{split}; {ranking['test']}" + f" ({ranking['valid']} for validation)" * (len({*ranking.values()}) > 1)
 
 
 def _check_sizes(task: Task, validates: bool, notes: list[str]) -> None:
@@ -69,7 +142,7 @@ def _add_candidates(task: Task, options: Options, notes: list[str]) -> None:
         if mode == "full" or not (task.phase == phase).any():
             continue
         if path := getattr(options, f"{name}_candidates"):
-            task.candidates[phase] = supplied_candidates(task, phase, path, notes)
+            task.candidates[phase] = supplied_candidates(task, phase, path, options.encoding, notes)
             continue
         task.candidates[phase] = lists = draw_candidates(task, phase, mode, options.split_seed)
         if short := (np.diff(lists.indptr) < np.diff(task.matrix(phase).indptr) * int(mode[3:])).sum():

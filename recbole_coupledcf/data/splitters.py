@@ -21,11 +21,19 @@ class Splitter:
     per_user: bool
 
     cold: ClassVar[str | None] = None  # "users" or "items", if it holds out whole ones
-    takes_held_out_files: ClassVar[bool] = True
 
     @property
     def validates(self) -> bool:
         return self.setting != "test_only" if isinstance(self.setting, str) else self.setting[VALID] > 0
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def _order(self) -> str:
+        return "in time order" if self.timed else "in random order"
+
+    def _shares(self) -> str:
+        return "/".join(f"{100 * share / sum(self.setting):.3g}" for share in self.setting)
 
     def order_keys(self, events: Events) -> list[np.ndarray]:
         """What events are sorted by: time if it is used, then a hash of the two ids."""
@@ -39,11 +47,17 @@ class Splitter:
 
 
 class LeaveOneOut(Splitter):
+    def describe(self) -> str:
+        return f"leave-one-out {self._order()}" + " without validation" * (not self.validates)
+
     def phases(self, events: Events, supplied: Collection[int]) -> np.ndarray:
         return leave_out(events.users, self.validates and VALID not in supplied, TEST not in supplied)
 
 
 class ByRatio(Splitter):
+    def describe(self) -> str:
+        return f"ratio {self._shares()} of {'each user' if self.per_user else 'all events'} {self._order()}"
+
     def phases(self, events: Events, supplied: Collection[int]) -> np.ndarray:
         shares = [0 if phase in supplied else share for phase, share in enumerate(self.setting)]
         if self.per_user:
@@ -52,7 +66,10 @@ class ByRatio(Splitter):
 
 
 class NewUsers(Splitter):
-    cold, takes_held_out_files = "users", False
+    cold = "users"
+
+    def describe(self) -> str:
+        return f"new {self.cold}, {self._shares()}"
 
     def phases(self, events: Events, supplied: Collection[int]) -> np.ndarray:
         return self._hold_out(events.users, events.items, id_hashes(events.user_ids, self.seed))
@@ -70,15 +87,6 @@ class NewItems(NewUsers):
 
     def phases(self, events: Events, supplied: Collection[int]) -> np.ndarray:
         return self._hold_out(events.items, events.users, id_hashes(events.item_ids, self.seed))
-
-
-class ReadyMade(Splitter):
-    """RecBole's ``benchmark_filename``: a file for each phase."""
-
-    takes_held_out_files = False
-
-    def phases(self, events: Events, supplied: Collection[int]) -> np.ndarray:
-        return np.asarray(events.part, np.int8)
 
 
 SPLITTERS: dict[str, type[Splitter]] = {

@@ -4,13 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import yaml
 from scipy.sparse import csr_matrix
 
-from recbole_coupledcf.data.task import PHASES, TEST, TRAIN, UNUSED, VALID, Task, pair_matrix
+from recbole_coupledcf.data.task import PHASES, Task, pair_matrix
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.files import write_atomic
 from recbole_coupledcf.io.lists import read_candidates, read_held_out
-from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.options.resolve import SPLIT_OPTIONS, task_settings
+from recbole_coupledcf.options.schema import PATH_OPTIONS, Options
 
 
 def _numbers(rows: pd.DataFrame, column: str, ids: pd.Index, path: str) -> np.ndarray:
@@ -24,9 +26,13 @@ def _numbers(rows: pd.DataFrame, column: str, ids: pd.Index, path: str) -> np.nd
 def supplied_rows(task: Task, options: Options, name: str, notes: list[str]) -> np.ndarray | None:
     """Which interactions the user's files hold out for ``name`` (valid or test), or None if they do not say."""
     if path := getattr(options, f"{name}_items"):
-        rows = read_held_out(Path(path), notes=notes)
+        rows = read_held_out(Path(path), encoding=options.encoding, notes=notes)
     elif path := getattr(options, f"{name}_candidates"):
-        rows = read_candidates(Path(path)).dropna(subset="held_out").drop_duplicates(["user", "held_out"])
+        rows = (
+            read_candidates(Path(path), encoding=options.encoding)
+            .dropna(subset="held_out")
+            .drop_duplicates(["user", "held_out"])
+        )
         if rows.empty:
             return None
         rows = rows.assign(item=rows["held_out"])
@@ -40,13 +46,16 @@ def supplied_rows(task: Task, options: Options, name: str, notes: list[str]) -> 
         row = rows[absent].iloc[0]
         raise UserError(
             f"{path}, line {row['line']}: user {row['user']!r} never had item {row['item']!r}. "
-            "Held-out pairs must be among the data set's interactions."
+            "Held-out pairs must be among the data set's positives. A separate test file goes to `data import --test`."
         )
-    return np.isin(ours, keys)
+    held_out = np.zeros(len(ours), bool)  # where a pair's repeats are kept, only its last
+    listed = np.flatnonzero(np.isin(ours, keys))[::-1]
+    held_out[listed[np.unique(ours[listed], return_index=True)[1]]] = True
+    return held_out
 
 
-def supplied_candidates(task: Task, phase: int, path: str, notes: list[str]) -> csr_matrix:
-    rows = read_candidates(Path(path), notes=notes)
+def supplied_candidates(task: Task, phase: int, path: str, encoding: str | None, notes: list[str]) -> csr_matrix:
+    rows = read_candidates(Path(path), encoding=encoding, notes=notes)
     users = _numbers(rows, "user", task.events.user_ids, path)
     items = task.events.item_ids.get_indexer(pd.Index(rows["item"].astype(object)))
     held_out = task.matrix(phase)
@@ -65,7 +74,7 @@ def supplied_candidates(task: Task, phase: int, path: str, notes: list[str]) -> 
         )
     lists = pair_matrix(users[known], items[known], task.shape)
     repeats, lists = known.sum() - lists.nnz, lists > held_out
-    had = task.matrix(TRAIN, VALID, TEST, UNUSED)
+    had = task.positives
     choices = task.pool(phase).sum() - np.diff(had.indptr)
     if len(bare := np.flatnonzero((np.diff(held_out.indptr) > 0) & (np.diff(lists.indptr) == 0) & (choices > 0))):
         raise UserError(
@@ -81,12 +90,19 @@ def supplied_candidates(task: Task, phase: int, path: str, notes: list[str]) -> 
     return lists
 
 
-def export_split(task: Task, folder: Path) -> None:
-    """Write each phase's pairs and candidates in the form that ``test_items`` and ``test_candidates`` read."""
+def export_split(task: Task, options: Options, folder: Path) -> None:
+    """Write each phase's pairs and candidates in the form that ``test_items`` and ``test_candidates`` read.
+
+    The options beside them are read with them, and restore what the pairs do not say, such as the order of events.
+    """
     folder.mkdir(exist_ok=True)
+    kept = {key: value for key, value in task_settings(options).items() if key not in PATH_OPTIONS}
+    write_atomic(folder / SPLIT_OPTIONS, yaml.safe_dump(kept, sort_keys=False))
     for name, phase in PHASES.items():
         for kind, matrix in {"items": task.matrix(phase), "candidates": task.candidates.get(phase)}.items():
             if matrix is not None:
                 users, items = matrix.nonzero()
                 frame = pd.DataFrame({"user_id": task.events.user_ids[users], "item_id": task.events.item_ids[items]})
-                write_atomic(folder / f"{name}_{kind}.tsv", frame.to_csv(sep="\t", index=False, lineterminator="\n"))
+                text = frame.to_csv(sep="\t", index=False, lineterminator="\n")
+                # A byte-order mark keeps the file readable beside data in another encoding.
+                write_atomic(folder / f"{name}_{kind}.tsv", "\ufeff" * bool(options.encoding) + text)

@@ -21,8 +21,11 @@ class Task:
     events: Events
     phase: np.ndarray
     timed: bool
+    others: csr_matrix
+    """``[users, items]`` that have events but no positive, holding the first phase that hides them, or ``UNUSED``."""
     cold: str | None = None  # "users" or "items"
     candidates: dict[int, csr_matrix] = field(default_factory=dict)
+    description: str = ""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -32,6 +35,21 @@ class Task:
         """A boolean ``[users, items]`` matrix of the pairs in those phases."""
         rows = np.isin(self.phase, phases)
         return pair_matrix(self.events.users[rows], self.events.items[rows], self.shape)
+
+    @cached_property
+    def positives(self) -> csr_matrix:
+        return pair_matrix(self.events.users, self.events.items, self.shape)
+
+    def disliked(self, phase: int) -> csr_matrix:
+        """What users are known to have disliked or returned by that phase."""
+        known = self.others.copy()
+        known.data = known.data <= phase
+        known.eliminate_zeros()
+        return known
+
+    def hidden(self, phase: int) -> csr_matrix:
+        """What a ranking in that phase leaves out: all that the user had before, unless they have it again."""
+        return (self.matrix(*range(phase)) > self.matrix(phase)) + self.disliked(phase)
 
     def user_counts(self, phase: int) -> np.ndarray:
         return np.bincount(self.events.users[self.phase == phase], minlength=self.shape[0])
@@ -54,14 +72,22 @@ class Task:
 
     @cached_property
     def hash(self) -> str:
-        digest = hashlib.sha256(json.dumps([self.events.user_ids.tolist(), self.events.item_ids.tolist()]).encode())
+        if not self.disliked(TEST).nnz:
+            return self.pairs_hash
+        return _digest(self.pairs_hash, {name: self.disliked(PHASES[name]) for name in ("valid", "test")})
+
+    @cached_property
+    def pairs_hash(self) -> str:
         parts = {name: self.matrix(phase) for name, phase in PHASES.items()}
         parts |= {f"candidates {phase}": lists for phase, lists in sorted(self.candidates.items())}
-        for name, matrix in parts.items():
-            digest.update(
-                name.encode() + matrix.indptr.astype("<i8").tobytes() + matrix.indices.astype("<i4").tobytes()
-            )
-        return digest.hexdigest()[:16]
+        return _digest(json.dumps([self.events.user_ids.tolist(), self.events.item_ids.tolist()]), parts)
+
+
+def _digest(start: str, matrices: dict[str, csr_matrix]) -> str:
+    digest = hashlib.sha256(start.encode())
+    for name, matrix in matrices.items():
+        digest.update(name.encode() + matrix.indptr.astype("<i8").tobytes() + matrix.indices.astype("<i4").tobytes())
+    return digest.hexdigest()[:16]
 
 
 def pair_matrix(users: np.ndarray, items: np.ndarray, shape: tuple[int, int]) -> csr_matrix:

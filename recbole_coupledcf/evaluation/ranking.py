@@ -1,6 +1,7 @@
 """Ranking each user's held-out items among their candidates."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,9 @@ from torch import Tensor
 from tqdm import tqdm
 
 from recbole_coupledcf.data.order import id_hashes, pair_hashes
-from recbole_coupledcf.data.task import TEST, TRAIN, VALID, Task
+from recbole_coupledcf.data.task import TRAIN, VALID, Task
 from recbole_coupledcf.nn import distributed
+from recbole_coupledcf.nn.blocks import in_blocks
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.scoring.contract import Items, Queries, Scorer
 from recbole_coupledcf.scoring.lists import cells, open_scores, rankable, top_k
@@ -44,11 +46,11 @@ class RankingTask:
     @classmethod
     def of(cls, task: Task, phase: int, options: Options, full: bool = False) -> "RankingTask":
         held_out = task.matrix(phase)
-        history = task.matrix(TRAIN, VALID) if phase == TEST else task.matrix(TRAIN)
+        history = task.hidden(phase)
         candidates = None if full else task.candidates.get(phase)
         users, size = np.flatnonzero(np.diff(held_out.indptr)), options.valid_users
         if size == "auto" and candidates is None:
-            size = max(_VALID_USERS_AT_LEAST, _VALID_PAIRS_PER_ROW * history.nnz // task.shape[1])
+            size = max(_VALID_USERS_AT_LEAST, _VALID_PAIRS_PER_ROW * int((task.phase == TRAIN).sum()) // task.shape[1])
         if phase == VALID and isinstance(size, int):
             users = np.sort(users[id_hashes(task.events.user_ids, options.split_seed + 2)[users].argsort()[:size]])
         tie_seed = options.split_seed + 1 if options.ties == "random" else None
@@ -68,8 +70,16 @@ class RankingTask:
             tie_hashes = [
                 id_hashes(ids, self.tie_seed) for ids in (self.task.events.user_ids, self.task.events.item_ids)
             ]
+
+        def rank_in_parts(users: np.ndarray) -> list[Ranked]:
+            return list(
+                in_blocks(
+                    lambda rows: self._rank_block(scorer, users[rows], k, total_rank, tie_hashes), len(users), step
+                )
+            )
+
         mine = tqdm(distributed.share(blocks), "Ranking", leave=False, disable=not progress)
-        done = distributed.collect([self._rank_block(scorer, users, k, total_rank, tie_hashes) for users in mine])
+        done = chain(*distributed.collect([rank_in_parts(users) for users in mine]))
         return Ranked(*(torch.cat(parts) for parts in zip(*done, strict=True)))
 
     def _scores(self, scorer: Scorer, users: np.ndarray) -> tuple[Tensor, Tensor, Tensor, Tensor]:

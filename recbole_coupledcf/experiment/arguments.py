@@ -1,7 +1,6 @@
 """What Python callers pass: options as keywords, and a data set as DataFrames."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,7 +14,7 @@ from recbole_coupledcf.options.resolve import IN_MEMORY
 from recbole_coupledcf.options.schema import Options
 
 Dataset: TypeAlias = str | pd.DataFrame | Mapping[str, pd.DataFrame] | None
-"""A name; the interactions; or the frames ``interactions`` and, if there are any, ``users`` and ``items``."""
+"""A name; the interactions; or the frames ``interactions`` and, if there are any, ``users``, ``items`` and ``test``."""
 
 
 def as_options(
@@ -31,16 +30,20 @@ def read_frames(dataset: Dataset, options: Options) -> AtomicData | None:
     frames = {"interactions": dataset} if isinstance(dataset, pd.DataFrame) else dataset
     if not isinstance(frames, Mapping):
         return None
-    for name in frames.keys() - {"interactions", "users", "items"}:
-        raise unknown("table", name, ["interactions", "users", "items"])
+    for name in frames.keys() - {"interactions", "test", "users", "items"}:
+        raise unknown("table", name, ["interactions", "test", "users", "items"])
     if not isinstance(frames.get("interactions"), pd.DataFrame):
         raise UserError("dataset needs a DataFrame under the key 'interactions'.")
     fields = {
         "user": options.USER_ID_FIELD, "item": options.ITEM_ID_FIELD,
-        "rating": options.RATING_FIELD, "time": options.TIME_FIELD,
+        "rating": options.RATING_FIELD, "time": options.TIME_FIELD, "label": options.LABEL_FIELD,
     }  # fmt: skip
-    columns = {f"{role}_column": name for role, name in fields.items() if name in frames["interactions"]}
-    files = importer.convert(frames, replace(importer.Options(), **columns), Path(IN_MEMORY)).data  # type: ignore[arg-type]
+    columns: dict[str, Any] = {
+        f"{role}_column": name for role, name in fields.items() if name in frames["interactions"] and name != role
+    }
+    if options.RATING_FIELD in (options.threshold or {}):
+        columns["threshold"] = "none"  # the run's own applies
+    files = importer.convert(frames, importer.Options(**columns), Path(IN_MEMORY)).data
     names = {importer.ROLE_COLUMNS[role]: name for role, name in fields.items()}
     user, item = (table and table.renamed(names) for table in (files.user, files.item))
     return AtomicData(files.inter.renamed(names), user, item, files.notes)

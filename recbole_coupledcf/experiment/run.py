@@ -17,13 +17,14 @@ from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.experiment import folder as run_folder
 from recbole_coupledcf.experiment.arguments import Dataset, as_options, read_frames
 from recbole_coupledcf.experiment.result import Result
+from recbole_coupledcf.experiment.resume import check_same_data, stored_options, write_config
 from recbole_coupledcf.experiment.runtime import runtime
 from recbole_coupledcf.files import write_atomic, write_json
 from recbole_coupledcf.io.atomic import AtomicData
 from recbole_coupledcf.nn import distributed
 from recbole_coupledcf.nn.devices import choose_device
 from recbole_coupledcf.options.own_models import Model
-from recbole_coupledcf.options.resolve import Files, resolve
+from recbole_coupledcf.options.resolve import Files, protocol_in_use, resolve
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.report.summary import smaller_is_better
 from recbole_coupledcf.report.text import csv_text
@@ -55,7 +56,7 @@ def run(
     elif config_file_list or not saved:
         raise UserError("A resumed run keeps its options and its folder. Leave out config_files and saved.")
     else:
-        resolved = run_folder.stored_options(Path(resume).expanduser(), given)
+        resolved = stored_options(Path(resume).expanduser(), given)
     return execute(resolved, resume is not None, read_frames(dataset, resolved), saved)
 
 
@@ -70,7 +71,8 @@ def load_data(options: Options, frames: AtomicData | None = None) -> PreparedDat
     data = prepare(options, frames)
     names = {side: ", ".join(table.schema.names) or "none" for side, table in data.attributes.items()}
     log.info(f"{data.headline()}. User attributes: {names['user']}. Item attributes: {names['item']}.")
-    for note in data.notes:
+    log.info(f"Split: {data.task.description}.")
+    for note in [*options.notes, *data.notes]:
         log.info(note)
     return data
 
@@ -81,19 +83,19 @@ def execute(
     """``source`` is the data, if it is already in memory."""
     started, metric = time.perf_counter(), options.valid_metric.lower()
     folder = Path(options.output or "") if resume else None
-    if folder and (folder / run_folder.RESULT).is_file():
-        fields = json.loads((folder / run_folder.RESULT).read_bytes())
-        return Result(folder, fields, metric, not smaller_is_better(metric))
-    if saved and not resume:
-        run_folder.refuse_used(options.output)
+    if saved and options.output and not resume:
+        run_folder.refuse_occupied(Path(options.output).expanduser(), "run")
     with ExitStack() as stack:
+        run_log = stack.enter_context(runtime(options, quiet=distributed.is_follower()))
         stack.enter_context(distributed.process_group(choose_device(options)))
         first = distributed.rank() == 0
-        run_log = stack.enter_context(runtime(options, quiet=not first))
         data = source if isinstance(source, PreparedData) else load_data(options, source)
         load_seconds = time.perf_counter() - started
         if folder:
-            run_folder.check_same_data(folder, data.fingerprint)
+            check_same_data(folder, data)
+            if (folder / run_folder.RESULT).is_file():
+                fields = json.loads((folder / run_folder.RESULT).read_bytes())
+                return Result(folder, fields, metric, not smaller_is_better(metric))
         training = Training(options, data)  # whatever can be refused has been, before a folder exists
         if saved:
             folder = distributed.from_first(run_folder.choose_folder(options) if first else Path())
@@ -101,9 +103,10 @@ def execute(
         if out:
             stack.enter_context(run_folder.locked(out))
             if not resume:
-                run_folder.begin(out, options, data.fingerprint)
+                run_folder.refuse_occupied(out, "run")
+                write_config(out, options, data)
             if options.export_split:
-                export_split(data.task, out / "split")
+                export_split(data.task, options, out / "split")
             run_log.path = out / run_folder.LOG
         log.info(f"Training {options.spec.name} on {training.built.device}." + f" Folder: {folder}" * saved)
 
@@ -172,7 +175,8 @@ def _describe(training: Training) -> dict[str, Any]:
     options, data = training.options, training.data
     return {
         "model": options.spec.name,
-        "protocol": options.protocol,
+        "protocol": protocol_in_use(options),
+        "split": data.task.description,
         "seed": options.seed,
         "device": training.built.device.type,
         "best_epoch": training.progress.best_epoch,
@@ -182,7 +186,7 @@ def _describe(training: Training) -> dict[str, Any]:
         "split_hash": data.task.hash,
         "eval_args": options.eval_args.model_dump(mode="json"),
         "refit": options.refit,
-        "notes": data.notes,
+        "notes": [*options.notes, *data.notes],
         "version": __version__,
         "valid_users": len(training.valid_task.users),
         "valid": training.progress.valid,

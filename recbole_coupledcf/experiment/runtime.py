@@ -6,15 +6,16 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import torch
 from threadpoolctl import threadpool_limits
 
+from recbole_coupledcf.errors import printable
+from recbole_coupledcf.files import naming
 from recbole_coupledcf.nn.devices import choose_device
 from recbole_coupledcf.options.schema import Options
-from recbole_coupledcf.report.text import printable
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -30,10 +31,11 @@ class RunLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message = printable(record.getMessage())
         if record.levelno >= self.shown:
-            print(message, file=sys.stderr, flush=True)
+            with suppress(OSError):  # a reader that has gone is no reason to lose the work
+                print(message, file=sys.stderr, flush=True)
         self.waiting.append(f"{logging.Formatter().formatTime(record)} {message}\n")
         if self.path:
-            with self.path.open("a", encoding="utf-8") as file:
+            with naming(self.path), self.path.open("a", encoding="utf-8") as file:
                 file.writelines(self.waiting)
             self.waiting.clear()
 
@@ -51,7 +53,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def runtime(options: Options, quiet: bool = False) -> Iterator[RunLog]:
-    """Set up logging and threads for a run, and put the caller's back afterwards."""
+    """Set up logging, threads and the device for a run, and put the caller's back afterwards."""
     logger = logging.getLogger("recbole_coupledcf")
     handler = RunLog(logging.ERROR if quiet else getattr(logging, options.state.upper()))
     before = logger.level, logger.propagate, logger.handlers
@@ -59,13 +61,18 @@ def runtime(options: Options, quiet: bool = False) -> Iterator[RunLog]:
     logger.setLevel(logging.INFO)
     logger.propagate, logger.handlers = False, [handler]
     try:
-        with threadpool_limits(options.threads):
+        with threadpool_limits(options.threads), _current(choose_device(options)):
             torch.set_num_threads(options.threads or threads)
             yield handler
     finally:
         torch.set_num_threads(threads)
         logger.setLevel(before[0])
         logger.propagate, logger.handlers = before[1:]
+
+
+def _current(device: torch.device) -> AbstractContextManager[object]:
+    """Make a GPU the current one, which is where torch puts what names no index."""
+    return nullcontext() if device.type == "cpu" else torch.get_device_module(device).device(device)
 
 
 def hardware(options: Options) -> str:

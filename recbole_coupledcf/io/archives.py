@@ -38,7 +38,7 @@ def download(url: str, md5: str, target: Path, remedy: str) -> None:
         with (
             urllib.request.urlopen(url, timeout=30) as response,
             target.open("wb") as file,
-            tqdm(total=response.length, desc=target.name, unit="B", unit_scale=True) as progress,
+            tqdm(total=response.length, desc=target.name, unit="B", unit_scale=True, disable=None) as progress,
         ):
             while block := response.read(2**16):
                 digest.update(block)

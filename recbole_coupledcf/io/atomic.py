@@ -1,5 +1,6 @@
 """RecBole's atomic files, and attribute or id files for a trained model, as typed frames."""
 
+import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from recbole_coupledcf.errors import UserError, suggestion
+from recbole_coupledcf.errors import Faults, UserError, suggestion
 from recbole_coupledcf.io.cells import find_separator, read_column
 from recbole_coupledcf.io.dates import is_date, read_dates, read_times
 from recbole_coupledcf.io.delimited import read_rows
@@ -17,6 +18,8 @@ from recbole_coupledcf.io.ids import check_join, one_row_per_id, read_id_column
 from recbole_coupledcf.io.infer import names_id
 from recbole_coupledcf.io.sheet import Rows, Sheet, find_header, to_sheet
 from recbole_coupledcf.io.sources import open_sheet, open_table
+
+PART = "_part"  # the column of a split that came ready-made: 0 for training, 1 for validation and 2 for the test
 
 
 @dataclass
@@ -56,13 +59,13 @@ def read_dataset(
 ) -> AtomicData:
     """Read ``NAME.inter`` and, where present, ``NAME.user`` and ``NAME.item`` from ``folder``.
 
-    With ``parts``, the interactions are those of each ``NAME.PART.inter``, numbered from 0 in the column ``_part``.
+    With ``parts``, the interactions are those of each ``NAME.PART.inter``, numbered in the column ``PART``.
     Repeated (user, item) pairs are kept.
     """
     notes: list[str] = []
 
     def read(path: Path, ids: list[str], time_field: str | None) -> tuple[Sheet, Table]:
-        sheet = to_sheet(read_rows(path, field_separator, encoding))
+        sheet = to_sheet(read_rows(path, field_separator, encoding), faults=faults)
         notes.extend(sheet.notes)
         sheet.notes = notes
         return sheet, _typed_table(path, sheet, ids, time_field, seq_separator)
@@ -72,16 +75,23 @@ def read_dataset(
         if not _present(path):
             others = [file.name for file in folder.glob("*.inter")]
             raise UserError(f"{path} does not exist.{suggestion(path.name, others)} `data import` can create it.")
-    tables = [read(path, [user_id, item_id], time)[1] for path in paths]
-    inter = _concatenate(tables) if parts else tables[0]
+    before, inter = paths[0].stat(), None
     sides: list[Table | None] = [None, None]
-    for side, (suffix, id_field) in enumerate((("user", user_id), ("item", item_id))):
-        if _present(path := folder / f"{name}.{suffix}"):
-            sheet, table = read(path, [id_field], None)
-            table.frame = one_row_per_id(sheet, table.frame, id_field)
-            listed, used = table.frame[id_field].cat.categories, inter.frame[id_field].cat.categories
-            check_join(sheet, id_field, listed, used, inter.path.name)
-            sides[side] = table
+    with Faults() as faults:
+        with faults.noted():
+            tables = [read(path, [user_id, item_id], time)[1] for path in paths]
+            inter = _concatenate(tables) if parts else tables[0]
+        for side, (suffix, id_field) in enumerate((("user", user_id), ("item", item_id))):
+            with faults.noted():
+                if _present(path := folder / f"{name}.{suffix}"):
+                    sheet, table = read(path, [id_field], None)
+                    table.frame, sides[side] = one_row_per_id(sheet, table.frame, id_field), table
+                    if inter:
+                        listed, used = table.frame[id_field].cat.categories, inter.frame[id_field].cat.categories
+                        check_join(sheet, id_field, listed, used, inter.path.name)
+    if not os.path.samestat(before, paths[0].stat()):
+        raise UserError(f"{folder} was replaced while it was read. Repeat the command.")
+    assert inter
     return AtomicData(inter, sides[0], sides[1], notes)
 
 
@@ -162,19 +172,23 @@ def _typed_table(path: Path, sheet: Sheet, ids: list[str], time: str | None, seq
     if time and (found := sheet.find(time)):
         sheet.rename(found, time)
     columns, types = {}, {}
-    for name, kind in sheet.declared.items():
-        if name in ids:
-            columns[name], types[name] = read_id_column(sheet, name), "token"
-        elif name == time:
-            columns[name], types[name] = read_times(sheet, name), "float"
-        else:
-            separator = find_separator(sheet, name, kind, seq_separator) if "seq" in kind else seq_separator
-            if separator != seq_separator:
-                sheet.note(
-                    name, f"split the values at {separator!r}, which the cells use in place of {seq_separator!r}."
-                )
-            columns[name], types[name] = read_column(sheet, name, kind, separator), kind
+    with Faults() as faults:
+        for name, kind in sheet.declared.items():
+            with faults.noted():
+                if name in ids:
+                    columns[name], types[name] = read_id_column(sheet, name, of_events=len(ids) > 1), "token"
+                elif name == time:
+                    columns[name], types[name] = read_times(sheet, name), "float"
+                else:
+                    columns[name], types[name] = _read_declared(sheet, name, kind, seq_separator), kind
     return Table(path, pd.DataFrame(columns), types)
+
+
+def _read_declared(sheet: Sheet, name: str, kind: str, seq_separator: str) -> pd.Categorical | np.ndarray:
+    separator = find_separator(sheet, name, kind, seq_separator) if "seq" in kind else seq_separator
+    if separator != seq_separator:
+        sheet.note(name, f"split the values at {separator!r}, which the cells use in place of {seq_separator!r}.")
+    return read_column(sheet, name, kind, separator)
 
 
 def _concatenate(tables: list[Table]) -> Table:
@@ -187,5 +201,5 @@ def _concatenate(tables: list[Table]) -> Table:
     for name, kind in first.types.items():
         pieces = [table.frame[name] for table in tables]
         columns[name] = union_categoricals(pieces) if kind == "token" else np.concatenate(pieces)
-    columns["_part"] = np.repeat(np.arange(len(tables), dtype=np.float64), [len(table.frame) for table in tables])
-    return Table(first.path, pd.DataFrame(columns), {**first.types, "_part": "float"})
+    columns[PART] = np.repeat(np.linspace(0, 2, len(tables)), [len(table.frame) for table in tables])
+    return Table(first.path, pd.DataFrame(columns), {**first.types, PART: "float"})

@@ -21,17 +21,22 @@ _BOUNDARY = "\0"  # stands for the separator once quotes are resolved; text neve
 def read_rows(file: File, separator: str | None = None, encoding: str | None = None) -> Rows:
     """Split ``file`` at ``separator`` or, if that does not divide its rows, at the usual separator that does."""
     notes: list[str] = []
-    lines = read_lines(file, encoding, notes)
+    return split_lines(str(file), read_lines(file, encoding, notes), separator, notes)
+
+
+def split_lines(label: str, lines: pa.Array, separator: str | None, notes: list[str]) -> Rows:
+    if separator == " ":  # columns may be aligned with several; those inside quotes stay
+        lines = pc.replace_substring_regex(pc.utf8_trim(lines, " "), '("[^"]*")|( ) +', r"\1\2")
     keep = np.array(pc.binary_length(lines)) > 0
     sample = [line[: limits.CELL_CHARACTERS] for line in lines.take(np.flatnonzero(keep)[:SAMPLE_ROWS]).to_pylist()]
     separator, width = _layout(sample, separator)
     boundary = separator
     if len(separator) == 1 and pc.any(pc.match_substring_regex(lines, '"')).as_py():
-        lines, boundary = _unquote(str(file), lines, separator, width, keep), _BOUNDARY
+        lines, boundary = _unquote(label, lines, separator, width, keep), _BOUNDARY
     lines = lines.filter(keep)
     if len(lines) and pc.max(pc.binary_length(lines)).as_py() > limits.COLUMNS:
-        limits.check_size(str(file), columns=pc.max(pc.count_substring(lines, boundary)).as_py() + 1)
-    return Rows(str(file), pc.split_pattern(lines, boundary), np.flatnonzero(keep) + 1, notes, separator=separator)
+        limits.check_size(label, columns=pc.max(pc.count_substring(lines, boundary)).as_py() + 1)
+    return Rows(label, pc.split_pattern(lines, boundary), np.flatnonzero(keep) + 1, notes, separator=separator)
 
 
 def _layout(sample: list[str], preferred: str | None) -> tuple[str, int]:
@@ -53,7 +58,7 @@ def _layout(sample: list[str], preferred: str | None) -> tuple[str, int]:
 
 
 def _rough_cells(line: str, separator: str) -> list[str]:
-    return re.sub(r'"[^"]*"', lambda quoted: quoted[0].replace(separator, ""), line).split(separator)
+    return re.sub(r'"(?:\\"|[^"])*"', lambda quoted: quoted[0].replace(separator, ""), line).split(separator)
 
 
 def _unquote(label: str, lines: pa.Array, separator: str, width: int, keep: np.ndarray) -> pa.Array:
@@ -84,6 +89,8 @@ def _record(label: str, lines: pa.Array, start: int, separator: str, width: int)
     except csv.Error:
         pass
     else:
+        if len(cells) != width and '\\"' in seen[0] and len(escaped := _lenient(seen[0], separator)) == width:
+            return escaped, 1
         if len(seen) == 1 or any(line and line.count(separator) < width - 1 for line in seen):
             return cells, len(seen)
         if separator != "\t":
@@ -91,8 +98,13 @@ def _record(label: str, lines: pa.Array, start: int, separator: str, width: int)
                 f"{label}, line {start + 1}: a quote opens here and closes on line {start + len(seen)}, but the lines "
                 'also look like separate rows. Remove the line break from the cell, or write a literal quote as "".'
             )
-    pieces = re.findall(rf'( *"(?:\\"|""|[^"])*" *|.*?){re.escape(separator)}', seen[0] + separator)
-    return [_unwrap(piece) for piece in pieces], 1
+    return _lenient(seen[0], separator), 1
+
+
+def _lenient(line: str, separator: str) -> list[str]:
+    """The cells of one line in which a backslash may escape a quote, and a quote that wraps no cell is text."""
+    pieces = re.findall(rf'( *"(?:\\"|""|[^"])*" *|.*?){re.escape(separator)}', line + separator)
+    return [_unwrap(piece) for piece in pieces]
 
 
 def _unwrap(cell: str) -> str:

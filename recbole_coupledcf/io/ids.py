@@ -4,16 +4,32 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.io.cells import read_tokens
+from recbole_coupledcf.io.numbers import is_missing, is_number
 from recbole_coupledcf.io.sheet import Sheet, counted, shown
 
+_FEW_IDS = 10  # too few to tell that a short word among them is not an id too
 
-def read_id_column(sheet: Sheet, name: str) -> pd.Categorical:
+
+def is_placeholder(ids: pd.Categorical) -> np.ndarray:
+    """Mark the categories such as ``NULL``, ``nan`` or ``\\N``, if the others are numbers, so these are no names."""
+    texts = pa.array(ids.categories.tolist(), pa.large_string())
+    missing = is_missing(texts)
+    if len(texts) <= _FEW_IDS:
+        missing = missing & ~ids.categories.isin(["NA", "-", "?"])
+    return missing & bool(missing.any() and not missing.all() and is_number(texts.filter(~missing)).mean() > 0.9)
+
+
+def read_id_column(sheet: Sheet, name: str, of_events: bool = False) -> pd.Categorical:
+    """Among events, a placeholder would make one user or item of many."""
     ids = read_tokens(sheet, name)
     sheet.refuse(name, ids.codes < 0, "gives no id. Fill it in or remove the row.")
+    if of_events and (placeholders := is_placeholder(ids)).any():
+        sheet.refuse(name, placeholders[ids.codes], "stands for no id. Remove such rows, as `data import` does.")
     for pattern, problem in (
         (r"^\[PAD\]$", "is the name RecBole keeps for padding. Give it another id in every file."),
         (r"^\d[.,]\d+[eE]\+\d+$", "is an id that was rounded as a number. Export the column again as text."),

@@ -7,21 +7,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from recbole_coupledcf.errors import UserError, unknown
-from recbole_coupledcf.io.atomic import AtomicData, Table
-from recbole_coupledcf.io.cells import find_separator, read_column
+from recbole_coupledcf.errors import Faults, UserError, unknown
+from recbole_coupledcf.io.atomic import PART, AtomicData, Table
+from recbole_coupledcf.io.cells import find_separator, read_column, read_tokens
 from recbole_coupledcf.io.dates import DATE_ORDERS, read_dates, read_times
+from recbole_coupledcf.io.feedback import as_labels
 from recbole_coupledcf.io.ids import check_join, one_row_per_id, read_id_column
-from recbole_coupledcf.io.infer import find_clock, find_key, find_role, find_type
+from recbole_coupledcf.io.infer import find_key, find_type
+from recbole_coupledcf.io.numbers import is_number
+from recbole_coupledcf.io.roles import ROLE_COLUMNS, assign_roles, leave_out_guests, mark_dislikes, read_labels
 from recbole_coupledcf.io.sheet import TYPES, Sheet
 from recbole_coupledcf.io.sources import Source, open_sheet
 from recbole_coupledcf.io.writing import refuse_overwrite, write_dataset
 
-ROLE_COLUMNS = {"user": "user_id", "item": "item_id", "rating": "rating", "time": "timestamp"}
+_MARKS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}
 _DECIMALS = {"point": ".", "comma": ","}
 
 
@@ -31,8 +34,11 @@ class Options:
 
     user_column: str | None = None
     item_column: str | None = None
-    rating_column: str | None = None  # "none" for no rating
-    time_column: str | None = None  # "none" for no time
+    rating_column: str | None = None  # "none" for no rating, and so for the next three
+    time_column: str | None = None  # "row" for the order of the rows
+    label_column: str | None = None
+    quantity_column: str | None = None
+    threshold: float | str | None = None  # the lowest rating that is a positive, or "none"
     users_id: str | None = None
     items_id: str | None = None
     types: Mapping[str, str] = field(default_factory=dict)
@@ -55,6 +61,13 @@ class Options:
         ):
             if value is not None and value not in choices:
                 raise unknown(what, value, choices)
+        self.delimiter = self.delimiter and _MARKS.get(self.delimiter, self.delimiter)
+        self.separators = {column: _MARKS.get(mark, mark) for column, mark in self.separators.items()}
+        if self.threshold is not None:
+            text = str(self.threshold).lower()
+            if not re.fullmatch(r"none|-?\d*\.?\d+", text):
+                raise UserError(f"threshold must be a number or none, not {self.threshold!r}.")
+            self.threshold = text if text == "none" else float(text)
 
 
 @dataclass
@@ -83,10 +96,14 @@ def import_data(
     items: Source | None = None,
     data_path: str | os.PathLike[str] = "dataset",
     *,
+    test: Source | None = None,
     overwrite: bool = False,
     **options: Any,
 ) -> Imported:
-    """Write the atomic files ``data_path/name/name.*``. ``options`` are the fields of ``Options``."""
+    """Write the atomic files ``data_path/name/name.*``. ``options`` are the fields of ``Options``.
+
+    With ``test``, those interactions are the test set, and ``interactions`` are for training and validation.
+    """
     for key in options.keys() - Options.__dataclass_fields__.keys():
         raise unknown("import option", key, Options.__dataclass_fields__)
     if not re.fullmatch(r"\w[\w.+ -]*(?<![. ])", name):
@@ -94,22 +111,43 @@ def import_data(
     folder = Path(data_path).expanduser() / name
     if not overwrite:
         refuse_overwrite(folder, name)
-    imported = convert({"interactions": interactions, "users": users, "items": items}, Options(**options), folder)
-    write_dataset(folder, name, imported.data)
+    sources = {"interactions": interactions, "test": test, "users": users, "items": items}
+    imported = convert(sources, Options(**options), folder)
+    write_dataset(folder, name, imported.data, overwrite)
     return imported
 
 
 def convert(sources: Mapping[str, Source | None], options: Options, folder: Path) -> Imported:
     """The data set that ``folder`` would hold. Nothing is written."""
-    conversion = _Conversion({role: source for role, source in sources.items() if source is not None}, options)
-    inter = conversion.interactions(folder / f"{folder.name}.inter")
-    user, item = (conversion.attributes(role, inter, folder / f"{folder.name}.{role}") for role in ("user", "item"))
-    data = AtomicData(inter, user, item, [note for sheet in conversion.sheets.values() for note in sheet.notes])
+    inter, sides = None, {}
+    with Faults() as faults:
+        conversion = _Conversion(
+            {role: source for role, source in sources.items() if source is not None}, options, faults
+        )
+        with faults.noted():
+            inter = conversion.interactions(folder / f"{folder.name}.inter")
+        for role in ("user", "item"):
+            with faults.noted():
+                sides[role] = conversion.attributes(role, inter, folder / f"{folder.name}.{role}")
+    assert inter
+    data = AtomicData(
+        inter, sides["user"], sides["item"], [note for sheet in conversion.sheets.values() for note in sheet.notes]
+    )
     return Imported(folder, data, conversion.columns)
 
 
+def _append_test(train: Sheet, test: Sheet) -> None:
+    """Put the test rows under the others, and mark which are which."""
+    parts = np.repeat(["0", "2"], [len(train.lines), len(test.lines)])
+    for name, cells in train.columns.items():
+        train.columns[name] = pa.concat_arrays([cells, test.columns[test.require(name)]])
+    train.columns[PART] = pa.array(parts, pa.large_string())
+    train.label, train.lines = f"{train.label} or {test.label}", np.r_[train.lines, test.lines]
+    train.notes += test.notes
+
+
 class _Conversion:
-    def __init__(self, sources: dict[str, Source], options: Options) -> None:
+    def __init__(self, sources: dict[str, Source], options: Options, faults: Faults) -> None:
         self.options = options
         self.decimal = _DECIMALS.get(options.decimal or "")
         self.sheets = {
@@ -118,10 +156,13 @@ class _Conversion:
                 f"The {table} DataFrame",
                 delimiter=options.delimiter,
                 encoding=options.encoding,
-                header=getattr(options, f"{table}_header"),
+                header=getattr(options, f"{table}_header", options.interactions_header),
+                faults=faults,
             )
             for table, source in sources.items()
         }
+        if "test" in self.sheets:
+            _append_test(self.sheets["interactions"], self.sheets.pop("test"))
         self.rename: dict[tuple[str, str], str] = {}
         self.rename = self._resolve(options.rename)
         self.types, self.separators = self._resolve(options.types), self._resolve(options.separators)
@@ -146,34 +187,21 @@ class _Conversion:
 
     def interactions(self, path: Path) -> Table:
         sheet = self.sheets["interactions"]
-        free = self._undropped("interactions")
         chosen = {role: getattr(self.options, f"{role}_column") for role in ROLE_COLUMNS}
-        for role in sorted(chosen, key=lambda role: not chosen[role]):  # the user's choices come first
-            if role in ("rating", "time") and chosen[role] == "none":
-                continue
-            if column := sheet.require(chosen[role]) if chosen[role] else find_role(free, role):
-                if column in self.roles.values():
-                    raise UserError(f"{sheet.label}: the column {column!r} cannot have two roles. Choose another.")
-                self.roles[role] = column
-                free.columns.pop(column, None)
-        if time := self.roles.get("time"):
-            self._join_clock(sheet, time)
-        else:
-            sheet.notes.append(f"{sheet.label} has no time column (--time_column), so splits will be random.")
-        names = {self.roles[role]: name for role, name in ROLE_COLUMNS.items() if role in self.roles}
-        return self._table("interactions", path, names)
+        self.roles = assign_roles(sheet, self._undropped("interactions"), chosen)
+        leave_out_guests(sheet, self.roles)
+        names = {column: ROLE_COLUMNS[role] for role, column in self.roles.items()}
+        inter = self._table("interactions", path, names | ({PART: PART} if PART in sheet.columns else {}))
+        mark_dislikes(inter, sheet, self.roles, self.options.threshold)
+        return inter
 
-    def _join_clock(self, sheet: Sheet, time: str) -> None:
-        if (clock := find_clock(sheet, time)) and ("interactions", clock) not in self.drop:
-            space = pa.scalar(" ", pa.large_string())
-            sheet.columns[time] = pc.binary_join_element_wise(sheet.columns[time], sheet.columns.pop(clock), space)
-            sheet.note(time, f"added the time of day from {clock!r}.")
-
-    def attributes(self, role: str, inter: Table, path: Path) -> Table | None:
+    def attributes(self, role: str, inter: Table | None, path: Path) -> Table | None:
+        """Without ``inter``, whose faults are already known, only this table's own are looked for."""
         table, id_field = f"{role}s", ROLE_COLUMNS[role]
-        if table not in self.sheets:
+        if table not in self.sheets or role not in self.roles:
             return None
-        sheet, used = self.sheets[table], inter.frame[id_field].cat.categories
+        sheet, events = self.sheets[table], self.sheets["interactions"]
+        used = inter.frame[id_field].cat.categories if inter else read_tokens(events, self.roles[role]).categories
         chosen = getattr(self.options, f"{table}_id")
         key = sheet.require(chosen) if chosen else find_key(self._undropped(table), role, self.roles[role], used)
         if key in used:
@@ -181,7 +209,7 @@ class _Conversion:
         result = self._table(table, path, {key: id_field})
         sheet.columns = {c.name: sheet.columns[c.source] for c in self.columns if c.table == table and c.name}
         result.frame = one_row_per_id(sheet, result.frame, id_field)
-        check_join(sheet, id_field, result.frame[id_field].cat.categories, used, self.sheets["interactions"].label)
+        check_join(sheet, id_field, result.frame[id_field].cat.categories, used, events.label)
         return result
 
     def _undropped(self, table: str) -> Sheet:
@@ -191,7 +219,7 @@ class _Conversion:
 
     def _table(self, table: str, path: Path, roles: dict[str, str]) -> Table:
         """Convert the columns that have ``roles`` (source to new name), then the others."""
-        sheet, values, types = self.sheets[table], {}, {}
+        sheet, values, types, faults = self.sheets[table], {}, {}, Faults()
         for source in {**roles, **sheet.columns}:
             column = Column(table, source, next((cell for cell in sheet.columns[source][:100].to_pylist() if cell), ""))
             self.columns.append(column)
@@ -208,9 +236,11 @@ class _Conversion:
                     f"{sheet.label}: the column {source!r} cannot be called {column.name!r}, which is empty or taken. "
                     f"Use --rename={table}.{source}=NEW or --drop={table}.{source}."
                 )
-            values[column.name] = self._read(sheet, column, source in roles)
+            with faults.noted():
+                values[column.name] = self._read(sheet, column, source in roles)
             types[column.name] = "float" if column.type == "date" else column.type
-        return Table(path, pd.DataFrame(values), types)
+        with faults:
+            return Table(path, pd.DataFrame(values), types)
 
     def _read(self, sheet: Sheet, column: Column, has_role: bool) -> Any:
         source, key = column.source, (column.table, column.source)
@@ -220,7 +250,12 @@ class _Conversion:
                 return read_times(sheet, source, self.options.date_order, self.decimal)
             if column.type == "token":
                 return read_id_column(sheet, source)
+            if column.name == "label":
+                return read_labels(sheet, source)
             column.type = self.types.get(key, "float")
+            in_words = column.type == "float" and not is_number(sheet.columns[source][:1000]).any()
+            if in_words and (labels := as_labels(pd.Series(read_tokens(sheet, source)))) is not None:
+                return labels  # a rating of yes or no
         elif key in self.types or key in self.separators:
             column.type, column.separator = self.types.get(key, "token_seq"), self.separators.get(key)
         else:

@@ -9,23 +9,45 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.io.cells import LIST_MARK, is_bracketed
+from recbole_coupledcf.io.cells import LIST_MARK, is_bracketed, read_tokens
 from recbole_coupledcf.io.dates import is_date
+from recbole_coupledcf.io.feedback import as_labels
 from recbole_coupledcf.io.numbers import is_missing, is_number, matches, without_unit
-from recbole_coupledcf.io.sheet import Sheet, simplify
+from recbole_coupledcf.io.sheet import SAMPLE_ROWS, Rows, Sheet, is_typed, simplify
 
 _KEY = "(id|no|nr|num|number|code|key|index|idx)?"
+_USERS = "user|customer|cust|client|member|visitor|reviewer|buyer|account|shopper|household|subscriber|listener"
+_ITEMS = "item|product|movie|article|book|song|track|game|business|stock|sku"
 ROLE_NAMES = {  # matched against simplified names
-    "user": re.compile(f"(user|customer|cust|client|member|visitor|reviewer|buyer|account|shopper){_KEY}|uid|username"),
-    "item": re.compile(f"(item|product|movie|article|book|song|track|game|business|stock|sku){_KEY}|iid|asin|isbn"),
+    "user": re.compile(f"({_USERS}){_KEY}|uid|username"),
+    "item": re.compile(f"({_ITEMS}){_KEY}|iid|asin|isbn(1[03])?"),
     "rating": re.compile("(book|movie|user|star)?rating|stars|score|overall"),
-    "time": re.compile("(unix|event|review|unixreview|order)?(timestamp|time|datetime|date)(ms|utc)?|ts|createdat"),
+    "time": re.compile(
+        r"\w*timestamp(ms|utc)?|(unix|event|review|unixreview|order)?(time|datetime|date)(ms|utc)?|ts|createdat"
+    ),
+    "label": re.compile(
+        "(is|was|has)?(label|click(ed)?|liked?|purchased?|bought|converted|watched|positive|relevant)|target"
+    ),
     "quantity": re.compile("(order|item|line)?(quantity|qty)(ordered|sold)?|units"),
     "basket": re.compile(f"(basket|invoice|order|transaction|receipt){_KEY}"),
 }
 _CODE_WORDS = {"id", "code", "zip", "zipcode", "postcode", "postal", "category", "class", "subclass", "type", "group"}
-_CODE_WORDS |= {"sku", "ean", "isbn", "phone", "region", "occupation", "gender", "sex", "index"}
+_CODE_WORDS |= {
+    "sku",
+    "ean",
+    "isbn",
+    "phone",
+    "region",
+    "occupation",
+    "gender",
+    "sex",
+    "index",
+    "upc",
+    "gtin",
+    "barcode",
+}
 _LIST_WORDS = {"tags", "genres", "genre", "keywords", "labels", "interests"}
+_EVENT_IDS = "(review|session|event|row|interaction|rating|order|invoice|basket|transaction|receipt|line)id"
 _CLOCK = r"^\d{1,2}:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?$"
 
 
@@ -42,8 +64,10 @@ def named_like(role: str, names: Iterable[str]) -> list[str]:
 
 
 def find_role(sheet: Sheet, role: str) -> str | None:
-    """Return the column that holds the user, item, rating or time; the last two may be absent."""
+    """Return the one column that its name or its values suggest for the role, if there is one."""
     found = named_like(role, sheet.columns)
+    if role == "label":  # and not a record label
+        found = [name for name in found if as_labels(pd.Series(read_tokens(sheet, name))) is not None]
     if role == "time":
         found = [name for name in found if not _mostly(matches(sheet.columns[name][:1000], _CLOCK))]
         found += [name for name, cells in sheet.columns.items() if name not in found and _mostly(is_date(cells[:1000]))]
@@ -51,12 +75,27 @@ def find_role(sheet: Sheet, role: str) -> str | None:
     found = [name for name in found if simplify(name) == standard] or found
     if len(found) > 1:
         raise UserError(f"{sheet.label}: the {role} could be {' or '.join(found)}. Choose with --{role}_column=NAME.")
-    if not found and role in ("user", "item"):
-        raise UserError(
-            f"{sheet.label}: cannot tell which column holds the {role}: {', '.join(list(sheet.columns)[:30])}. "
-            f"Choose with --{role}_column=NAME or, if the file has no header, give one with --interactions_header=A,B."
-        )
     return found[0] if found else None
+
+
+def only_other_id(sheet: Sheet) -> str | None:
+    """Return the one column named like ``artistID`` or ``video_id``, apart from those that number the events."""
+    found = [name for name in sheet.columns if re.search(r"[\W_](id|ID|Id)$|[a-z](ID|Id)$", name)]
+    found = [name for name in found if not re.fullmatch(_EVENT_IDS, simplify(name))]
+    return found[0] if len(found) == 1 else None
+
+
+def starts_with_header(rows: Rows, names: list[str]) -> bool:
+    """Tell whether a file for which ``names`` were given has a header of its own."""
+    first, *below = ([cell.strip() for cell in row] for row in rows.cells[:SAMPLE_ROWS].to_pylist() or [[]])
+    same = sum(simplify(cell) == simplify(name) for cell, name in zip(first, names, strict=False))
+    roles = sum(bool(named_like(role, first)) for role in ROLE_NAMES)
+    if same + roles > len(names) / 2 or any(map(is_typed, first)):
+        return True
+    # Or else words stand above ids, or other cells, that all have digits.
+    numbered = [at for at in range(len(first)) if all(re.search(r"\d", "".join(row[at : at + 1])) for row in below)]
+    words = pa.array([first[at] for at in numbered], pa.string())
+    return bool(below and numbered and not matches(words, r"\d").any() and not is_missing(words).any())
 
 
 def find_clock(sheet: Sheet, date: str) -> str | None:
@@ -92,15 +131,16 @@ def find_type(sheet: Sheet, name: str) -> tuple[str, str | None]:
     cells = sheet.columns[name]
     present = ~is_missing(cells)
     values = pc.unique(cells.filter(present))
-    words = set(re.findall("[a-z]+", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower()))
+    in_order = re.findall("[a-z]+", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower())
+    words = set(in_order)
     if not len(values):
         return "token", None
     if _mostly(is_date(values)) and not matches(values, r"[a-z]{10}|^\d\.\d+\.\d\d$").any():
         return "date", None
     numeric = is_number(without_unit(cells)[0])
     if numeric[present].mean() >= 0.8:
-        coded = matches(values, r"^0\d+$|^\d{16,}$").any() or (words & _CODE_WORDS and not matches(values, r"\.").any())
-        if coded:
+        named = words & _CODE_WORDS or in_order[-1:] in (["no"], ["nr"], ["number"], ["key"])
+        if matches(values, r"^0\d+$|^\d{16,}$").any() or (named and not matches(values, r"\.\d*[1-9]").any()):
             return "token", None
         if not matches(values, r"\d\|\d").any():
             remedy = f"Correct it, or keep the column as text with --types={name}=token."

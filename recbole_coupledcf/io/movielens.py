@@ -40,7 +40,8 @@ def prepare(folder: Path, source: Path | None = None, *, url: str = URL, md5: st
     if source is None:
         with TemporaryDirectory() as scratch:
             archive = Path(scratch, "ml-1m.zip")
-            download(url, md5, archive, "Get the archive another way and run `data prepare ml-1m --source=ml-1m.zip`.")
+            command = f"data prepare ml-1m --source=ml-1m.zip --data_path={folder.parent}"
+            download(url, md5, archive, f"Get the archive another way and run `{command}`.")
             return prepare(folder, archive)
     with members(source) as files:
         if absent := [name for name in ("ratings.dat", "users.dat", "movies.dat") if name not in files]:

@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recbole_coupledcf.errors import UserError, suggestion
+from recbole_coupledcf.errors import Faults, UserError, suggestion
 from recbole_coupledcf.io import limits
 
 TYPES = ("token", "token_seq", "float", "float_seq")
 SAMPLE_ROWS = 100
+_SHOWN = 5  # of the faults of one kind
 _PADDING = " \t\n\r\xa0\u3000\u200b\ufeff"
 
 
@@ -75,7 +76,8 @@ class Sheet:
         """Raise for the first cell of the column where ``bad`` holds, if there is one."""
         rows = np.flatnonzero(bad)
         if len(rows):
-            others = f" The column has {len(rows) - 1:,} more like it." if len(rows) > 1 else ""
+            where = ", ".join(map(self.location, rows[1:_SHOWN])) + ", ..." * (len(rows) > _SHOWN)
+            others = f" The column has {len(rows) - 1:,} more like it ({where})." if len(rows) > 1 else ""
             raise self.fault(name, rows[0], problem + others)
 
     def note(self, name: str, sentence: str) -> None:
@@ -107,8 +109,11 @@ class Sheet:
             self.lines = self.lines[wanted]
 
 
-def to_sheet(rows: Rows, names: list[str] | None = None) -> Sheet:
-    """Find the header, unless ``names`` stands in for one, and arrange the rows below it in columns."""
+def to_sheet(rows: Rows, names: list[str] | None = None, faults: Faults | None = None) -> Sheet:
+    """Find the header, unless ``names`` stands in for one, and arrange the rows below it in columns.
+
+    With ``faults``, rows of the wrong length are noted there and left out, so that the others can be checked too.
+    """
     start = 0
     if names is None:
         start, names = find_header(rows)
@@ -117,7 +122,11 @@ def to_sheet(rows: Rows, names: list[str] | None = None) -> Sheet:
     widths = np.asarray(pc.list_value_length(cells))
     width = max(position for position, name in enumerate(names, 1) if name)
     if (widths != width).any():
-        whole = _check_widths(rows, cells, lines, widths, width)
+        whole, problems = _check_widths(rows, cells, lines, widths, width)
+        if problems and not (faults and whole.mean() > 0.5):
+            raise UserError("\n".join(problems))
+        if faults:
+            faults.found += problems
         cells, lines = cells.filter(whole), lines[whole]
     columns = (pc.list_element(cells, position) for position in range(width))
     return fill(Sheet(rows.label, {}, lines, rows.notes, rows.unit, rows.separator), names[:width], columns)
@@ -144,25 +153,32 @@ def find_header(rows: Rows) -> tuple[int, list[str]]:
     return start, sample[start]
 
 
-def _check_widths(rows: Rows, cells: pa.Array, lines: np.ndarray, widths: np.ndarray, width: int) -> np.ndarray:
-    """Refuse rows with too few or too many cells, blank rows and trailing separators aside. Mark the whole rows."""
+def _check_widths(
+    rows: Rows, cells: pa.Array, lines: np.ndarray, widths: np.ndarray, width: int
+) -> tuple[np.ndarray, list[str]]:
+    """Mark the whole rows, and describe those with too few or many cells, blank rows and trailing separators aside."""
     filled = np.flatnonzero(pc.not_equal(pc.utf8_trim(cells.flatten(), _PADDING), ""))
     ends = np.cumsum(widths)
     owners = np.searchsorted(ends, filled, side="right")
     used = np.zeros(len(widths), np.int64)
     np.maximum.at(used, owners, filled - (ends - widths)[owners] + 1)
-    for row in np.flatnonzero((used > width) | ((widths < width) & (used > 0)))[:1].tolist():
+    wrong, problems = np.flatnonzero((used > width) | ((widths < width) & (used > 0))), []
+    for row in wrong[:_SHOWN].tolist():
         found, long = cells[row].as_py(), used[row] > width
         remedy = (
             "Name every column in the header, and put a cell that holds the separator in double quotes."
             if long
             else f"Give every row all its cells, empty ones too, separated by {rows.separator!r}."
         )
-        raise UserError(
+        problems.append(
             f"{rows.label}, {rows.unit} {lines[row]}: {counted(used[row] if long else len(found), 'cell')} where the "
             f"header has {width}: {shown((rows.separator or ' | ').join(found))}. {remedy}"
         )
-    return widths >= width
+    if len(wrong) > _SHOWN:
+        problems.append(
+            f"{rows.label} has {len(wrong) - _SHOWN:,} more like them. If that is every row, see --delimiter."
+        )
+    return (widths >= width) & (used <= width), problems
 
 
 def fill(sheet: Sheet, header: list[str], columns: Iterable[pa.Array]) -> Sheet:
@@ -181,7 +197,10 @@ def fill(sheet: Sheet, header: list[str], columns: Iterable[pa.Array]) -> Sheet:
                 sheet.notes.append(f"{sheet.label}: left out column {position}, which has no name in the header.")
             continue
         if name in sheet.columns:
-            raise UserError(f"{sheet.label}: the header has two columns named {name!r}. Rename or remove one.")
+            raise UserError(
+                f"{sheet.label}: the header has two columns named {name!r}. Rename or remove one. If the file has no "
+                "header, `data import` takes one as --interactions_header, --users_header or --items_header."
+            )
         if kind and kind not in TYPES:
             raise UserError(
                 f"{sheet.label}, header, column {name!r}: unknown type {kind!r}. "

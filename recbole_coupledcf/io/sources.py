@@ -1,17 +1,20 @@
 """Opening a table of any supported format. A file's first bytes tell its format; its name does not."""
 
 import os
+import re
 import zipfile
 from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
 
-from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.io.delimited import read_rows
+from recbole_coupledcf.errors import Faults, UserError
+from recbole_coupledcf.io.delimited import split_lines
 from recbole_coupledcf.io.frames import frame_sheet, parquet_sheet
-from recbole_coupledcf.io.sheet import Rows, Sheet, to_sheet
-from recbole_coupledcf.io.text import reading
+from recbole_coupledcf.io.infer import starts_with_header
+from recbole_coupledcf.io.json_lines import json_sheet
+from recbole_coupledcf.io.sheet import SAMPLE_ROWS, Rows, Sheet, to_sheet
+from recbole_coupledcf.io.text import read_lines, reading
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
@@ -23,6 +26,7 @@ def open_sheet(
     delimiter: str | None = None,
     encoding: str | None = None,
     header: list[str] | None = None,
+    faults: Faults | None = None,
 ) -> Sheet:
     """Open a DataFrame or a file. ``label`` names a DataFrame in messages; ``header`` stands in for an absent one."""
     if isinstance(source, pd.DataFrame):
@@ -30,14 +34,17 @@ def open_sheet(
     else:
         table = open_table(Path(source).expanduser(), delimiter, encoding)
     if isinstance(table, Rows):
-        return to_sheet(table, header)
+        if header and starts_with_header(table, header):
+            table.notes.append(f"{table.label}: its own header is replaced by the names given.")
+            table.cells, table.lines = table.cells[1:], table.lines[1:]
+        return to_sheet(table, header, faults)
     if header:
         raise UserError(f"{table.label} already names its columns. Use --rename in place of a header.")
     return table
 
 
 def open_table(path: Path, delimiter: str | None = None, encoding: str | None = None) -> Rows | Sheet:
-    """Open delimited text or ``book.xlsx[#worksheet]`` as rows, and Parquet, which has no header row, as a sheet."""
+    """Open delimited text or ``book.xlsx[#worksheet]`` as rows, and Parquet or JSON Lines as a sheet."""
     worksheet = None
     if not path.exists() and "#" in path.name:
         book, worksheet = path.name.split("#", 1)
@@ -50,10 +57,18 @@ def open_table(path: Path, delimiter: str | None = None, encoding: str | None = 
         if start == b"\xd0\xcf\x11\xe0":
             raise UserError(f"{path} is an old or password-protected Excel file. Save it as plain .xlsx or CSV.")
         if start != b"PK\x03\x04":
-            return read_rows(path, delimiter, encoding)
+            return _open_text(path, delimiter, encoding)
         with zipfile.ZipFile(path) as archive:
             if "[Content_Types].xml" not in archive.namelist():
                 raise UserError(f"{path} is a zip archive, not an Excel workbook. Unpack it, or save it as .xlsx.")
     from recbole_coupledcf.io.excel import excel_rows  # openpyxl is slow to import
 
     return excel_rows(path, worksheet)
+
+
+def _open_text(path: Path, delimiter: str | None, encoding: str | None) -> Rows | Sheet:
+    notes: list[str] = []
+    lines = read_lines(path, encoding, notes)
+    if re.match(r'\s*\[?\s*\{\s*"', "".join(line[:100] for line in lines[:SAMPLE_ROWS].to_pylist())):
+        return json_sheet(str(path), lines, notes)
+    return split_lines(str(path), lines, delimiter, notes)

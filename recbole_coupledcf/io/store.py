@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,8 @@ def _checksum(tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        digest.update(tensor.numpy().tobytes())
+        if tensor.numel():  # as bytes, since NumPy has no bfloat16
+            digest.update(tensor.as_strided([tensor.numel()], [1]).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
@@ -48,7 +50,24 @@ def read(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise UserError(f"{path} is damaged, or is not a {kind} saved by recbole-coupledcf ({error}).") from None
     if _checksum(tensors) != header.get("sha256"):
         raise UserError(f"{path} is damaged: its content does not match its checksum. Copy it again.")
-    return tensors, json.loads(tensors.pop(_DOCUMENT).numpy().tobytes())
+    with consistent(path):
+        return tensors, json.loads(tensors.pop(_DOCUMENT).numpy().tobytes())
+
+
+@contextmanager
+def consistent(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong while a file's content is put together into a message about the file."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(str(error) if str(path.parent) in str(error) else f"{path}: {error}") from None
+    except (ValueError, LookupError, TypeError, RuntimeError, AttributeError, AssertionError) as error:
+        if "out of memory" in str(error):
+            raise
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())[:400]
+        raise UserError(
+            f"{path} is damaged: its parts do not agree ({cause}). Copy it again, or train again."
+        ) from error
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -58,8 +58,7 @@ def prepare(folder: Path, source: Path) -> list[str]:
 
 
 def _monthly(file: File) -> Sheet:
-    rows = read_rows(file, ";", "cp950")  # Big5 as Windows writes it
-    rows.notes.clear()  # only the header is Chinese, so the encoding changes no value
+    rows = read_rows(file, ";", "latin-1")  # only the header is Chinese, and it is skipped whatever its encoding
     headed = len(rows.cells) > 0 and not is_number(rows.cells[0].values[1:2]).any()
     rows.cells, rows.lines = rows.cells[headed:], rows.lines[headed:]
     return to_sheet(rows, list(_COLUMNS))

@@ -11,7 +11,7 @@ from typing import IO, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from bs4.dammit import UnicodeDammit
+from bs4.dammit import EncodingDetector, UnicodeDammit
 
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.io import limits
@@ -61,21 +61,30 @@ def _read_bytes(file: File) -> bytes:
         return stream.read()
 
 
+def _decode(file: File, content: bytes, encoding: str | None, notes: list[str]) -> str:
+    """A named encoding is strict: only a byte-order mark overrules it."""
+    if encoding:
+        content, marked = EncodingDetector.strip_byte_order_mark(content)
+        try:
+            return content.decode(marked or encoding)
+        except LookupError:
+            raise UserError(f"Unknown encoding {encoding!r}. Use a name such as utf-8, cp1252, big5 or gbk.") from None
+        except UnicodeError as error:
+            line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+            raise UserError(f"{file}, line {line}: the text is not {encoding}. Correct --encoding.") from None
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])
+    if decoded.contains_replacement_characters:
+        raise UserError(f"{file} is not utf-8 text. Save it as UTF-8, or name its encoding with --encoding.")
+    if not (used := codecs.lookup(decoded.original_encoding or "utf-8").name).startswith("utf"):
+        notes.append(f"{file} is not utf-8 and was read as {used}; set --encoding if its letters look wrong.")
+    return decoded.unicode_markup or ""
+
+
 def read_lines(file: File, encoding: str | None, notes: list[str]) -> pa.Array:
     """Return every line of ``file`` without its line end, blank ones too, so that position + 1 is the line number."""
-    try:
-        wanted = codecs.lookup(encoding or "utf-8").name
-    except LookupError:
-        raise UserError(f"Unknown encoding {encoding!r}. Use a name such as utf-8, cp1252, big5 or gbk.") from None
-    decoded = UnicodeDammit(_read_bytes(file) or b"\n", user_encodings=[wanted, "windows-1252"])
-    text, used = decoded.unicode_markup or "", codecs.lookup(decoded.original_encoding or wanted).name
-    if decoded.contains_replacement_characters:
-        raise UserError(f"{file} is not {wanted} text. Save it as UTF-8, or name its encoding with --encoding.")
-    del decoded
+    text = _decode(file, _read_bytes(file) or b"\n", encoding, notes)
     if "\0" in text:
         raise UserError(f"{file} holds zero bytes, so it is not a text table. Save it as UTF-8, or set --encoding.")
-    if used != wanted and not used.startswith("utf"):
-        notes.append(f"{file} is not {wanted} and was read as {used}; set --encoding if its letters look wrong.")
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     return pc.split_pattern(pa.array([text.removesuffix("\x1a")], pa.large_string()), "\n").flatten()

@@ -1,10 +1,6 @@
 """Writing a data set's atomic files: all of them or none."""
 
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from uuid import uuid4
 
 import numpy as np
 import pandas as pd
@@ -12,49 +8,34 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.files import recover, replacing
 from recbole_coupledcf.io.atomic import AtomicData, Table
 from recbole_coupledcf.io.cells import INNER_SPACE, find_separator
 from recbole_coupledcf.io.frames import as_text
 from recbole_coupledcf.io.sheet import Sheet
 
-_SUFFIXES = ("user", "item", "inter")  # .inter comes last: its presence is what makes a data set
+_SUFFIXES = ("inter", "user", "item")
 _BLOCK_ROWS = 500_000
 
 
 def refuse_overwrite(folder: Path, name: str) -> None:
-    for suffix in reversed(_SUFFIXES):
+    recover(folder)
+    for suffix in _SUFFIXES:
         if (path := folder / f"{name}.{suffix}").exists():
             raise UserError(f"{path} already exists. Add --overwrite to replace the data set.")
 
 
-def write_dataset(folder: Path, name: str, data: AtomicData) -> None:
+def write_dataset(folder: Path, name: str, data: AtomicData, overwrite: bool = True) -> None:
     """Replace the data set ``name`` in ``folder``, including an attribute file that ``data`` no longer has."""
     try:
-        with _staging(folder) as staging:
+        with replacing(folder, [f"{name}.{suffix}" for suffix in _SUFFIXES]) as copy:
+            if not overwrite:  # another import may have finished meanwhile
+                refuse_overwrite(folder, name)
             for suffix in _SUFFIXES:
                 if table := getattr(data, suffix):
-                    _write_table(staging / f"{name}.{suffix}", table)
-            if not folder.exists():
-                staging.rename(folder)
-                return
-            (folder / f"{name}.inter").unlink(missing_ok=True)  # never old interactions beside new attributes
-            for file in (f"{name}.{suffix}" for suffix in _SUFFIXES):
-                if (staging / file).exists():
-                    (staging / file).replace(folder / file)
-                else:
-                    (folder / file).unlink(missing_ok=True)
+                    _write_table(copy / f"{name}.{suffix}", table)
     except OSError as error:
         raise UserError(f"Cannot write to {folder}: {error.strerror or error}. Choose another --data_path.") from None
-
-
-@contextmanager
-def _staging(folder: Path) -> Iterator[Path]:
-    staging = (folder if folder.exists() else folder.parent) / f".{folder.name}.{uuid4().hex[:8]}.partial"
-    staging.mkdir(parents=True)
-    try:
-        yield staging
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
 
 
 def _write_table(path: Path, table: Table) -> None:

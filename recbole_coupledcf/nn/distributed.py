@@ -22,11 +22,14 @@ def rank() -> int:
     return dist.get_rank() if size() > 1 else 0
 
 
+def is_follower() -> bool:
+    """Whether torchrun started this process as any but the first, even if its group has not formed yet."""
+    return "LOCAL_RANK" in os.environ and int(os.environ.get("RANK", 0)) > 0
+
+
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
     """Join the group that torchrun describes in the environment."""
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
     if int(os.environ.get("WORLD_SIZE", 1)) < 2 or "LOCAL_RANK" not in os.environ or size() > 1:
         yield
         return
@@ -48,6 +51,11 @@ def collect(done: list[T]) -> list[T]:
     shares: list[Any] = [None] * size()
     dist.all_gather_object(shares, done)
     return [result for results in zip_longest(*shares) for result in results if result is not None]
+
+
+def anywhere(holds: bool) -> bool:
+    """Whether it holds in any process, so that all of them stop together."""
+    return any(collect([holds]))
 
 
 def from_first(value: T) -> T:

@@ -50,7 +50,7 @@ class Profiles:
             few = len(self) <= len(rows)  # multiply whichever is fewer: all profiles, or those asked for
             return (dense @ weight).index_select(0, rows) if few else dense.index_select(0, rows) @ weight
         # On a GPU, gathering ragged rows would make the host wait for their total length.
-        if len(self) <= len(rows) or rows.is_cuda:
+        if len(self) <= len(rows) or not rows.is_cpu:
             return _sum_bags(self.columns, weight, self.offsets[:-1], self.values).index_select(0, rows)
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts

@@ -19,6 +19,7 @@ class ExplicitBranch(nn.Module):
         self.item_encoder = AttributeEncoder(widths[1], options.attribute_size)
         self.coupling = Coupling(options)
         self.size = self.coupling.size
+        self.widest = options.widest_layer()
         self.tuned = options.tuned
         # The compiled kernel works on eight channels at a time and does not pool.
         blocks = self.coupling.blocks()
@@ -42,7 +43,7 @@ class ExplicitBranch(nn.Module):
 
     def forward(self, users: Entities, items: Entities) -> Tensor:
         # On a GPU, finding the distinct pairs would make the host wait, which costs more than it saves.
-        if not self.tuned or users.ids.is_cuda:
+        if not self.tuned or not users.ids.is_cpu:
             return self.coupling(*self.vectors(users, items))
         stride = len(items.profiles)
         pairs, inverse, counts = torch.unique(

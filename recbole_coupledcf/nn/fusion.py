@@ -22,6 +22,9 @@ class PaperNetwork(Network):
         self.implicit = ImplicitBranch(len(users), len(items), options.embedding_size, options.implicit_hidden_size)
         self.dropout = Dropout(options.dropout_prob)
         self.fusion = MLP(self.implicit.size + (self.explicit.size if self.explicit else 0), options.fusion_hidden_size)
+        self.widest = max(
+            options.embedding_size, *options.fusion_hidden_size, self.explicit.widest if self.explicit else 0
+        )
         self.logit = glorot(self.fusion.size, 1)
 
     def forward(self, users: Entities, items: Entities) -> Tensor:

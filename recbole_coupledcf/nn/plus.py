@@ -34,6 +34,7 @@ class PlusNetwork(Network):
         self.p = id_embedding(len(users), self.size)
         self.c = nn.Parameter(torch.zeros(self.size))
         self.q = id_embedding(len(items), self.size + 1)  # with the bias as its last column
+        self.widest = self.size + options.new_user_size + length
         self.knows_new_items = options.item_id_dropout > 0
         self.dropout = Dropout(options.dropout_prob)
         self.new_users = NewUserScorer(options.new_user_size, users, items)
@@ -50,6 +51,9 @@ class PlusNetwork(Network):
         if length:
             self.context = id_embedding(len(items), self.size)
             self.recency = nn.Parameter(torch.arange(1.0, length + 1) ** -0.5)
+
+    def indices_in_range(self) -> bool:
+        return bool(((self.latest >= 0) & (self.latest < self.q.num_embeddings)).all())
 
     def _latest(self, users: Entities) -> Tensor:
         if users.history is None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from recbole_coupledcf.nn.blocks import pairs_per_step
 from recbole_coupledcf.nn.entities import Entities, Profiles
 from recbole_coupledcf.nn.layers import infer_linear, plain_cpu
 
@@ -12,11 +13,6 @@ if TYPE_CHECKING:
     from recbole_coupledcf.nn.fusion import PaperNetwork
 
 _TABLE_CELLS = 1 << 26  # at most 256 MB of remembered profile pairs
-
-
-def pairs_per_step(device: torch.device) -> int:
-    """How many user-item pairs to score at once: what fits a CPU's cache, or keeps a GPU busy."""
-    return 1 << 12 if device.type == "cpu" else 1 << 20
 
 
 class BlockRanker:
@@ -34,11 +30,12 @@ class BlockRanker:
         self.explicit_weight = first.weight.detach()[:, :split].contiguous()
         self.implicit_weight = first.weight.detach()[:, split:].contiguous()
         self.q = network.implicit.q.weight.detach()[items.ids]
-        self.pairs = pairs_per_step(self.q.device)
+        self.pairs = pairs_per_step(self.q.device, 16 * (self.q.shape[1] + len(self.bias)))
         self.user_profiles: Profiles | None = None
         self.remembered: dict[int, Tensor] = {}
         if network.explicit:
             distinct, self.item_profile = items.profile.unique(return_inverse=True)
+            self.coupled_pairs = pairs_per_step(self.q.device, 16 * network.explicit.widest)
             self.v = network.explicit.item_encoder(items.profiles, distinct).detach()
 
     @torch.no_grad()
@@ -83,7 +80,7 @@ class BlockRanker:
         explicit = self.network.explicit
         assert explicit is not None
         u = explicit.user_encoder(profiles, torch.tensor(rows, device=self.v.device))
-        step = max(1, self.pairs * 64 // u.shape[1] ** 2)
+        step = max(1, min(self.pairs * 64 // u.shape[1] ** 2, self.coupled_pairs))
         steps = zip(u.repeat_interleave(len(self.v), 0).split(step), self.v.repeat(len(u), 1).split(step), strict=True)
         vectors = torch.cat([explicit.couple(*pair) for pair in steps])
         return infer_linear(vectors, self.explicit_weight, None, relu=False).view(len(u), len(self.v), -1)

@@ -51,6 +51,10 @@ class ModelSpec(Frozen):
     fast_ranker: str | None = None
     scalar_fields: bool = False
     """Whether each position of a float_seq must be a field of its own."""
+    training_state: tuple[str, ...] = ()
+    """Tensors and arrays outside its ``state_dict`` that training changes, and so a checkpoint keeps."""
+    bytes_per_item_pair: int = 0
+    """The peak memory of a model that fits a dense matrix of items by items."""
     code: str | None = None
     """For a user's model, a digest of its code."""
 

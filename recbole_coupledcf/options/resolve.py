@@ -1,95 +1,28 @@
 """Merging every layer of options into the ``Options`` that a run uses."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from recbole_coupledcf.errors import UserError, suggestion, unknown
+from recbole_coupledcf.files import recover
+from recbole_coupledcf.options.layers import Layer, check_names, for_model, merge, modes, parse_dict, read_layer
 from recbole_coupledcf.options.own_models import Model, find_model
-from recbole_coupledcf.options.parse import file_list, parse_value, plain, read_yaml
-from recbole_coupledcf.options.registry import (
-    ModelSpec,
-    built_in_model,
-    general_defaults,
-    registered_ancestor,
-    registry,
-)
-from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.options.parse import file_list, read_yaml
+from recbole_coupledcf.options.registry import ModelSpec, built_in_model, general_defaults, registered_ancestor
+from recbole_coupledcf.options.schema import TASK_OPTIONS, Options
 from recbole_coupledcf.options.values import Counts, Names, checked, conform
 from recbole_coupledcf.resources import PROPERTIES, recbole_folder
 
-Layer = dict[str, Any]
 Files = str | Path | Sequence[str | Path] | None
 
 IN_MEMORY = "DataFrame"  # the name of a data set that is passed in Python
-_MERGED_BY_KEY = ("eval_args", "train_neg_sample_args")
-_OFF_WHEN_UNSET = ("train_neg_sample_args", "pooling")  # any other option that is unset keeps its default
+SPLIT_OPTIONS = "split.yaml"  # beside an exported split
+_OFF_WHEN_UNSET = ("train_neg_sample_args", "pooling", "rm_dup_inter", "gpu_id")  # others keep their default
 _PREPARED = ("ml-1m", "ta-feng")
-
-
-def merge(layers: Iterable[Mapping[str, Any]]) -> Layer:
-    """Later layers win. ``eval_args`` and ``train_neg_sample_args`` are overridden key by key."""
-    merged: Layer = {}
-    for layer in layers:
-        for key, value in deepcopy(layer).items():
-            before = merged.get(key)
-            if key in _MERGED_BY_KEY and isinstance(value, dict) and isinstance(before, dict):
-                if isinstance(value.get("mode"), dict):
-                    value["mode"] = _modes(before.get("mode")) | value["mode"]
-                value = before | value
-            merged[key] = value
-    return merged
-
-
-def _modes(mode: Any) -> Layer:
-    return mode if isinstance(mode, dict) else {"valid": mode, "test": mode} if mode else {}
-
-
-def names_model(text: str, spec: ModelSpec, others: Sequence[ModelSpec] = ()) -> bool:
-    """Whether ``text`` in a file means this model, and not one of the ``others``. Nothing is imported to find out."""
-    where, _, name = text.rpartition(":")
-    if where:
-        return name == spec.name and not spec.built_in
-    return name == spec.name and (spec.built_in or not any(other.built_in and other.name == name for other in others))
-
-
-def _for_model(layer: Mapping[str, Any], spec: ModelSpec, others: Sequence[ModelSpec] = ()) -> Layer:
-    """A layer's options, with its ``models:`` section for the model on top and the other sections left out."""
-    sections = layer.get("models") or {}
-    if not isinstance(sections, dict) or not all(isinstance(part or {}, dict) for part in sections.values()):
-        raise UserError("`models` must map model names to their options, as in `models: {EASE: {reg_weight: 500}}`.")
-    own = []
-    for name, section in sections.items():
-        owners = [each for each in (spec, *others) if names_model(str(name), each, others)]
-        if owners or ":" not in str(name):
-            check_names(section or {}, owners or [built_in_model(str(name))])
-        if any(owner is spec for owner in owners):
-            own.append({key: value for key, value in (section or {}).items() if key in spec.option_names()})
-    return merge([{key: value for key, value in layer.items() if key != "models"}, *own])
-
-
-def check_names(options: Iterable[str], specs: Sequence[ModelSpec], source: str = "") -> None:
-    """Refuse an option that none of the models takes."""
-    known = set[str]().union(*(spec.option_names() for spec in specs))
-    for key in options:
-        if key not in known:
-            owner = f" for {specs[0].name}" if len(specs) == 1 else ""
-            raise UserError(f"Unknown option {key!r}{owner}{source}.{suggestion(str(key), known)}")
-
-
-def parse_dict(options: Mapping[str, Any] | None) -> Layer:
-    """Read text values as the command line would, and turn ``eval_args.mode`` into a nested key."""
-    layers = []
-    for key, value in (options or {}).items():
-        *outer, inner = key.split(".")
-        layer = {inner: parse_value(inner, value) if isinstance(value, str) else plain(value)}
-        for name in reversed(outer):
-            layer = {name: layer}
-        layers.append(layer)
-    return merge(layers)
+_SUPPLIED = ("valid_items", "test_items", "valid_candidates", "test_candidates")
 
 
 def _choose_model(model: Model | None, files: Mapping[Path, Layer]) -> ModelSpec:
@@ -112,40 +45,87 @@ def resolve(
     files: Files = None,
     given: Mapping[str, Any] | None = None,
     others: Sequence[ModelSpec] = (),
+    beneath: Layer | None = None,
     on_top: Layer | None = None,
 ) -> Options:
-    """RecBole's defaults < ours < model < data set < protocol < ``files`` < ``given``, checked.
+    """RecBole's defaults < ours < model < data set < protocol < ``beneath`` < ``files`` < ``given`` < ``on_top``.
 
-    ``others`` are the models that share these options, as those of a benchmark do. ``on_top`` is a search's point.
+    ``others`` are the models that share these options, as those of a benchmark do.
     """
-    from_files = {path: read_yaml(path) for path in file_list(files)}
-    if empty := [path for path, layer in from_files.items() if not layer]:
-        raise UserError(f"{empty[0]} holds no options. Fill it in, or leave it out of config_files.")
-    given = parse_dict(given)
+    from_files, given = {path: read_layer(path) for path in file_list(files)}, parse_dict(given)
     spec = _choose_model(model or given.get("model"), from_files)
-    given = _for_model(given, spec, others)
-    check_names(given, [spec])
-    layers, names = [], spec.option_names()
-    for path, layer in from_files.items():
-        layer = _for_model(layer, spec, others)
-        # One file may serve several models, so it may hold options that only others take.
-        if foreign := [key for key in layer if key not in names]:
-            check_names(foreign, [spec, *others, *registry().values()], f" in {path}")
-        layers.append({key: value for key, value in layer.items() if key in names})
-    user = {
-        key: value
-        for key, value in merge([*layers, given, on_top or {}]).items()
-        if value is not None or key in _OFF_WHEN_UNSET
-    }
+    layers, unused = [beneath or {}], []
+    for source, layer in [*((f" in {path}", layer) for path, layer in from_files.items()), ("", given)]:
+        layers.append(for_model(layer, spec, others))
+        unused += check_names(layers[-1], [spec, *others] if others else [spec], source)
+    notes = [f"Options that {spec.name} does not use: {', '.join(dict.fromkeys(unused))}."] * bool(
+        unused and not others
+    )
+    layers = [_set_options(layer, spec) for layer in [*layers, on_top or {}]]
+    user = _merge_users([*_beside_split(merge(layers)), *layers])
 
     dataset = str(dataset or user.get("dataset") or "")
     supplied = user.get("test_candidates") or user.get("valid_candidates")
     protocol = str(user.get("protocol") or ("paper" if supplied else general_defaults()[-1]["protocol"]))
     defaults = [*general_defaults(), spec.default_options(), _dataset_layer(dataset, spec, user), _protocol(protocol)]
+    args = user["eval_args"] if isinstance(user.get("eval_args"), dict) else {}
+    if "protocol" not in user and isinstance(split := args.get("split"), dict) and split.keys() <= {"RS", "LS"}:
+        # A split that is stated as for RecBole means what it means there.
+        stock = {key: general_defaults()[0]["eval_args"][key] for key in ("order", "group_by")}
+        defaults.append(
+            {"eval_args": stock | ({"mode": next(iter(mode.values()))} if (mode := modes(args.get("mode"))) else {})}
+        )
+    elif from_files and "split" not in args and not user.keys() & {"protocol", "benchmark_filename", *_SUPPLIED}:
+        notes.append(
+            "These options state no split, so each user's last item tests. RecBole would split 80/10/10 at random, "
+            "which gives other figures: add --protocol=ratio for that."
+        )
     named = {"model": spec.reference, "dataset": dataset, "protocol": protocol}
-    options = _typed(spec, merge([*defaults, user, named]), user.keys())
+    options = _typed(spec, merge([*defaults, user, named]), user.keys()).replace(notes=tuple(notes))
     dataset_folder(options)
     return options
+
+
+def _set_options(layer: Layer, spec: ModelSpec) -> Layer:
+    """Those that are set and that the model takes. A file for other models may unset negatives that this one needs."""
+    off, names = _OFF_WHEN_UNSET[spec.built_in and spec.negatives > 0 :], spec.option_names()
+    return {key: value for key, value in layer.items() if key in names and (value is not None or key in off)}
+
+
+def _merge_users(layers: Iterable[Layer]) -> Layer:
+    """A layer that names another protocol than one below it also replaces what went with that one."""
+    merged: Layer = {}
+    for layer in layers:
+        if layer.get("protocol", merged.get("protocol")) != merged.get("protocol", layer.get("protocol")):
+            merged = {key: value for key, value in merged.items() if key not in ("eval_args", "ties")}
+        merged = merge([merged, layer])
+    return merged
+
+
+def _beside_split(user: Layer) -> list[Layer]:
+    """The options that ``export_split`` wrote beside the files that the user names."""
+    paths = (Path(str(user[key])).expanduser() for key in _SUPPLIED if key in user)
+    found = {path.with_name(SPLIT_OPTIONS) for path in paths if path.stem in _SUPPLIED}
+    return [
+        {k: v for k, v in read_layer(path).items() if k in TASK_OPTIONS} for path in sorted(found) if path.is_file()
+    ]
+
+
+def task_settings(options: Options) -> Layer:
+    """What gives the same split and scoring on the same data: the protocol, and all that differs from the defaults."""
+    where = {"protocol": options.protocol, "data_path": options.data_path}
+    values, defaults = options.to_dict(), resolve(options.spec, options.dataset, None, where).to_dict()
+    stated = {key for key in TASK_OPTIONS if values[key] != defaults[key]}
+    return {key: values[key] for key in ["protocol", "eval_args", *sorted(stated)]}
+
+
+def protocol_in_use(options: Options) -> str:
+    """The protocol whose split and candidates these options really give, or ``custom``."""
+    for name in [options.protocol, *sorted(path.stem for path in (PROPERTIES / "protocol").glob("*.yaml"))]:
+        args = _protocol(name)["eval_args"]
+        if args | {"mode": modes(args["mode"])} == options.eval_args.model_dump(mode="json"):
+            return name
+    return "custom"
 
 
 def _dataset_layer(dataset: str, spec: ModelSpec, user: Layer) -> Layer:
@@ -180,7 +160,7 @@ def _typed(spec: ModelSpec, values: Layer, chosen: Iterable[str]) -> Options:
         if key not in Options.model_fields and key not in typed and values[key] is not None:
             typed[key] = conform(key, values[key], declared.get(key))
     if isinstance(values["eval_args"], dict):
-        values["eval_args"]["mode"] = _modes(values["eval_args"]["mode"])
+        values["eval_args"]["mode"] = modes(values["eval_args"]["mode"])
 
     # Have the validation metric computed. Unless the user chose it, its cut-off follows `topk`.
     name, _, k = str(values["valid_metric"]).partition("@")
@@ -207,6 +187,7 @@ def restore(spec: ModelSpec, stored: Mapping[str, Any]) -> Options:
 def dataset_folder(options: Options) -> Path:
     """Where the atomic files are, or will be once MovieLens-1M is downloaded."""
     name, parent = options.dataset, Path(options.data_path)
+    recover(parent / name)
     if (parent / name).is_dir() or name in ("ml-1m", IN_MEMORY):
         return parent / name
     if name == "ml-100k":

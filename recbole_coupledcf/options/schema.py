@@ -15,8 +15,8 @@ TASK_OPTIONS = frozenset({
     "dataset", "data_path", "protocol", "eval_args", "split_seed", "valid_items", "test_items", "valid_candidates",
     "test_candidates", "threshold", "val_interval", "user_inter_num_interval", "item_inter_num_interval",
     "rm_dup_inter", "filter_inter_by_user_or_item", "benchmark_filename", "load_col", "unload_col", "encoding",
-    "field_separator", "seq_separator", "USER_ID_FIELD", "ITEM_ID_FIELD", "TIME_FIELD", "metrics", "topk", "ties",
-    "also_full",
+    "field_separator", "seq_separator", "USER_ID_FIELD", "ITEM_ID_FIELD", "TIME_FIELD", "RATING_FIELD", "LABEL_FIELD",
+    "metrics", "topk", "ties", "also_full",
 })  # fmt: skip
 # The options that say where and how a run is carried out, not what it computes.
 RUNTIME_OPTIONS = frozenset(
@@ -34,9 +34,10 @@ _UNSUPPORTED = {
         ("additional_feat_suffix", "alias_of_user_id", "alias_of_item_id", "preload_weight"),
         "only the .inter, .user and .item files are read",
     ),
-    **dict.fromkeys(("repeatable", "transform"), "it is for sequential models"),
+    "repeatable": "it is for sequential models",
     "log_wandb": "results go to the run's folder only",
 }
+_FOR_FEATURES = ("discretization", "normalize_field", "additional_feat_suffix", "preload_weight")
 _METRICS = (
     "hit", "ndcg", "recall", "mrr", "precision", "map", "itemcoverage", "averagepopularity", "giniindex",
     "shannonentropy", "tailpercentage", "gauc",
@@ -119,6 +120,7 @@ class Options(Frozen):
     model_config = ConfigDict(extra="allow")
 
     spec: ModelSpec = Field(exclude=True, repr=False)
+    notes: tuple[str, ...] = Field((), exclude=True)
     model: str
     dataset: Text
     protocol: Text
@@ -127,7 +129,7 @@ class Options(Frozen):
     checkpoint_dir: Text
     device: Text
     use_gpu: bool
-    gpu_id: Text
+    gpu_id: Text | None
     threads: Count | None
     show_progress: bool
     state: Annotated[Literal["debug", "info", "warning", "error", "critical"], ANY_CASE]
@@ -145,13 +147,14 @@ class Options(Frozen):
     user_attributes: Names | None
     item_attributes: Names | None
     title_field: Text | None
+    float_seq_scaling: Literal["shared", "rank"]
     load_col: Columns | None
     unload_col: Columns | None
     unused_col: Columns | None
     seq_len: dict[str, Count] | None
     threshold: dict[str, Number] | None
     val_interval: dict[str, Any] | None
-    rm_dup_inter: Annotated[Literal["first", "last"], ANY_CASE]
+    rm_dup_inter: Annotated[Literal["first", "last"], ANY_CASE] | None
     filter_inter_by_user_or_item: bool
     user_inter_num_interval: Text | None
     item_inter_num_interval: Text | None
@@ -210,7 +213,7 @@ class Options(Frozen):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         for key, reason in _UNSUPPORTED.items():
-            if getattr(self, key, None):
+            if getattr(self, key, None) and (key not in _FOR_FEATURES or self.spec.inputs - {"event_values"}):
                 raise UserError(f"RecBole's option {key} is not supported here: {reason}.")
         for key, values in self.spec.safe_values.items():
             if getattr(self, key) not in values:

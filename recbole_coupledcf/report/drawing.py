@@ -9,7 +9,8 @@ from io import BytesIO
 from matplotlib import font_manager, style
 from matplotlib.figure import Figure
 
-from recbole_coupledcf.report.text import code_point, printable
+from recbole_coupledcf.errors import printable
+from recbole_coupledcf.report.text import code_point
 
 INK, MUTED, FAINT = "#1f2933", "#616e7c", "#cbd2d9"
 BLUE, RED = "#2166ac", "#b2182b"

@@ -2,8 +2,9 @@
 
 import pandas as pd
 
+from recbole_coupledcf.errors import printable
 from recbole_coupledcf.report.tables import Cell, Table
-from recbole_coupledcf.report.text import latex_text, markdown_text, plain_table, printable
+from recbole_coupledcf.report.text import latex_text, markdown_text, plain_table
 
 
 def as_plain(table: Table, failures: list[str]) -> str:

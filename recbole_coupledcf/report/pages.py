@@ -6,8 +6,8 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from recbole_coupledcf.errors import printable
 from recbole_coupledcf.files import write_atomic
-from recbole_coupledcf.report.text import printable
 
 _TEMPLATES = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),

@@ -9,10 +9,10 @@ import pandas as pd
 from pandas.api.types import is_float_dtype, is_numeric_dtype
 from rich.cells import cell_len
 
-# Control characters, line separators, marks that reorder the text around them, and lone surrogates.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+from recbole_coupledcf.errors import printable
+
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00\ufeff]*[-=+@\uff0d\uff1d\uff0b\uff20]")
-_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
+_SIGNED_NUMBER = re.compile(r"[-+][0-9]+(\.[0-9]+)?")
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>&|~$#]|:(?=//)|(?<=www)\.|^[-+](?=.)|(?<=\d)[.)](?= )")
 
 _LATEX = {
@@ -44,11 +44,6 @@ _LATEX = {
 _LATEX_ACCENTS = dict(
     zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
 )
-
-
-def printable(value: object) -> str:
-    r"""Return ``value`` as one line, with anything that could steer a terminal spelled out, such as ``\x1b``."""
-    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), str(value))
 
 
 def code_point(character: str) -> str:
@@ -101,7 +96,7 @@ def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
 
 
 def _inert(value: object) -> object:
-    if isinstance(value, str) and _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value):
+    if isinstance(value, str) and _FORMULA.match(value) and not _SIGNED_NUMBER.fullmatch(value):
         return "'" + value
     return value
 

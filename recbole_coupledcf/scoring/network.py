@@ -6,9 +6,9 @@ import torch
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
+from recbole_coupledcf.nn.blocks import in_blocks, pairs_per_step
 from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.nn.network import Network, Ranker
-from recbole_coupledcf.nn.ranking import pairs_per_step
 from recbole_coupledcf.options.registry import ModelSpec
 from recbole_coupledcf.scoring.contract import Items, Queries, Scorer, refuse_given
 
@@ -59,8 +59,14 @@ class NetworkScorer(Scorer):
 
     def _forward(self, queries: Queries, owners: Tensor, items: Entities) -> Tensor:
         forward = self.network.learned if queries.ids_left_out else self.network
-        steps = torch.arange(len(owners), device=self.device).split(2 * pairs_per_step(self.device))
-        return torch.cat([forward(self._users(queries, owners[rows]), items.take(rows)) for rows in steps])
+        users, numbers = self._users(queries, owners), torch.arange(len(owners), device=self.device)
+
+        def score(rows: slice) -> Tensor:
+            history = None if users.history is None else users.history[rows]
+            return forward(replace(users.take(numbers[rows]), history=history), items.take(numbers[rows]))
+
+        step = 2 * pairs_per_step(self.device, 32 * self.network.widest)
+        return torch.cat(list(in_blocks(score, len(owners), step)))
 
     @torch.no_grad()
     def attribute_vectors(self, queries: Queries, items: Items) -> tuple[Tensor, Tensor] | None:

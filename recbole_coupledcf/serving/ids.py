@@ -39,6 +39,8 @@ class EntityTable:
     def find(self, ids: Any, kind: str) -> np.ndarray:
         """The rows of one id or several."""
         names = [as_text(name) for name in ([ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else ids)]
+        # An export that went through floats writes the id 25 as 25.0.
+        names = [f"{name}.0" if name not in self._rows and f"{name}.0" in self._rows else name for name in names]
         if absent := [name for name in names if name not in self._rows]:
             more = f" So are {len(absent) - 1:,} more." if len(absent) > 1 else ""
             option = "--attributes" if kind == "user" else "--new_items"

@@ -55,7 +55,9 @@ def encode(schema: Schema, records: Iterable[tuple[str, Mapping[str, Any]]]) -> 
     return schema.encode(pd.DataFrame(rows, index=range(len(rows)), dtype=object))
 
 
-def with_new_items(items: EntityTable, source: str | Path | pd.DataFrame) -> tuple[EntityTable, list[str]]:
+def with_new_items(
+    items: EntityTable, source: str | Path | pd.DataFrame, encoding: str | None
+) -> tuple[EntityTable, list[str]]:
     """The known items followed by those in ``source``, and the new ones' titles."""
     schema, label = items.schema, "new_items" if isinstance(source, pd.DataFrame) else str(source)
     if isinstance(source, pd.DataFrame):
@@ -63,7 +65,7 @@ def with_new_items(items: EntityTable, source: str | Path | pd.DataFrame) -> tup
     else:
         types = {attribute.name: attribute.type for attribute in schema.attributes}
         known = {attribute.name: attribute.values for attribute in schema.attributes}
-        frame = read_attributes(Path(source).expanduser(), items.field, types, known=known).frame
+        frame = read_attributes(Path(source).expanduser(), items.field, types, known=known, encoding=encoding).frame
     for name in (items.field, *schema.names):
         if name not in frame:
             hint = suggestion(name, map(str, frame.columns))

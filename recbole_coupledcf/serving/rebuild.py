@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from recbole_coupledcf.data.attributes.table import AttributeTable
-from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.prepared import PreparedData
 from recbole_coupledcf.data.task import Task
 from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.nn import devices
 from recbole_coupledcf.options.registry import ModelSpec
 from recbole_coupledcf.options.resolve import restore
 from recbole_coupledcf.options.schema import PATH_OPTIONS, RUNTIME_OPTIONS, Options
@@ -35,18 +35,14 @@ def contents(options: Options, data: PreparedData) -> tuple[dict[str, np.ndarray
     return arrays, {"options": kept, "task": {"timed": data.task.timed, "cold": data.task.cold, "cells": cells}}
 
 
-def prepared_data(
-    document: dict[str, Any], pairs: dict[str, np.ndarray], users: EntityTable, items: EntityTable
-) -> PreparedData:
-    owners, stored = np.arange(len(users.ids), dtype=np.int32).repeat(np.diff(pairs["offsets"])), document["task"]
-    events = Events(users.ids, items.ids, owners, pairs["items"], **{name: pairs.get(name) for name in _VALUES})
+def prepared_data(document: dict[str, Any], task: Task, users: EntityTable, items: EntityTable) -> PreparedData:
+    stored = document["task"]
     tables = {
         side: AttributeTable(
             pd.DataFrame(stored["cells"][side], index=range(len(known.ids))), known.schema, known.trained, "it had none"
         )
         for side, known in (("user", users), ("item", items))
     }
-    task = Task(events, pairs["phase"], stored["timed"], stored["cold"])
     return PreparedData(document["options"]["dataset"], task, tables, document["titles"], [])
 
 
@@ -56,7 +52,11 @@ def scorer(
     from recbole_coupledcf.adapters.model import BuiltModel  # RecBole takes a second to import
 
     with _callers_random_state():
-        built = BuiltModel(restore(spec, stored | {"device": str(device)}), data)
+        built = BuiltModel(
+            restore(spec, stored | {"device": "cpu" if device.type == "cpu" else f"cuda:{device.index}"}),
+            data,
+            trains=False,
+        )
     if not spec.closed_form:
         try:
             built.load_weights(weights)
@@ -69,7 +69,7 @@ def scorer(
 def _callers_random_state() -> Iterator[None]:
     python, numpy = random.getstate(), np.random.get_state()
     try:
-        with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
+        with torch.random.fork_rng(devices=range(devices.gpu_count()), device_type=devices.GPU):
             yield
     finally:
         random.setstate(python)

@@ -9,8 +9,10 @@ import pandas as pd
 import torch
 from scipy.sparse import csr_matrix
 
-from recbole_coupledcf.data.task import TEST
+from recbole_coupledcf.data.task import TEST, UNUSED
 from recbole_coupledcf.errors import UserError, unknown
+from recbole_coupledcf.nn.blocks import in_blocks
+from recbole_coupledcf.nn.devices import named_device
 from recbole_coupledcf.options.own_models import Model
 from recbole_coupledcf.options.registry import registry
 from recbole_coupledcf.scoring.contract import Items, Queries
@@ -25,16 +27,13 @@ _EXCLUDE = ("all", "history", "none")
 
 def load(path: str | Path, device: str = "cpu", model: Model | None = None) -> "Recommender":
     """Open the model in a run's folder. The data files are not needed. If it is your own, ``model`` is its class."""
-    if device != "cpu" and device not in ["cuda", *(f"cuda:{n}" for n in range(torch.cuda.device_count()))]:
-        raise unknown("device", device, ["cpu", "cuda"])
-    if device != "cpu" and not torch.cuda.is_available():
-        raise UserError("There is no CUDA device. Use the device cpu.")
-    return Recommender(read_model(Path(path).expanduser(), torch.device(device), model))
+    return Recommender(read_model(Path(path).expanduser(), named_device(device), model))
 
 
 class Recommender:
     def __init__(self, model: SavedModel) -> None:
         self.model = model
+        self._had: dict[str, csr_matrix] = {}
         self.serves_new_users, self.serves_new_items = (
             new in model.scorer.serves for new in ("new_users", "new_items")
         )
@@ -54,6 +53,7 @@ class Recommender:
         allowed: Iterable[Any] | None = None,
         new_items: str | Path | pd.DataFrame | None = None,
         titles: bool = False,
+        encoding: str | None = None,
     ) -> Iterator[pd.DataFrame]:
         """The columns ``user_id``, ``item_id``, ``rank`` and ``score``: up to ``k`` rows a user, in blocks of users.
 
@@ -71,7 +71,7 @@ class Recommender:
         items, catalogue, names, device = model.items, None, model.titles or [], model.scorer.device
         if new_items is not None:
             self._require(self.serves_new_items, "items")
-            items, new_names = with_new_items(items, new_items)
+            items, new_names = with_new_items(items, new_items, encoding)
             catalogue, names = Items(items.entities.ids.to(device), items.entities.attributes()), names + new_names
         offered, described = self._offered(items, allowed), None
         if attributes is None:
@@ -85,12 +85,15 @@ class Recommender:
 
         if not len(rows):
             yield pd.DataFrame(columns=["user_id", "item_id", "rank", "score", *["title"] * titles])
-        step = max(1, _PAIRS_PER_BLOCK // len(items.ids))
-        for start in range(0, len(rows), step):
-            block = rows[start : start + step]
-            queries = Queries(torch.from_numpy(block).to(device), attributes=described)
-            scores = open_scores(model.scorer, queries, catalogue, offered, self._had(block, exclude))
-            values, best = (part.cpu().numpy() for part in top_k(scores, int(k)))
+        if exclude not in self._had:
+            self._had[exclude] = self._hidden(exclude)
+
+        def best_of(part: slice) -> tuple[np.ndarray, ...]:
+            queries = Queries(torch.from_numpy(rows[part]).to(device), attributes=described)
+            scores = open_scores(model.scorer, queries, catalogue, offered, self._had[exclude][rows[part]])
+            return rows[part], *(found.cpu().numpy() for found in top_k(scores, int(k)))
+
+        for block, values, best in in_blocks(best_of, len(rows), max(1, _PAIRS_PER_BLOCK // len(items.ids))):
             owner, position = np.nonzero(values > -np.inf)
             chosen = best[owner, position]
             columns = {"user_id": user_ids[block[owner]], "item_id": items.ids.to_numpy()[chosen], "rank": position + 1}
@@ -128,9 +131,8 @@ class Recommender:
             offered &= np.isin(np.arange(len(offered)), rows)
         return offered
 
-    def _had(self, users: np.ndarray, exclude: str) -> csr_matrix:
-        had = self.model.interactions[users]
-        if exclude != "all":
-            had.data *= (had.data - 1 < TEST) & (exclude == "history")
-            had.eliminate_zeros()
-        return had
+    def _hidden(self, exclude: str) -> csr_matrix:
+        task = self.model.task
+        if exclude == "none":
+            return csr_matrix(task.shape)
+        return task.hidden(TEST) if exclude == "history" else task.positives + task.disliked(UNUSED)

@@ -11,19 +11,23 @@ from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from recbole_coupledcf.data.attributes.schema import Schema
+from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.prepared import PreparedData
+from recbole_coupledcf.data.task import Task
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.io import store
+from recbole_coupledcf.nn.blocks import AllocationGuard
 from recbole_coupledcf.nn.entities import Entities, Profiles
 from recbole_coupledcf.nn.network import build_network
+from recbole_coupledcf.options.layers import names_model
 from recbole_coupledcf.options.own_models import Model, find_model
 from recbole_coupledcf.options.registry import ModelSpec, built_in_model
-from recbole_coupledcf.options.resolve import names_model
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.scoring.contract import Scorer
 from recbole_coupledcf.scoring.network import NetworkScorer
 from recbole_coupledcf.serving import rebuild
 from recbole_coupledcf.serving.ids import EntityTable
+from recbole_coupledcf.serving.validation import check_model_file, require
 
 MODEL_FILE = "model.safetensors"
 
@@ -35,8 +39,8 @@ class SavedModel:
     users: EntityTable
     items: EntityTable
     titles: list[str] | None
-    interactions: csr_matrix
-    """``[users, items]``, holding one more than each pair's phase."""
+    task: Task
+    """Every event that the run had, with its phase."""
 
 
 class ModelWriter:
@@ -53,6 +57,9 @@ class ModelWriter:
             more_arrays, more = rebuild.contents(options, data)
             arrays, self.document = arrays | more_arrays, self.document | more
         self.tensors = store.prefixed("interactions", {key: torch.tensor(array) for key, array in arrays.items()})
+        others = data.task.others
+        for name, array in {"offsets": others.indptr, "items": others.indices, "phase": others.data}.items():
+            self.tensors[f"others.{name}"] = torch.tensor(array)
         for side, field, ids in (
             ("user", options.USER_ID_FIELD, events.user_ids),
             ("item", options.ITEM_ID_FIELD, events.item_ids),
@@ -72,24 +79,49 @@ def read_model(path: Path, device: torch.device, model: Model | None = None) -> 
     if not file.is_file():
         raise UserError(f"There is no saved model at {file}. Give the folder of a run that has trained for an epoch.")
     tensors, document = store.read(file, "model")
-    spec = matching_model(path, document["model"], model)
-    users, items = (_entity_table(store.section(side, tensors), document[side]) for side in ("user", "item"))
-    pairs = {key: tensor.numpy() for key, tensor in store.section("interactions", tensors).items()}
-    shape = len(users.ids), len(items.ids)
-    interactions = csr_matrix((pairs["phase"].astype(np.int8) + 1, pairs["items"], pairs["offsets"]), shape, copy=True)
-    if spec.network:
-        with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-            options = spec.typed_network_options(document["options"])
-            network = build_network(spec, options, users.entities, items.entities)
-        network.load_state_dict(store.section("weights.network", tensors))
-        network.to(device).eval().requires_grad_(False)
-        scorer: Scorer = NetworkScorer(spec, network, users.entities.to(device), items.entities.to(device))
-    elif "task" in document:
-        data = rebuild.prepared_data(document, pairs, users, items)
-        scorer = rebuild.scorer(spec, document["options"], data, store.section("weights", tensors), device)
-    else:
-        raise UserError(f"{path} holds the baseline {spec.name} from release 0.1, without its options. Train it again.")
-    return SavedModel(spec, scorer, users, items, document["titles"], interactions)
+    with store.consistent(file):
+        check_model_file(tensors, document)
+        spec = matching_model(path, document["model"], model)
+        users, items = (_entity_table(store.section(side, tensors), document[side]) for side in ("user", "item"))
+        task = _task(tensors, document.get("task") or {}, users, items)
+        if spec.network:
+            scorer = _network_scorer(spec, document["options"], tensors, users.entities, items.entities, device)
+        elif document.get("task"):
+            data = rebuild.prepared_data(document, task, users, items)
+            scorer = rebuild.scorer(spec, document["options"], data, store.section("weights", tensors), device)
+        else:
+            raise UserError(f"{path} holds the baseline {spec.name} without its options, as release 0.1 saved it.")
+    return SavedModel(spec, scorer, users, items, document["titles"], task)
+
+
+def _task(tensors: dict[str, Tensor], stored: dict[str, Any], users: EntityTable, items: EntityTable) -> Task:
+    pairs, rest = (
+        {k: v.numpy() for k, v in store.section(part, tensors).items()} for part in ("interactions", "others")
+    )
+    owners = np.arange(len(users.ids), dtype=np.int32).repeat(np.diff(pairs["offsets"]))
+    events = Events(users.ids, items.ids, owners, pairs["items"], time=pairs.get("time"), rating=pairs.get("rating"))
+    others = csr_matrix((rest["phase"], rest["items"], rest["offsets"]) if rest else events.shape, events.shape)
+    return Task(events, pairs["phase"], stored.get("timed", False), others, stored.get("cold"))
+
+
+def _network_scorer(
+    spec: ModelSpec,
+    options: dict[str, Any],
+    tensors: dict[str, Tensor],
+    users: Entities,
+    items: Entities,
+    device: torch.device,
+) -> Scorer:
+    # Loading leaves the caller's random numbers alone.
+    with torch.random.fork_rng(devices=[]), AllocationGuard(spec.name, device, batch=0):
+        network = build_network(spec, spec.typed_network_options(options), users, items)
+    weights = store.section("weights.network", tensors)
+    for name, tensor in network.state_dict().items():
+        require(weights[name].dtype == tensor.dtype, f"{name} has the wrong type")
+    network.load_state_dict(weights)
+    require(network.indices_in_range(), "the weights name an item that does not exist")
+    network.to(device).eval().requires_grad_(False)
+    return NetworkScorer(spec, network, users.to(device), items.to(device))
 
 
 def matching_model(path: Path, stored: str, given: Model | None) -> ModelSpec:

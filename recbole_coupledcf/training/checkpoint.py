@@ -2,6 +2,9 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
+
+from torch import Tensor
 
 from recbole_coupledcf.io import store
 from recbole_coupledcf.training.training import Progress, Training
@@ -9,21 +12,37 @@ from recbole_coupledcf.training.training import Progress, Training
 
 def save_checkpoint(training: Training, path: Path) -> None:
     assert training.trainer
-    tensors = store.prefixed("weights", training.built.weights()) | store.prefixed("best", training.best_weights)
+    tensors = store.prefixed("weights", training.built.weights(for_training=True)) | store.prefixed(
+        "best", training.best_weights
+    )
     for number, optimizer in enumerate(training.trainer.optimizers):
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= store.prefixed(f"optimizer.{number}.{index}", state)
     # Some baselines count their steps, to anneal a loss term.
     counters = {name: value for name, value in vars(training.model).items() if type(value) in (int, float)}
-    store.save(path, "checkpoint", tensors, {"progress": asdict(training.progress), "counters": counters})
+    store.save(
+        path,
+        "checkpoint",
+        tensors,
+        {"progress": asdict(training.progress), "counters": counters, "first_loss": training.trainer.first_loss},
+    )
 
 
 def load_checkpoint(training: Training, path: Path) -> None:
-    assert training.trainer
     tensors, document = store.read(path, "checkpoint")
+    with store.consistent(path):
+        _restore(training, tensors, document)
+
+
+def _restore(training: Training, tensors: dict[str, Tensor], document: dict[str, Any]) -> None:
+    assert training.trainer
     training.progress, training.best_weights = Progress(**document["progress"]), store.section("best", tensors)
+    if training.best_weights:
+        training.built.load_weights(training.best_weights)  # to find out now whether they fit
     training.built.load_weights(store.section("weights", tensors))
-    vars(training.model).update(document["counters"])
+    training.trainer.first_loss = document.get("first_loss")
+    counters = document["counters"].items()
+    vars(training.model).update({name: value for name, value in counters if type(value) in (int, float)})
     for number, optimizer in enumerate(training.trainer.optimizers):
         groups = optimizer.state_dict()["param_groups"]
         states = {index: store.section(f"optimizer.{number}.{index}", tensors) for index in groups[0]["params"]}

@@ -1,6 +1,5 @@
 """An epoch of gradient steps."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -12,6 +11,7 @@ from recbole.data import Interaction
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from recbole_coupledcf.adapters.loaders import HostScores
 from recbole_coupledcf.adapters.model import BuiltModel
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.nn import distributed
@@ -21,6 +21,7 @@ from recbole_coupledcf.training.optimizer import RowAdam
 Loss = Callable[..., Any]
 _SNAPSHOTS = 16  # of the weights in an epoch, for their mean
 _LARGE_TABLE = 1 << 19  # numbers; past this, updating only a batch's rows is the faster way
+_DIVERGED = 1000  # times the untrained model's loss
 _OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD", "adagrad": "Adagrad", "rmsprop": "RMSprop"}
 
 
@@ -35,6 +36,7 @@ class Trainer:
         self.options = options = built.options
         self.scales = options.enable_scaler and self.device.type == "cuda"
         self.scaler: Any = None
+        self.first_loss: float | None = None
         self.optimizers = [self._optimizer(parameters) for parameters in self.parameter_groups()]
         self.optimizer = self.optimizers[0]
         self.loss = distributed.loss_function(self.model, may_skip_parameters=not options.spec.network)
@@ -74,12 +76,15 @@ class Trainer:
             assert loader.generator is not None
             loader.generator.manual_seed(seed)
         if (sampling := self.options.train_neg_sample_args) and sampling.dynamic:
-            loader.get_model(self.model)
-        total = self.passes(loader, epoch, progress)
-        if not math.isfinite(total):
-            raise UserError(f"The training loss became {total} in epoch {epoch}. Try a lower learning_rate.")
+            loader.get_model(HostScores(self.model, self.device))
+        loss = self.passes(loader, epoch, progress) / len(loader)
+        if distributed.anywhere(not abs(loss) < _DIVERGED * max(abs(self.first_loss or 0), 1)):
+            raise UserError(
+                f"Training diverged: the loss went from {self.first_loss:.3g} to {loss:.3g} in epoch {epoch}. "
+                "Try a lower learning_rate."
+            )
         distributed.share_buffers(self.model)
-        return total / len(loader)
+        return loss
 
     def passes(self, loader: Any, epoch: int, progress: bool) -> float:
         """What an epoch consists of, and its total loss."""
@@ -96,6 +101,8 @@ class Trainer:
         self.average = [torch.zeros_like(parameter) for parameter in self.model.parameters() if snapshots]
         for done, batch in enumerate(tqdm(loader, title, leave=False, disable=not title), 1):
             total += step(batch.to(self.device))
+            if self.first_loss is None:
+                self.first_loss = total.item()
             if done in snapshots:
                 for average, parameter in zip(self.average, self.model.parameters(), strict=True):
                     average.add_(parameter.detach(), alpha=1 / len(snapshots))

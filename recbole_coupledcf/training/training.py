@@ -1,6 +1,7 @@
 """Training one model with early stopping on validation, in a way that can be stopped and continued."""
 
 import logging
+import sys
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -48,7 +49,7 @@ class Training:
             self.trainer = resolve_name(options.spec.trainer)(self.built)
         self.valid_task = RankingTask.of(data.task, VALID, options)
         self.metric, self.bigger = options.valid_metric.lower(), bool(self.built.config["valid_metric_bigger"])
-        self.show_progress = options.show_progress and distributed.rank() == 0
+        self.show_progress = options.show_progress and sys.stderr.isatty() and distributed.rank() == 0
         self.progress = Progress()
         self.best_weights: dict[str, torch.Tensor] = {}
         self.build_seconds = time.perf_counter() - started

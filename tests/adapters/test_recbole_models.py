@@ -49,3 +49,19 @@ def test_a_final_sigmoid_is_undone_and_an_inner_one_is_not():
     logits = torch.tensor([[30.0], [40.0]])
     assert before_sigmoid(lambda x: torch.nn.Sigmoid()(x).squeeze(-1), logits).tolist() == [30, 40]
     assert before_sigmoid(lambda x: x.sigmoid() * 2, logits).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("model", ["DeepFM", "WideDeep"])
+def test_one_item_with_thousands_of_tags_does_not_widen_every_row(tmp_path, model):
+    frames = shop.tables()
+    frames["item"].loc[0, "tags:token_seq"] = " ".join([*(f"a{n}" for n in range(9998)), "toys"])
+    training = shop.training(shop.write(tmp_path, frames), model)
+    dataset = training.built.dataset
+    assert next(iter(training.loader))["tags"].shape[1] == 128
+    assert "toys" in dataset.id2token("tags", dataset.item_feat["tags"][dataset.token2id("item_id", "i0")])
+
+
+def test_ngcf_has_no_dropout_at_test_time_on_either_recbole(data):
+    model = shop.training(data, "NGCF", message_dropout=0.3).model
+    # RecBole 1.2.0 reads this number in every pass, whatever the mode.
+    assert (model.eval().message_dropout, model.train().message_dropout) == (0, 0.3)

@@ -19,7 +19,7 @@ def test_encoding_by_hand():
             "size": [[1.0, 9.0], [2.0, 8.0], [3.0, np.nan]],
         }
     )
-    schema = Schema.fit(frame, {"colour": "token", "tags": "token_seq", "price": "float", "size": "float_seq"})
+    schema = Schema.fit(frame, {"colour": "token", "tags": "token_seq", "price": "float", "size": "float_seq"}, True)
     assert schema.encode(frame).toarray().tolist() == [
         # blue, red, missing; a, b; price, missing; size
         [0, 1, 0, 1, 1, 0, 0, 0, 1],
@@ -81,3 +81,12 @@ def test_describe(cli, data):
         "0.0%",
     ):
         assert text in out
+
+
+def test_an_embedding_keeps_its_geometry():
+    vectors = np.random.default_rng(0).normal(size=(50, 6)) * [9, 3, 1, 1, 0.1, 0.1]
+    frame = pd.DataFrame({"text": vectors.tolist()})
+    schema = Schema.from_json(Schema.fit(frame, {"text": "float_seq"}).to_json())
+    encoded = schema.encode(frame).toarray()
+    np.testing.assert_allclose(encoded, vectors / np.sqrt((vectors**2).sum(1).mean()), rtol=1e-5)
+    np.testing.assert_allclose(schema.encode(pd.DataFrame(index=[0])).toarray()[0], encoded.mean(0), atol=1e-6)

@@ -114,7 +114,7 @@ def test_exported_split_comes_back_the_same(data, tmp_path):
         for kind in ("items", "candidates")
     }
     second = shop.train(data, tmp_path / "b", "Pop", split_seed=9, **files)
-    assert (second.split_hash, second.test, second.protocol) == (first.split_hash, first.test, "paper")
+    assert (second.split_hash, second.test, second.protocol) == (first.split_hash, first.test, "custom")
 
 
 def test_lists_in_the_authors_form(data, tmp_path):

@@ -51,11 +51,9 @@ def test_rows_failures_and_reuse(cli, trained, tmp_path):
     before = finished(folder)
     cli(*command, *shop.flags(data, output=folder))
     assert finished(folder) == before and len(before) == 4
-    cli("benchmark", "--models=Pop", "--seeds=1", *shop.flags(data, output=folder, topk=5))
-    assert "ndcg@5" in pd.read_csv(folder / "results.csv")
     shop.write(data, shop.tables(seed=1))
-    cli("benchmark", "--models=Pop", "--seeds=1", *shop.flags(data, output=folder))
-    assert pd.read_csv(folder / "results.csv")["split_hash"].tolist() == [shop.data(data).task.hash]
+    status, _, err = cli(*command, *shop.flags(data, output=folder))
+    assert status == 2 and "with other data" in err
 
 
 def test_the_time_limit_becomes_a_row(cli, data, tmp_path):
@@ -67,7 +65,7 @@ def test_the_time_limit_becomes_a_row(cli, data, tmp_path):
 @pytest.mark.skipif(os.name != "posix", reason="uses signals")
 def test_a_killed_benchmark_continues(cli, data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    command = ["benchmark", "--models=Pop,DeepCF", "--seeds=1", *shop.flags(data, epochs=120, stopping_step=120)]
+    command = ["benchmark", "--models=Pop,DeepCF", "--seeds=1", *shop.flags(data, epochs=60, stopping_step=60)]
     with subprocess.Popen([*shop.PROGRAM, *command], stderr=subprocess.PIPE, text=True, env=shop.ENV) as process:
         next(line for line in process.stderr if "Pop-seed2020: ok" in line)
         while not list(tmp_path.glob("saved/*/runs/DeepCF*/checkpoint.safetensors")):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -27,6 +28,7 @@ def weights(folder):
 
 def assert_same_run(first, second):
     assert (first.test, first.valid, first.best_epoch) == (second.test, second.valid, second.best_epoch)
+    assert len({tuple(pd.read_csv(each.path / "curve.csv")["loss"]) for each in (first, second)}) == 1
     assert_close(weights(first.path), weights(second.path), atol=0, rtol=0)
 
 
@@ -83,6 +85,10 @@ def interrupted(monkeypatch, calls, *arguments, **given):
         ("NeuMF", 2, {"learner": "rmsprop"}),
         ("MultiVAE", 2, {"total_anneal_steps": 10}),
         ("RecVAE", 2, {}),
+        ("DiffRec", 2, {"history_num_per_term": 3}),
+        ("LDiffRec", 2, {"history_num_per_term": 3}),
+        ("LINE", 2, {}),
+        ("SGL", 2, {}),
     ],
 )
 def test_resume_ends_as_an_uninterrupted_run(data, tmp_path, monkeypatch, model, calls, given):
@@ -106,10 +112,13 @@ def test_resume_refuses_other_data_and_options(tmp_path, monkeypatch):
 def test_kills_and_a_full_disk_leave_a_readable_model(data, tmp_path):
     import resource
 
-    folder, given = tmp_path / "run", {"epochs": 150, "stopping_step": 150}
+    folder, given = tmp_path / "run", {"epochs": 70, "stopping_step": 70}
     command = [*shop.PROGRAM, *shop.flags(data, output=folder, **given)]
     for sent, delay, status in ((signal.SIGKILL, 0.013, -9), (signal.SIGINT, 0.0, 130), (signal.SIGKILL, 0.041, -9)):
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=shop.ENV) as process:
+        with subprocess.Popen(
+            command, stderr=subprocess.PIPE, text=True, env=shop.ENV,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job starts with it ignored
+        ) as process:  # fmt: skip
             epochs = (line for line in process.stderr if line.startswith("Epoch"))
             next(epochs), next(epochs)
             time.sleep(delay)
@@ -122,7 +131,11 @@ def test_kills_and_a_full_disk_leave_a_readable_model(data, tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
 
     full = subprocess.run(command, capture_output=True, text=True, env=shop.ENV, preexec_fn=small_files)
-    assert full.returncode == 2 and "File too large" in full.stderr and "Traceback" not in full.stderr
+    assert (
+        full.returncode == 2
+        and re.search(rf"{folder}/\S+: File too large", full.stderr)
+        and "Traceback" not in full.stderr
+    )
     assert len(load(folder).recommend("u1")) == 10
     assert_same_run(run(resume=folder), shop.train(data, tmp_path / "whole", **given))
     assert not list(folder.glob("*.partial")) and not (folder / "checkpoint.safetensors").exists()
@@ -170,3 +183,31 @@ def test_a_run_that_release_1_left_unfinished_ends_as_it_would_have(tmp_path):
     run(resume=folder, data_path=shop.write(tmp_path, shop.tables(12, 16, 8)))
     losses = [pd.read_csv(folder / name)["loss"].tolist() for name in ("curve.csv", "expected.csv")]
     assert losses[0] == pytest.approx(losses[1], abs=1e-5) and "after epoch 2" in (folder / "run.log").read_text()
+
+
+@pytest.mark.parametrize("column", ["rating:float", "item_id:token"])
+def test_a_finished_run_is_not_served_for_other_data(tmp_path, column):
+    frames = shop.tables()
+    result = shop.train(shop.write(tmp_path), tmp_path / "run", "Pop")
+    assert run(resume=result.path).test == result.test
+    frames["inter"].loc[0, column] = 9 if column == "rating:float" else "other"
+    shop.write(tmp_path, frames)
+    with pytest.raises(UserError, match="data has changed"):
+        run(resume=result.path)
+
+
+@pytest.mark.parametrize("edit", [("epochs: 2\n", "epochs: 3\n"), ("# options checksum", "# nothing")])
+def test_resume_refuses_an_edited_config(data, tmp_path, monkeypatch, edit):
+    interrupted(monkeypatch, 1, data, tmp_path)
+    text = (tmp_path / "config.yaml").read_text()
+    (tmp_path / "config.yaml").write_text(text.replace(*edit))
+    with pytest.raises(UserError, match="was edited"):
+        run(resume=tmp_path)
+    (tmp_path / "config.yaml").write_text(text.replace("threads: 1", "threads: 2") + "# a note\n", newline="\r\n")
+    assert run(resume=tmp_path).epochs == 2
+
+
+def test_refit_of_a_closed_form_counts_every_interaction(data, tmp_path):
+    result = shop.train(data, tmp_path, "Pop", refit=True)
+    best = load(result.path).recommend("u1", 1, exclude="none")
+    assert result.refit and best["score"].item() == shop.tables()["inter"]["item_id:token"].value_counts().max()

@@ -3,9 +3,11 @@
 import math
 import subprocess
 
+import optuna
 import pandas as pd
 import pytest
 import shop
+import torch
 
 from recbole_coupledcf import UserError
 from recbole_coupledcf.experiment.tuning import search
@@ -129,3 +131,29 @@ def test_workers_share_a_grid_and_redo_what_a_kill_cut_short(data, tmp_path):
     assert (
         not table.duplicated(["embedding_size", "fusion_hidden_size"]).any() and len(list(tmp_path.glob("best-*"))) == 1
     )
+
+
+def test_running_out_of_memory_does_not_fail_a_trial_for_good(cli, data, tmp_path, monkeypatch):
+    fit, arguments = Training.fit, command(data, tmp_path, "embedding_size choice [4, 8]")
+
+    def crowded(training, after_epoch):
+        if training.options.embedding_size == 8:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        fit(training, after_epoch)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Training, "fit", crowded)
+        assert cli(*arguments)[0] == 0 and sorted(trials(tmp_path)["state"]) == ["complete", "fail"]
+    assert cli(*arguments)[0] == 0 and trials(tmp_path)["state"].tolist() == ["complete"] * 2
+
+
+@pytest.mark.parametrize(("lengths", "expected"), [([5, 5, 5, 5], 3), ([5, 5, 5], None), ([2, 2, 2, 5], None)])
+def test_pruning_waits_for_the_third_epoch_of_four_finished_trials(data, tmp_path, lengths, expected):
+    planned = plan(
+        None, {"model": "DeepCF", "dataset": "shop", "data_path": data, "output": tmp_path}, None, "tpe", 9, True
+    )
+    study = search.Worker(planned, None, None).study
+    for length in lengths:
+        study.add_trial(optuna.create_trial(value=1, intermediate_values=dict.fromkeys(range(1, length + 1), 1)))
+    trial = study.ask()
+    assert next((epoch for epoch in range(1, 6) if (trial.report(0, epoch), trial.should_prune())[1]), None) == expected

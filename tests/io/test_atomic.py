@@ -215,7 +215,7 @@ def test_parts_and_other_field_names(tmp_path):
     files = {"a.inter": "u:token;i:token;T:float\n1;x;5\n", "b.inter": "i:token;u:token;t:float\ny;2;6\nx;1;7\n"}
     options = {"user_id": "u", "item_id": "i", "time": "t", "field_separator": ";", "parts": ["a", "b"]}
     data = read(tmp_path, options, inter=None, user=None, item=None, **files)
-    assert plain(data.inter) == {"u": ["1", "2", "1"], "i": ["x", "y", "x"], "t": [5, 6, 7], "_part": [0, 1, 1]}
+    assert plain(data.inter) == {"u": ["1", "2", "1"], "i": ["x", "y", "x"], "t": [5, 6, 7], "_part": [0, 2, 2]}
     assert (data.user, data.item) == (None, None)
 
 

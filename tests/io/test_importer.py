@@ -67,6 +67,7 @@ def test_every_format_gives_the_same_data_set(tmp_path, suffix):
         "item_id": ["1", "2", "1"],
         "rating": [4.5, 3, 1],
         "timestamp": [86400, 2 * 86400, 13 * 86400],
+        "label": [1, 1, -1],
     }
     assert plain(data.item) == {
         "item_id": ["1", "2"],

@@ -1,7 +1,11 @@
 """The fast layers, optimiser and top-k against torch's own."""
 
+import os
+
+import numba
 import pytest
 import torch
+from platformdirs import user_cache_dir
 from torch import nn
 from torch.testing import assert_close
 
@@ -43,3 +47,10 @@ def test_dropout_drops_its_share_in_every_position_and_keeps_the_mean():
     out = layers.Dropout(0.3)(torch.ones(50_001, 4))
     assert_close((out == 0).float().mean(0), torch.full((4,), 0.3), atol=0.01, rtol=0)
     assert out.mean().item() == pytest.approx(1, abs=0.01)
+
+
+def test_kernels_are_cached_outside_the_package_and_other_code_is_left_alone():
+    from recbole_coupledcf.nn.kernel.logits import fuse
+
+    assert fuse.stats.cache_path.startswith(os.environ.get("NUMBA_CACHE_DIR") or user_cache_dir("recbole-coupledcf"))
+    assert os.environ.get("NUMBA_CACHE_DIR", "") == numba.config.CACHE_DIR

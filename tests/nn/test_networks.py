@@ -98,7 +98,7 @@ def test_sparse_attributes_and_a_ranker_that_forgets(monkeypatch):
     users, items, weight = side(130, 130, 6, 0), side(31, 7, 9, 1), torch.randn(6, 4)
     monkeypatch.setattr(entities, "_DENSE_CELLS", 0)
     monkeypatch.setattr(ranking, "_TABLE_CELLS", 1000)
-    monkeypatch.setattr(ranking, "pairs_per_step", lambda device: 20)
+    monkeypatch.setattr(ranking, "pairs_per_step", lambda device, size: 20)
     for rows in (torch.tensor([5, 2, 5]), torch.arange(130)):
         assert_close(users.profiles.times(weight, rows), torch.tensor(users.profiles.matrix().toarray())[rows] @ weight)
     assert_same_as_plain("CoupledCF", users, items)

@@ -8,7 +8,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from recbole_coupledcf.report.text import csv_text, latex_text, markdown_text, plain_table, printable
+from recbole_coupledcf.errors import printable
+from recbole_coupledcf.report.text import csv_text, latex_text, markdown_text, plain_table
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
 awkward = st.text(st.sampled_from("=+-@\t\r\n,\"'\\`*_[]()<>&|~$#!:/. a1é中\x1b\x9b\u202e"), max_size=10)

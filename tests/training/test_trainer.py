@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import shop
+import torch
 
 
 @pytest.mark.parametrize(
@@ -33,3 +34,18 @@ def test_the_best_epoch_on_validation_is_the_one_kept(data, model):
     scores = [row["valid"] for row in training.progress.curve]
     assert training.progress.best_epoch == np.argmax(scores) + 1 == len(scores) - 2
     assert training.evaluate(training.valid_task).metrics["ndcg@10"] == max(scores)
+
+
+@pytest.mark.parametrize("amp", [False, True])
+def test_weights_are_averaged_with_and_without_mixed_precision(data, amp):
+    kept = []
+    for average in (False, True):
+        training = shop.training(data, "DeepCF", epochs=1, enable_amp=amp, average_weights=average)
+        training.fit()
+        kept.append(training.best_weights["network.logit.weight"])
+    assert not torch.equal(*kept)
+
+
+def test_a_run_that_diverges_is_no_success(cli, data, tmp_path):
+    status, _, err = cli(*shop.flags(data, model="DeepCF", learning_rate=100, output=tmp_path))
+    assert status == 2 and "diverged" in err and not (tmp_path / "result.json").exists()

@@ -58,9 +58,8 @@ def choose_attributes(
             frame[name] = frame[name].map(lambda cell, length=length: cell[:length], na_action="ignore")
             notes.append(f"seq_len keeps the first {length} values of {name}.")
 
-    result = AttributeTable.fit(
-        frame[list(types)], types, warm, f"{path.name} has no usable column: {left_out or 'only ids'}"
-    )
+    absence = f"{path.name} has no usable column: {left_out or 'only ids'}"
+    result = AttributeTable.fit(frame[list(types)], types, warm, absence, options.float_seq_scaling == "rank")
     for attribute in result.schema.attributes:
         if not attribute.is_numeric and (
             new := token_cells(frame[attribute.name])[1].nunique() - len(attribute.values)

@@ -44,7 +44,11 @@ def _rank_scale(numbers: np.ndarray) -> list[list[float]]:
 
 @dataclass
 class Attribute:
-    """A column per token in ``values``, or per position in ``scales``; then one for "missing" if training had any."""
+    """A column per token in ``values``, or per position in ``scales``; then one for "missing" if training had any.
+
+    A vector has a ``factor`` for all its positions, which keeps its angles and distances. Its ``scales`` then hold only
+    what stands in for a missing number.
+    """
 
     name: str
     type: str
@@ -52,17 +56,22 @@ class Attribute:
     scales: list[list[list[float]]] = field(default_factory=list)
     has_missing: bool = False
     average: list[float] = field(default_factory=list)
+    factor: float | None = None
 
     @classmethod
-    def fit(cls, name: str, type: str, column: pd.Series) -> "Attribute":
+    def fit(cls, name: str, type: str, column: pd.Series, ranks_vectors: bool) -> "Attribute":
         attribute = cls(name, type)
-        if attribute.is_numeric:
+        if type == "float_seq" and not ranks_vectors and (numbers := number_cells(column)).shape[1] > 1:
+            present = pd.DataFrame(numbers)
+            attribute.factor = float((present**2).mean().sum() or 1) ** -0.5  # a typical vector gets length 1
+            attribute.scales = [[[0.0], [mean * attribute.factor]] for mean in present.mean().fillna(0).tolist()]
+        elif attribute.is_numeric:
             attribute.scales = [_rank_scale(position) for position in number_cells(column).T]
         else:
             attribute.values = sorted(token_cells(column)[1].unique())
         attribute.has_missing = bool(attribute.cells(column)[1].any())
         average = np.asarray(attribute.encode(column).mean(0)).ravel()
-        attribute.average = np.where(average < _RARE, 0, average).tolist()
+        attribute.average = np.where(abs(average) < _RARE, 0, average).tolist()
         return attribute
 
     @property
@@ -74,8 +83,10 @@ class Attribute:
         return len(self.values) + len(self.scales) + self.has_missing
 
     def scaled(self, column: pd.Series) -> np.ndarray:
-        """``[rows, positions]`` in [0, 1], with NaN for what is missing."""
+        """``[rows, positions]``, with NaN for what is missing."""
         numbers = number_cells(column, len(self.scales))
+        if self.factor:
+            return numbers * self.factor
         ranks = [np.interp(position, x, y) for position, (x, y) in zip(numbers.T, self.scales, strict=True)]
         return np.where(np.isnan(numbers), np.nan, np.stack(ranks, 1))
 
@@ -83,7 +94,8 @@ class Attribute:
         """The columns of values or positions, and which rows are missing."""
         if self.is_numeric:
             scaled = self.scaled(column)
-            return sparse.csr_matrix(np.nan_to_num(scaled, nan=0.5)), np.isnan(scaled).all(1)
+            usual = [outputs[0] for _, outputs in self.scales] if self.factor else 0.5
+            return sparse.csr_matrix(np.where(np.isnan(scaled), usual, scaled)), np.isnan(scaled).all(1)
         rows, tokens = token_cells(column)
         codes = pd.Index(self.values, dtype=object).get_indexer(tokens)
         rows, codes = rows[codes >= 0], codes[codes >= 0]
@@ -121,15 +133,15 @@ class Schema:
     attributes: list[Attribute]
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, types: Mapping[str, str]) -> "Schema":
-        return cls([Attribute.fit(name, type, frame[name]) for name, type in types.items()])
+    def fit(cls, frame: pd.DataFrame, types: Mapping[str, str], ranks_vectors: bool = False) -> "Schema":
+        return cls([Attribute.fit(name, type, frame[name], ranks_vectors) for name, type in types.items()])
 
     @classmethod
     def from_json(cls, entries: Iterable[dict[str, Any]]) -> "Schema":
         return cls([Attribute(**entry) for entry in entries])
 
     def to_json(self) -> list[dict[str, Any]]:
-        return [asdict(attribute) for attribute in self.attributes]
+        return [{key: value for key, value in asdict(each).items() if value is not None} for each in self.attributes]
 
     @property
     def names(self) -> list[str]:

@@ -22,16 +22,19 @@ class AttributeTable:
     schema: Schema
     warm: np.ndarray
     absence: str
+    ranks_vectors: bool = False
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, types: Mapping[str, str], warm: np.ndarray, absence: str) -> "AttributeTable":
+    def fit(
+        cls, frame: pd.DataFrame, types: Mapping[str, str], warm: np.ndarray, absence: str, ranks_vectors: bool = False
+    ) -> "AttributeTable":
         """Learn vocabularies and scales from the warm rows only."""
-        return cls(frame, Schema.fit(frame[warm], types), warm, absence)
+        return cls(frame, Schema.fit(frame[warm], types, ranks_vectors), warm, absence, ranks_vectors)
 
     def refit(self) -> "AttributeTable":
         """The same attributes, learned from every row."""
         types = {attribute.name: attribute.type for attribute in self.schema.attributes}
-        return AttributeTable.fit(self.frame, types, np.arange(len(self.warm)) > 0, self.absence)
+        return AttributeTable.fit(self.frame, types, np.arange(len(self.warm)) > 0, self.absence, self.ranks_vectors)
 
     @cached_property
     def matrix(self) -> csr_matrix:

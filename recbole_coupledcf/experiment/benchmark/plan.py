@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from recbole_coupledcf.errors import UserError, unknown
+from recbole_coupledcf.options.layers import check_names, merge, names_model, parse_dict, read_layer
 from recbole_coupledcf.options.own_models import Model, find_model
-from recbole_coupledcf.options.parse import file_list, read_yaml
+from recbole_coupledcf.options.parse import file_list
 from recbole_coupledcf.options.registry import ModelSpec, built_in_model, registry
-from recbole_coupledcf.options.resolve import Files, check_names, names_model, parse_dict, resolve
+from recbole_coupledcf.options.resolve import Files, resolve
 from recbole_coupledcf.options.schema import RUNTIME_OPTIONS, TASK_OPTIONS, Options
 
 # Options that leave a model "on default settings": they set the task, or how long it may train.
@@ -82,21 +83,29 @@ def plan(
 ) -> list[Job]:
     """Seed by seed, so that an interrupted benchmark has already covered every model.
 
-    An option goes to the models that take it. A file that names a ``model``, as ``best.yaml`` does, is for that one.
+    An option goes to the models that take it. A file that names a ``model``, as ``best.yaml`` does, is for that one,
+    except for its split, which is the whole table's.
     """
     if "model" in given:
         raise UserError("A benchmark takes --models, not --model.")
     given = parse_dict(given)
-    check_names(given.keys() - {"models"}, specs)
-    owners = {path: str(read_yaml(path).get("model") or "") for path in file_list(files)}
+    unused = check_names({key: value for key, value in given.items() if key != "models"}, specs)
+    notes = (f"Options that none of the models uses: {', '.join(unused)}.",) * bool(unused)
+    layers = {path: read_layer(path) for path in file_list(files)}
+    owners = {path: str(layer.get("model") or "") for path, layer in layers.items()}
+    split = {
+        key: value
+        for key, value in merge(layers[path] for path in layers if owners[path]).items()
+        if key in TASK_OPTIONS
+    }
     for owner in owners.values():
         if owner and ":" not in owner and not any(names_model(owner, spec) for spec in specs):
             built_in_model(owner)
     jobs: list[Job] = []
     for name, spec in zip(_row_names(specs), specs, strict=True):
         own_files = [path for path, owner in owners.items() if not owner or names_model(owner, spec, specs)]
-        own = {key: value for key, value in given.items() if key in spec.option_names() or key == "models"}
-        options = resolve(spec, None, own_files, own, specs)
+        options = resolve(spec, None, own_files, given, specs, beneath=split)
+        options = options.replace(notes=options.notes + notes)
         values, first = options.to_dict(), (jobs[0].options if jobs else options).to_dict()
         if odd := [key for key in sorted(TASK_OPTIONS) if values[key] != first[key]]:
             raise UserError(

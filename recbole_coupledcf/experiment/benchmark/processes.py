@@ -25,6 +25,7 @@ from recbole_coupledcf.experiment.identity import data_key
 from recbole_coupledcf.experiment.run import execute
 from recbole_coupledcf.experiment.runtime import keep_freed_memory
 from recbole_coupledcf.io.atomic import AtomicData
+from recbole_coupledcf.nn.devices import gpu_ids
 from recbole_coupledcf.options.own_models import own_classes
 from recbole_coupledcf.options.schema import Options
 
@@ -71,10 +72,9 @@ def _work(packed: bytes, folder: Path, frames: AtomicData | None, data: str, rep
 def _in_slot(options: Options, slot: int, slots: int) -> Options:
     """Give each of the simultaneous runs its share of the cores, and the GPUs in turn."""
     if slots > 1:
-        listed = options.gpu_id.split(",")
-        gpus = listed if listed != ["0"] else [str(gpu) for gpu in range(torch.cuda.device_count())] or listed
-        threads = options.threads or max(1, torch.get_num_threads() // slots)
-        options = options.replace(threads=threads, gpu_id=gpus[slot % len(gpus)])
+        options = options.replace(threads=options.threads or max(1, torch.get_num_threads() // slots))
+        if gpus := gpu_ids(options):
+            options = options.replace(gpu_id=gpus[slot % len(gpus)])
     return options.replace(show_progress=False)
 
 

@@ -9,18 +9,18 @@ from typing import Any
 import pandas as pd
 from tqdm import tqdm
 
-from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.experiment.arguments import Dataset, as_options, read_frames
 from recbole_coupledcf.experiment.benchmark.plan import TIME_LIMIT, Benchmark, model_list, plan
 from recbole_coupledcf.experiment.benchmark.processes import run_all
 from recbole_coupledcf.experiment.benchmark.records import read_record
-from recbole_coupledcf.experiment.folder import CONFIG, RESULT, locked
+from recbole_coupledcf.experiment.folder import CONFIG, RESULT, claim, locked
 from recbole_coupledcf.experiment.identity import data_key, digest, run_key
 from recbole_coupledcf.experiment.run import load_data
 from recbole_coupledcf.experiment.runtime import hardware, runtime
 from recbole_coupledcf.io.atomic import AtomicData
 from recbole_coupledcf.options.own_models import Model
 from recbole_coupledcf.options.resolve import Files
+from recbole_coupledcf.options.schema import PATH_OPTIONS, TASK_OPTIONS
 from recbole_coupledcf.report.benchmark import write_report
 
 log = logging.getLogger(__name__)
@@ -62,9 +62,9 @@ def run_benchmark(
         # The default name depends on what is asked for, so that repeating the command continues it.
         default = Path(options.checkpoint_dir) / f"benchmark-{options.dataset}-{digest(sorted(keys))}"
         folder = Path(options.output or default).expanduser().absolute()
-        if (folder / CONFIG).exists():
-            raise UserError(f"{folder} holds a single run. Choose another --output.")
-        folder.mkdir(parents=True, exist_ok=True)
+        # Models, settings and seeds may change: their runs are all kept, so an earlier table can be had again.
+        task = {key: value for key, value in options.to_dict().items() if key in TASK_OPTIONS - PATH_OPTIONS}
+        claim(folder, "benchmark", digest([data, task]))
         with locked(folder):
             run_folders = [folder / "runs" / f"{job.label}-{key}" for job, key in zip(jobs, keys, strict=True)]
             statuses = {index: "ok" for index, run_folder in enumerate(run_folders) if (run_folder / RESULT).exists()}
@@ -72,17 +72,17 @@ def run_benchmark(
             continued = any((run_folders[index] / CONFIG).exists() for index in left)
             log.info(f"{len(left)} of {len(jobs)} runs to do. Folder: {folder}")
             runs = [jobs[index].options.replace(output=str(run_folders[index])) for index in left]
-            with tqdm(total=len(runs), unit="run", leave=False, disable=not options.show_progress) as bar:
+            with tqdm(total=len(runs), unit="run", leave=False, disable=None if options.show_progress else True) as bar:
                 for number, status in run_all(runs, frames, data, slots, planned.time_limit):
                     statuses[left[number]] = status
                     bar.clear()
                     log.info(f"{jobs[left[number]].label}: {status}")
                     bar.update()
 
-            metric, mode = options.valid_metric.lower(), options.eval_args.mode
+            metric, split = options.valid_metric.lower(), dataset.task.description
             facts = {
                 "Data set": dataset.headline(),
-                "Protocol": f"{options.protocol}; validation {mode.valid}, test {mode.test}",
+                "Split": split,
                 "Split hash": dataset.task.hash,
                 "Hardware": f"{hardware(options)}; {slots} at a time",
             }
@@ -95,8 +95,8 @@ def run_benchmark(
                 kinds = ["evaluate"] if full else ["train", "evaluate"]
                 fresh += sum(records[index].seconds.get(kind, 0) for index in left for kind in kinds)
                 if full:
-                    facts["Protocol"] = f"{options.protocol} for validation, full ranking for the test"
-                title = f"{dataset.name}, {'full ranking' if full else 'protocol ' + options.protocol}"
+                    facts["Split"] = split = f"{split.partition(';')[0]}; full ranking for the test"
+                title = f"{dataset.name}: {split}"
                 tables.append(
                     write_report(
                         folder / "full" if full else folder, records, title=title, facts=facts, metric=metric,

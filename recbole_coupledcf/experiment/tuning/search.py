@@ -22,7 +22,7 @@ from recbole_coupledcf.data.prepared import PreparedData
 from recbole_coupledcf.data.task import VALID
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.experiment.arguments import Dataset, as_options, read_frames
-from recbole_coupledcf.experiment.folder import CONFIG
+from recbole_coupledcf.experiment.folder import CONFIG, claim
 from recbole_coupledcf.experiment.identity import data_key, digest, run_key
 from recbole_coupledcf.experiment.result import Result
 from recbole_coupledcf.experiment.run import execute, load_data
@@ -32,6 +32,7 @@ from recbole_coupledcf.experiment.tuning.plan import Search, plan
 from recbole_coupledcf.experiment.tuning.space import grid_size, shuffled_grid
 from recbole_coupledcf.files import write_atomic
 from recbole_coupledcf.io.atomic import AtomicData
+from recbole_coupledcf.nn.blocks import is_out_of_memory
 from recbole_coupledcf.options.own_models import Model
 from recbole_coupledcf.options.resolve import Files
 from recbole_coupledcf.options.schema import Options
@@ -57,9 +58,13 @@ class Worker:
         key = digest([run_key(base, self.data), search.space, search.prune])
         name = f"{base.spec.name}-{base.dataset}-{key}"
         self.folder = Path(base.output or Path(base.checkpoint_dir) / f"tune-{name}").expanduser().absolute()
-        self.folder.mkdir(parents=True, exist_ok=True)
+        claim(self.folder, "search", key)
         self.bigger = not smaller_is_better(base.valid_metric)
-        pruner = optuna.pruners.MedianPruner(_STARTUP_TRIALS, 3) if search.prune else optuna.pruners.NopPruner()
+        pruner = (
+            optuna.pruners.MedianPruner(_STARTUP_TRIALS, 3, n_min_trials=_STARTUP_TRIALS)
+            if search.prune
+            else optuna.pruners.NopPruner()
+        )
         url = storage or sqlalchemy.URL.create("sqlite", database=str(self.folder / "study.db")).render_as_string()
         direction = StudyDirection.MAXIMIZE if self.bigger else StudyDirection.MINIMIZE
         for attempts_left in (2, 1, 0):  # workers that start together race to create the tables
@@ -77,7 +82,10 @@ class Worker:
 
     def _dataset(self, options: Options) -> PreparedData:
         key = digest(
-            [getattr(options, name) for name in ("user_attributes", "item_attributes", "seq_len", "unused_col")]
+            [
+                getattr(options, name)
+                for name in ("user_attributes", "item_attributes", "seq_len", "unused_col", "float_seq_scaling")
+            ]
         )
         if key not in self.datasets:
             self.datasets[key] = load_data(options, self.frames)
@@ -130,6 +138,7 @@ class Worker:
         return training.progress.valid[training.metric]
 
     def work(self) -> None:
+        slots.retry_out_of_memory(self.study)
         while claimed := slots.claim(self.study, self.search.trials):
             trial, slot = claimed
             try:
@@ -139,7 +148,8 @@ class Worker:
             except optuna.TrialPruned:
                 log.info("Pruned.")
                 self.study.tell(trial, state=TrialState.PRUNED)
-            except (ValueError, RuntimeError) as error:  # this point cannot be built, or diverges
+            except (ValueError, RuntimeError, MemoryError) as error:  # this point cannot be built, or diverges
+                trial.set_user_attr("out_of_memory", is_out_of_memory(error))
                 log.warning(f"Trial {slot + 1} failed: {error}")
                 trial.set_user_attr("cause", " ".join(str(error).split())[:300])
                 self.study.tell(trial, state=TrialState.FAIL)
@@ -181,7 +191,7 @@ class Worker:
             "point"
         ]
         base, options = self.search.base, self.search.options(point)
-        heading = f"# The best of {len(trials)} trials on validation data, under the protocol {base.protocol}.\n"
+        heading = f"# The best of {len(trials)} trials on validation data: {self._dataset(base).task.description}.\n"
         write_atomic(self.folder / "best.yaml", heading + yaml.safe_dump(self.search.settings(point), sort_keys=False))
         winner = self.folder / f"best-{run_key(options, self.data)}"
         with FileLock(self.folder / ".lock"):  # a worker that comes second finds the finished result

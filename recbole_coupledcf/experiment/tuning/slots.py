@@ -19,8 +19,16 @@ _SILENCE = 3600  # seconds without finishing an epoch, after which a worker on a
 
 def counted(study: Study) -> list[FrozenTrial]:
     """The trials that hold a slot: all but the abandoned, which failed without a cause of their own."""
-    trials = study.get_trials(deepcopy=False)
+    retried = study.user_attrs.get("retried", [])
+    trials = [trial for trial in study.get_trials(deepcopy=False) if trial.number not in retried]
     return [trial for trial in trials if trial.state != TrialState.FAIL or "cause" in trial.user_attrs]
+
+
+def retry_out_of_memory(study: Study) -> None:
+    """Free the slots of the trials that ran out of memory. Another job may have held it, so each start tries again."""
+    trials = study.get_trials(deepcopy=False, states=[TrialState.FAIL])
+    if numbers := [trial.number for trial in trials if trial.user_attrs.get("out_of_memory")]:
+        study.set_user_attr("retried", numbers)
 
 
 def report_alive(trial: Trial) -> None:

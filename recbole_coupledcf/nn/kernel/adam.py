@@ -1,12 +1,13 @@
 """Adam on some rows of a table, in place."""
 
 import numpy as np
-from numba import njit
+
+from recbole_coupledcf.nn.kernel.private import cached_njit
 
 Array = np.ndarray
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def update_rows(table: Array, first: Array, second: Array, rows: Array, grads: Array, constants: Array) -> None:
     """``grads [n, size]`` belong to ``rows [n]``, which may repeat. ``grads`` is used up."""
     beta1, beta2, eps, step_size, correction, shrink, l2 = constants

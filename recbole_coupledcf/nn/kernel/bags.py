@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
+from recbole_coupledcf.nn.kernel.private import cached_njit
+
 Array = np.ndarray
-compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+compiled = cached_njit(fastmath={"reassoc", "contract"})
 
 
 @compiled

@@ -1,12 +1,13 @@
 """The end of the fusion layer for full ranking, in one pass over memory."""
 
 import numpy as np
-from numba import njit
+
+from recbole_coupledcf.nn.kernel.private import cached_njit
 
 Array = np.ndarray
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@cached_njit(fastmath={"reassoc", "contract"})
 def fuse(implicit: Array, explicit: Array, profile: Array, weight: Array, bias: float, out: Array) -> None:
     """``out = ReLU(implicit + explicit[profile]) @ weight + bias``."""
     for item in range(len(out)):

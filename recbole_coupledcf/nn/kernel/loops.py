@@ -12,14 +12,12 @@ the batch's statistics enter the gradient.
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from recbole_coupledcf.nn.kernel.lanes import LANES, add, fma, gate, load, mul, one, spread, store, zero
-from recbole_coupledcf.nn.kernel.private import without_reference_counts
+from recbole_coupledcf.nn.kernel.private import cached_njit, without_reference_counts
 
 Array = np.ndarray
-_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "forceinline": True, **without_reference_counts()}
-compiled = njit(**_OPTIONS)
+compiled = cached_njit(forceinline=True, **without_reference_counts())
 
 
 @compiled

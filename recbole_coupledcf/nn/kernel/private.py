@@ -1,7 +1,11 @@
 """Every use of a name that Numba keeps private. Without them, the networks run in their torch form."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
+
+import numba
+from platformdirs import user_cache_dir
 
 try:
     from numba.core.base import BaseContext
@@ -24,3 +28,18 @@ def array_data(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
 def without_reference_counts() -> dict[str, Any]:
     """The option of ``njit`` that spares code which allocates nothing from counting references."""
     return {"_nrt": False} if hasattr(DefaultOptions, "_nrt") else {}
+
+
+def cached_njit(**options: Any) -> Callable[[Any], Any]:
+    """``njit``, cached in the user's cache folder unless ``NUMBA_CACHE_DIR`` is set."""
+
+    def compile(function: Any) -> Any:
+        settings: Any = numba.config
+        before = getattr(settings, "CACHE_DIR", "")
+        settings.CACHE_DIR = before or user_cache_dir("recbole-coupledcf", appauthor=False)
+        try:
+            return numba.njit(cache=True, nogil=True, **options)(function)
+        finally:
+            settings.CACHE_DIR = before
+
+    return compile

@@ -70,7 +70,7 @@ def _means(members: csr_matrix, values: np.ndarray) -> np.ndarray:
 def coupling_maps(model: SavedModel) -> list[CouplingMap]:
     """A map for every pair of a user attribute and an item attribute, over the users and items in training."""
     users, items = (np.flatnonzero(table.trained) for table in (model.users, model.items))
-    pairs = (model.interactions[users][:, items] > 0).astype(np.float64)
+    pairs = model.task.positives[users][:, items].astype(np.float64)
     activity = pairs.getnnz(1)
     user_groups, item_groups = _groups(model.users, users, activity), _groups(model.items, items, pairs.getnnz(0))
     if not user_groups or not item_groups:

@@ -1,0 +1,95 @@
+"""One layer of options, from a file, a dictionary or the command line: its keys, and merging it with others."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from recbole_coupledcf.errors import UserError, suggestion
+from recbole_coupledcf.options.parse import MAX_DEPTH, parse_value, plain, read_yaml
+from recbole_coupledcf.options.registry import ModelSpec, built_in_model, options_read_by, registry
+from recbole_coupledcf.options.spellings import respell
+from recbole_coupledcf.resources import recbole_folder
+
+Layer = dict[str, Any]
+_MERGED_BY_KEY = ("eval_args", "train_neg_sample_args")
+
+
+def read_layer(path: Path) -> Layer:
+    if not (layer := read_yaml(path)):
+        raise UserError(f"{path} holds no options. Fill it in, or leave it out of config_files.")
+    return respell(layer)
+
+
+def parse_dict(options: Mapping[str, Any] | None) -> Layer:
+    """Read text values as the command line would, and turn ``eval_args.mode`` into a nested key."""
+    layers = []
+    for key, value in (options or {}).items():
+        *outer, inner = key.split(".", MAX_DEPTH)
+        layer = {inner: parse_value(inner, value) if isinstance(value, str) else plain(value)}
+        for name in reversed(outer):
+            layer = {name: layer}
+        layers.append(layer)
+    return respell(merge(layers))
+
+
+def merge(layers: Iterable[Mapping[str, Any]]) -> Layer:
+    """Later layers win. ``eval_args`` and ``train_neg_sample_args`` are overridden key by key."""
+    merged: Layer = {}
+    for layer in layers:
+        for key, value in deepcopy(layer).items():
+            before = merged.get(key)
+            if key in _MERGED_BY_KEY and isinstance(value, dict) and isinstance(before, dict):
+                if isinstance(value.get("mode"), dict):
+                    value["mode"] = modes(before.get("mode")) | value["mode"]
+                value = before | value
+            merged[key] = value
+    return merged
+
+
+def modes(mode: Any) -> Layer:
+    return mode if isinstance(mode, dict) else {"valid": mode, "test": mode} if mode else {}
+
+
+def names_model(text: str, spec: ModelSpec, others: Sequence[ModelSpec] = ()) -> bool:
+    """Whether ``text`` in a file means this model, and not one of the ``others``. Nothing is imported to find out."""
+    where, _, name = text.rpartition(":")
+    if where:
+        return name == spec.name and not spec.built_in
+    return name == spec.name and (spec.built_in or not any(other.built_in and other.name == name for other in others))
+
+
+def for_model(layer: Mapping[str, Any], spec: ModelSpec, others: Sequence[ModelSpec] = ()) -> Layer:
+    """A layer's options, with its ``models:`` section for the model on top and the other sections left out."""
+    sections = layer.get("models") or {}
+    if not isinstance(sections, dict) or not all(isinstance(part or {}, dict) for part in sections.values()):
+        raise UserError("`models` must map model names to their options, as in `models: {EASE: {reg_weight: 500}}`.")
+    own = []
+    for name, section in sections.items():
+        owners = [each for each in (spec, *others) if names_model(str(name), each, others)]
+        if owners or ":" not in str(name):
+            check_names(respell(section or {}), owners or [built_in_model(str(name))])
+        if any(owner is spec for owner in owners):
+            own.append(respell(section or {}))
+    return merge([{key: value for key, value in layer.items() if key != "models"}, *own])
+
+
+@cache
+def _options_of_any_model() -> set[str]:
+    """Those of RecBole's sequential and knowledge-aware models too, since one file often serves them all."""
+    stock = recbole_folder()
+    files = [*stock.glob("properties/model/*.yaml"), *stock.glob("properties/quick_start_config/*.yaml")]
+    read = (options_read_by(path.read_text(encoding="utf-8")) for path in stock.glob("model/*_recommender/*.py"))
+    return set[str]().union(*map(read_yaml, files), *read, *(spec.option_names() for spec in registry().values()))
+
+
+def check_names(options: Mapping[str, Any], specs: Sequence[ModelSpec], source: str = "") -> list[str]:
+    """Refuse an option that is set and that no model at all takes. Return those that none of ``specs`` takes."""
+    known = set[str]().union(*(spec.option_names() for spec in specs))
+    unused = [key for key, value in options.items() if key not in known and value is not None]
+    for key in unused:
+        if key not in _options_of_any_model():
+            owner = f" for {specs[0].name}" if len(specs) == 1 else ""
+            raise UserError(f"Unknown option {key!r}{owner}{source}.{suggestion(str(key), known)}")
+    return unused

@@ -1,0 +1,108 @@
+"""Checking that a saved model's parts agree, before any of them indexes another. A checksum does not show that."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ConfigDict, Field
+from torch import Tensor
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
+
+
+class _Attribute(_Strict, extra="forbid"):
+    name: str
+    type: Literal["token", "token_seq", "float", "float_seq"]
+    values: list[str]
+    scales: list[Annotated[list[Annotated[list[float], Field(min_length=1)]], Field(min_length=2, max_length=2)]]
+    has_missing: bool
+    average: list[float]
+    factor: float | None = None
+
+
+class _Entities(_Strict):
+    field: str
+    ids: Annotated[list[str], Field(min_length=2)]
+    attributes: list[_Attribute]
+
+
+class _Task(_Strict):
+    timed: bool
+    cold: Literal["users", "items"] | None
+    cells: dict[Literal["user", "item"], dict[str, list[Any]]]
+
+
+class _Document(_Strict):
+    model: str
+    options: dict[str, Any]
+    titles: list[str] | None
+    user: _Entities
+    item: _Entities
+    task: _Task | None = None
+
+
+def require(holds: Any, problem: str) -> None:
+    if not holds:
+        raise ValueError(problem)
+
+
+def check_model_file(tensors: dict[str, Tensor], raw: dict[str, Any]) -> None:
+    """Raises ``ValueError`` or ``KeyError``. The weights' shapes are checked when a model takes them."""
+    document = _Document.model_validate(raw)
+    users, items = len(document.user.ids), len(document.item.ids)
+    require(document.titles is None or len(document.titles) == items, "there is not one title for each item")
+    for side, entities in (("user", document.user), ("item", document.item)):
+        count, width = len(entities.ids), sum(map(_width, entities.attributes))
+        require(len(set(entities.ids)) == count, f"a {side} id is repeated")
+        require(
+            len({each.name for each in entities.attributes}) == len(entities.attributes), "an attribute is repeated"
+        )
+        ids = _indices(tensors, f"{side}.ids", count, count, (torch.int64,))
+        require(((ids == 0) | (ids == np.arange(count))).all() and ids.any(), f"{side}.ids are out of place")
+        profiles = tensors[f"{side}.offsets"].numel() - 1
+        _indices(tensors, f"{side}.profile", count, profiles, (torch.int64,))
+        cells = _rows(tensors, side, "columns", profiles, width, (torch.int64,))
+        values = tensors[f"{side}.values"]
+        require(
+            values.shape == (cells,) and values.dtype == torch.float32, f"{side}.values has the wrong shape or type"
+        )
+        for name, column in document.task.cells[side].items() if document.task else ():  # type: ignore[index]
+            require(len(column) == count, f"{name} has not one cell for each {side}")
+    for part in ("interactions", "others")[: 1 + any(name.startswith("others.") for name in tensors)]:
+        pairs = _rows(tensors, part, "items", users, items, (torch.int32, torch.int64))
+        _indices(tensors, f"{part}.phase", pairs, 4, (torch.int8,))
+        for name in {f"{part}.rating", f"{part}.time"} & tensors.keys():
+            require(tensors[name].shape == (pairs,), f"{name} has the wrong shape")
+    for name, tensor in tensors.items():
+        if name != "interactions.rating":  # which may be missing. A user's own model may hold infinite masks
+            bad = tensor.isnan() if document.task and name.startswith("weights.") else ~tensor.isfinite()
+            require(not bad.any(), f"{name} holds a number that is not finite")
+
+
+def _width(attribute: _Attribute) -> int:
+    width, numeric = len(attribute.values) + len(attribute.scales) + attribute.has_missing, "float" in attribute.type
+    fits = bool(attribute.scales) and not attribute.values if numeric else not attribute.scales
+    fits &= len(attribute.average) == width and len(set(attribute.values)) == len(attribute.values)
+    require(fits and all(len(x) == len(y) for x, y in attribute.scales), f"{attribute.name} is not described in full")
+    return width
+
+
+def _indices(
+    tensors: dict[str, Tensor], name: str, length: int, end: float, types: tuple[torch.dtype, ...]
+) -> np.ndarray:
+    require(tensors[name].shape == (length,) and tensors[name].dtype in types, f"{name} has the wrong shape or type")
+    numbers = tensors[name].numpy()
+    require(((numbers >= 0) & (numbers < end)).all(), f"{name} is out of range")
+    return numbers
+
+
+def _rows(
+    tensors: dict[str, Tensor], part: str, cells: str, rows: int, width: int, types: tuple[torch.dtype, ...]
+) -> int:
+    """Check compressed sparse rows, and return their number of entries."""
+    offsets = _indices(tensors, f"{part}.offsets", rows + 1, math.inf, types)
+    require(rows > 0 and offsets[0] == 0 and (np.diff(offsets) >= 0).all(), f"{part}.offsets are out of order")
+    return len(_indices(tensors, f"{part}.{cells}", int(offsets[-1]), width, types))

@@ -1,0 +1,143 @@
+"""A device that is not the CPU, to test the GPU path without a GPU.
+
+Its tensors wrap CPU ones. As on CUDA, an operation that mixes them with the host's fails, and ``WAITS`` counts each
+time that the host would wait for the device. Importing this changes torch for good, so do it in a process of its own.
+"""
+
+import contextlib
+from collections import Counter
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
+
+from recbole_coupledcf.nn import devices
+
+WAITS = Counter()
+_COPIES = {"copy_", "_to_copy"}
+_INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
+_READ_BACK = {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "unique_dim", "equal", "bincount"}
+
+
+class Backend(_DummyBackendModule):
+    free = 1 << 30
+
+    def mem_get_info(self, device):
+        return self.free, 1 << 30
+
+    def device(self, device):
+        return contextlib.nullcontext()
+
+    def get_rng_state(self, device=None):
+        return torch.get_rng_state()
+
+    def set_rng_state(self, state, device=None):
+        torch.set_rng_state(state)
+
+
+BACKEND = Backend()
+_setup_privateuseone_for_python_backend("pretend", BACKEND)
+DEVICE = torch.device("pretend", 0)
+devices.GPU = "pretend"
+
+
+class Remote(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @staticmethod
+    def __new__(cls, inner):
+        strides = {} if inner.is_sparse else {"strides": inner.stride(), "storage_offset": inner.storage_offset()}
+        tensor = torch.Tensor._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype, device=DEVICE, **strides)
+        tensor.inner = inner
+        return tensor
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        return _dispatch(func, args, kwargs or {})
+
+    def __repr__(self):
+        return f"Remote({self.inner})"
+
+    def __deepcopy__(self, memo):
+        return self.detach().clone().requires_grad_(self.requires_grad)
+
+    def tolist(self):
+        return self.cpu().tolist()
+
+    def data_ptr(self):
+        return self.inner.data_ptr()
+
+    @property
+    def data(self):
+        return self.detach()
+
+    @data.setter
+    def data(self, value):
+        self.inner = value.inner
+
+
+def _dispatch(func, args, kwargs):
+    name, target = func.overloadpacket.__name__, kwargs.get("device")
+    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    remote = [tensor for tensor in tensors if isinstance(tensor, Remote)]
+    arrives = bool(remote) if target is None else torch.device(target).type == "pretend"
+    if not remote and not arrives:
+        return func(*args, **kwargs)
+    on_host = [tensor for tensor in tensors if not isinstance(tensor, Remote) and tensor.dim()]
+    if on_host and remote and name not in _COPIES:
+        indices = tree_leaves(args[1]) if name in _INDEXING and isinstance(args[0], Remote) else []
+        if not all(any(tensor is index for index in indices) for tensor in on_host):
+            raise RuntimeError(f"Expected all tensors to be on the same device in {func}")
+    by_mask = name == "index" and any(getattr(index, "dtype", None) == torch.bool for index in args[1])
+    ragged = name == "repeat_interleave" and kwargs.get("output_size") is None
+    if on_host or by_mask or ragged or name in _READ_BACK or (name in _COPIES and not arrives):
+        WAITS[name] += 1
+
+    originals = {id(tensor.inner if isinstance(tensor, Remote) else tensor): tensor for tensor in tensors}
+    args, kwargs = tree_map(lambda leaf: leaf.inner if isinstance(leaf, Remote) else leaf, (args, kwargs))
+    if name.endswith("mm"):  # a wrapper is always strided, so autograd picks products that sparse tensors lack
+        args = [arg.to_dense() for arg in args]
+    result = func(*args, **kwargs | ({} if target is None else {"device": torch.device("cpu")}))
+
+    def wrap(leaf):
+        if isinstance(leaf, torch.Tensor) and func._schema.is_mutable and id(leaf) in originals:
+            return originals[id(leaf)]
+        return Remote(leaf) if isinstance(leaf, torch.Tensor) and arrives else leaf
+
+    return tree_map(wrap, result)
+
+
+class _Operations(TorchDispatchMode):
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        return _dispatch(func, args, kwargs or {})
+
+
+class _Constructors(TorchFunctionMode):
+    """These build their tensor below the dispatcher."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if func is torch.Tensor.new_tensor and isinstance(args[0], Remote):
+            return torch.tensor(args[1], dtype=args[0].dtype).to(DEVICE)
+        if func is torch.Tensor.__getitem__ and isinstance(args[1], tuple):
+            return func(
+                args[0], tuple(torch.tensor(part) if isinstance(part, list | tuple) else part for part in args[1])
+            )
+        if func is torch.gru_cell:  # off the CPU, torch picks a fused kernel that only CUDA has
+            x, state, weight, state_weight, bias, state_bias = args
+            (r, z, n), (sr, sz, sn) = (
+                (x @ weight.T + bias).chunk(3, 1),
+                (state @ state_weight.T + state_bias).chunk(3, 1),
+            )
+            return torch.lerp((n + (r + sr).sigmoid() * sn).tanh(), state, (z + sz).sigmoid())
+        if func in (torch.tensor, torch.as_tensor) and str(kwargs.get("device")).startswith("pretend"):
+            return func(*args, **kwargs | {"device": None}).to(DEVICE)
+        return func(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def active():
+    with _Constructors(), _Operations():
+        yield

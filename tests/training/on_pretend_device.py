@@ -1,0 +1,62 @@
+"""Train, rank, save and serve models on the pretend device, and print what happened as JSON."""
+
+import json
+import sys
+import tempfile
+import traceback
+import warnings
+from pathlib import Path
+
+import pretend
+import shop
+
+from recbole_coupledcf import load
+from recbole_coupledcf.serving.explain.maps import coupling_maps
+from recbole_coupledcf.serving.explain.pair import explain_pair
+from recbole_coupledcf.training.checkpoint import load_checkpoint, save_checkpoint
+
+
+def try_out(data, folder, model, given):
+    given = {"device": "auto", "epochs": 1, "protocol": "paper", "also_full": True, "state": "error"} | given
+    assert shop.train(data, folder, model, **given).device == "pretend"
+    here, there = load(folder), load(folder, "cuda")
+    assert there.model.scorer.device == pretend.DEVICE
+    scores = [each.recommend(k=3)["score"].astype(float) for each in (here, there)]
+    if there.serves_new_users:
+        there.recommend(attributes={"age": 30})
+    if there.serves_new_items:
+        there.recommend(new_items=shop.tables()["item"][:1].assign(**{"item_id:token": "new"}).rename(columns=plain))
+    if there.model.scorer.explains:
+        coupling_maps(there.model), explain_pair(there.model, "u1", "i1")
+    found = {"difference": float((scores[0] - scores[1]).abs().max() / max(scores[0].abs().max(), 1))}
+    training = shop.training(data, model, **given)
+    if training.trainer:
+        training.fit()
+        save_checkpoint(training, folder / "checkpoint"), load_checkpoint(training, folder / "checkpoint")
+        batches = iter(training.loader)
+        training.model.train(), next(batches), pretend.WAITS.clear()
+        if len(training.trainer.optimizers) == 1:
+            training.trainer.step(training.trainer.loss, next(batches).to(pretend.DEVICE))
+            found["waits"] = dict(pretend.WAITS)
+    return found
+
+
+def plain(name):
+    return name.split(":")[0]
+
+
+def main():
+    warnings.simplefilter("ignore")
+    results = {}
+    with tempfile.TemporaryDirectory() as scratch, pretend.active():
+        data = shop.write(Path(scratch), shop.tables(20, 24, 6))
+        for label, (model, given) in json.loads(sys.argv[1]).items():
+            try:
+                results[label] = try_out(data, Path(scratch, str(len(results))), model, given)
+            except Exception:
+                results[label] = {"error": traceback.format_exc(-8)}
+    print(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main()

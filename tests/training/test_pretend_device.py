@@ -1,0 +1,59 @@
+"""The GPU path of every model, on a device that only pretends to be one."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import shop
+
+from recbole_coupledcf.options.registry import registry
+
+ENV = shop.ENV | {"PYTHONPATH": os.pathsep.join([str(shop.ROOT), str(shop.ROOT / "tests")])}
+NEVER_WAIT = [*shop.OURS, "BPR", "NeuMF", "WideDeep", "DeepFM"]
+SMALL = {"RaCT": {"metrics_k": 5}, "xDeepFM": {"cin_layer_size": [4, 4]}, "NNCF": {"num_conv_kernel": 4}}
+VARIANTS = {
+    "dynamic": ["BPR", {"train_neg_sample_args": {"dynamic": True, "candidate_num": 2}}],
+    "dynamic, ours": ["CoupledCF", {"train_neg_sample_args": {"dynamic": True, "candidate_num": 2}}],
+    "popularity": ["NeuMF", {"train_neg_sample_args": {"distribution": "popularity"}}],
+    "plain": ["CoupledCF", {"tuned": False, "learner": "sgd"}],
+    "cold": ["CoupledCFPlus", {"protocol": "cold-items", "metrics": ["GAUC"], "refit": True}],
+}
+
+
+def on_device(cases):
+    script = Path(__file__).with_name("on_pretend_device.py")
+    done = subprocess.run([sys.executable, script, json.dumps(cases)], env=ENV, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+@pytest.mark.parametrize("family", ["general", "context"])
+def test_every_model_trains_ranks_saves_and_serves(family):
+    cases = {
+        name: [name, {"train_batch_size": 8 if spec.loss == "per_user" else 32, **SMALL.get(name, {})}]
+        for name, spec in registry().items()
+        if spec.family == family and name != "NCL"  # which needs faiss
+    }
+    if family == "context":
+        cases |= {label: [name, {"train_batch_size": 32, **given}] for label, (name, given) in VARIANTS.items()}
+    results = on_device(cases)
+    assert {name: found["error"] for name, found in results.items() if "error" in found} == {}
+    assert [name for name, found in results.items() if found["difference"] > 1e-4 and name != "Random"] == []
+    assert {name: results[name]["waits"] for name in NEVER_WAIT if name in results and results[name]["waits"]} == {}
+
+
+def test_the_device_itself_notices_mixing_and_waiting():
+    script = """
+import pretend, pytest, torch
+with pretend.active():
+    there, here = torch.ones(3, device=pretend.DEVICE), torch.ones(3)
+    for mixed in (lambda: there + here, lambda: here[there.long()], lambda: torch.cat([here, there]), there.numpy):
+        pytest.raises(RuntimeError, mixed)
+    pretend.WAITS.clear()
+    there * 2, there.sum().item(), there.cpu(), there.new_tensor([1]), there[there > 0]
+    assert sum(pretend.WAITS.values()) == 4, pretend.WAITS
+"""
+    subprocess.run([sys.executable, "-c", script], env=ENV, check=True)
