@@ -17,6 +17,8 @@ from typing import Any
 from harness import alone, own_process, parse, peak_gb, seconds, show
 from synthetic import write_attributes, write_interactions
 
+from recbole_coupledcf.data.task import VALID
+from recbole_coupledcf.evaluation.ranking import RankingTask
 from recbole_coupledcf.experiment.run import load_data
 from recbole_coupledcf.options.resolve import resolve
 from recbole_coupledcf.training.training import Training
@@ -31,7 +33,8 @@ class Case:
         self.batches = list(islice(loader, STEPS))
         self.feed = seconds(lambda: [None for _ in loader]) / len(loader)
         self.task = replace(
-            training.valid_task, users=training.valid_task.users[: pairs // training.data.task.shape[1]]
+            ranking := RankingTask.of(training.data.task, VALID, training.options),
+            users=ranking.users[: pairs // training.data.task.shape[1]],
         )
         self.steps: list[float] = []
         self.rankings: list[float] = []

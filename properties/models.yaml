@@ -3,21 +3,29 @@
 
 .kinds:
   - &closed_form {family: general, loss: none, search_space: ~}
-  - &pairwise {family: general, loss: pairwise, negatives: 1}
+  - &pairwise {family: general, loss: pairwise, negatives: 1, search_space: common}
   # Models that learn from labelled rows get the same four negatives per positive as the paper's.
-  - &pointwise {family: general, loss: pointwise, negatives: 4}
-  - &context {family: context, loss: pointwise, negatives: 4, inputs: [feature_fields]}
+  - &pointwise {family: general, loss: pointwise, negatives: 4, search_space: common}
+  - &context {family: context, loss: pointwise, negatives: 4, inputs: [feature_fields, labels], search_space: common}
   # A row is a whole user, so RecBole's 2,048 would leave one or two steps in an epoch.
-  - &per_user {family: general, loss: per_user, defaults: {train_batch_size: 128}}
+  - &per_user {family: general, loss: per_user, defaults: {train_batch_size: 128}, search_space: common}
+  - &rating_rows {inputs: [history], history_tables: rating_rows}
+  - &autoencoder {<<: [*per_user, *rating_rows]}
+  - &item_lists {<<: *pointwise, inputs: [history], history_tables: item_lists}
+  - &item_weights {<<: *closed_form, inputs: [history], history_tables: matrix}
+  - &sequential {family: sequential, loss: softmax, inputs: [history], needs: [order], search_space: common}
+  - &with_features {<<: *sequential, inputs: [history, feature_fields], needs: [order, item], defaults: {selected_features: ~}}
+  - &labelled_history {<<: *sequential, loss: pointwise, negatives: 4, inputs: [history, feature_fields]}
   - &paper
     family: context
     loss: pointwise
     negatives: 4
+    inputs: [labels]
     groups: [paper]
     network: recbole_coupledcf.nn.fusion:PaperNetwork
   - &coupled
     <<: *paper
-    inputs: [attributes]
+    inputs: [attributes, labels]
     needs: [user, item]
 
 # The paper's models, and ours
@@ -54,91 +62,190 @@ CoupledCFPlus:
 # Baselines that RecBole lacks, or gets wrong
 AttributeRidge:
   <<: *closed_form
-  source: recbole_coupledcf.models.closed_forms:AttributeRidge
+  source: recbole_coupledcf.models.attribute_baselines:AttributeRidge
   inputs: [attributes]
   needs: [user]
   serves: [new_users]
   search_space: AttributeRidge
+  strong: [users]
 AttributeCosine:
   <<: *closed_form
-  source: recbole_coupledcf.models.closed_forms:AttributeCosine
+  source: recbole_coupledcf.models.attribute_baselines:AttributeCosine
   inputs: [attributes, history]
   needs: [item]
   serves: [new_items]
   search_space: AttributeCosine
+  strong: [items]
 Pop:
   <<: *closed_form
-  source: recbole_coupledcf.models.closed_forms:Pop
+  source: recbole_coupledcf.models.counting:Pop
+  inputs: [labels]
   serves: [new_users]
+  strong: [next_item, time, unordered, repeats, labels, users]
+RecentPop:
+  <<: *closed_form
+  source: recbole_coupledcf.models.counting:RecentPop
+  needs: [order]
+  serves: [new_users]
+  search_space: RecentPop
+  strong: [time, repeats]
+BuyAgain:
+  <<: *closed_form
+  source: recbole_coupledcf.models.counting:BuyAgain
+  inputs: [history]
+  search_space: BuyAgain
+  strong: [repeats]
+TIFUKNN:
+  <<: *closed_form
+  source: recbole_coupledcf.models.counting:TIFUKNN
+  inputs: [history]
+  needs: [order]
+  search_space: TIFUKNN
+  strong: [repeats]
+EASE:
+  <<: *item_weights
+  source: recbole_coupledcf.models.linear:EASE
+  search_space: EASE
+  strong: [next_item, time, unordered, repeats]
+RecentEASE:
+  <<: *item_weights
+  source: recbole_coupledcf.models.linear:RecentEASE
+  needs: [order]
+  search_space: RecentEASE
+  strong: [next_item, time]
+NextItemRidge:
+  <<: *item_weights
+  source: recbole_coupledcf.models.linear:NextItemRidge
+  needs: [order]
+  search_space: NextItemRidge
+  by_density: {reg_weight: {13: 30.0, 250: 300.0}}
+  strong: [next_item, time, repeats]
+SASRec:
+  <<: *sequential
+  source: recbole_coupledcf.models.causal:SASRec
+  search_space: SASRec
+  by_density:
+    hidden_dropout_prob: {13: 0.5, 60: 0.3, 250: 0.1}
+    weight_decay: {13: 0.3, 60: 0.18, 250: 0.05}
+    epochs: {60: 30, 250: 20}
+    train_batch_size: {60: 2048, 250: 1024}
+    softmax_candidates: {60: 1024, 250: 512}
+  strong: [next_item, time, repeats]
+GRU4Rec:
+  <<: *sequential
+  source: recbole_coupledcf.models.causal:GRU4Rec
+  search_space: GRU4Rec
+  by_density: {dropout_prob: {13: 0.5, 60: 0.3, 250: 0.1}, epochs: {60: 30, 250: 20}}
+  strong: [next_item]
 NGCF:
   <<: *pairwise
   source: recbole_coupledcf.models.ngcf:NGCF
 WideDeep:
   <<: *context
   source: recbole_coupledcf.models.widedeep:WideDeep
-  inputs: [feature_fields, attributes]
+  inputs: [feature_fields, attributes, labels]
+  strong: [labels]
   groups: [paper]
   fast_ranker: recbole_coupledcf.adapters.factored:widedeep
   search_space: WideDeep
 
 # RecBole's general models
-ADMMSLIM: {<<: *closed_form, bytes_per_item_pair: 48}
-AsymKNN: *closed_form
-BPR: {<<: *pairwise, search_space: BPR}
-CDAE: *per_user
+ADMMSLIM: {<<: *item_weights, search_space: ADMMSLIM, bytes_per_item_pair: 48}
+AsymKNN: {<<: *item_weights, search_space: AsymKNN, history_tables: asym_knn}
+BPR: {<<: *pairwise, search_space: BPR, strong: [next_item, unordered]}
+CDAE: *autoencoder
 ConvNCF: *pairwise
 DGCF: *pairwise
-DiffRec: {<<: *per_user, training_state: [Lt_history, Lt_count]}
-DMF: {<<: *pointwise, negatives: 1, inputs: [event_values]}  # with more negatives, its ReLUs die and every score is 0
-EASE: {<<: *closed_form, search_space: EASE, bytes_per_item_pair: 32}
+DiffRec: {<<: *autoencoder, training_state: [Lt_history, Lt_count]}
+# With more negatives, its ReLUs die and every score is 0.
+DMF: {<<: [*pointwise, *rating_rows], negatives: 1, inputs: [event_values, history]}
 ENMF: *per_user
-FISM: *pointwise
+FISM: *item_lists
 GCMC: *pairwise
-ItemKNN: {<<: *closed_form, search_space: ItemKNN}
-LDiffRec: {<<: *per_user, safe_values: {n_cate: [1]}, training_state: [Lt_history, Lt_count]}
-LightGCN: {<<: *pairwise, search_space: LightGCN}
+ItemKNN:
+  <<: *item_weights
+  search_space: ItemKNN
+  history_tables: item_knn
+  strong: [next_item, time, unordered]
+LDiffRec: {<<: *autoencoder, safe_values: {n_cate: [1]}, training_state: [Lt_history, Lt_count]}
+LightGCN: {<<: *pairwise, search_space: LightGCN, strong: [unordered]}
 LINE: {<<: *pairwise, training_state: [random_list]}
-MacridVAE: *per_user
-MultiDAE: *per_user
-MultiVAE: *per_user
-NAIS: *pointwise
-NCEPLRec: *closed_form
+MacridVAE: *autoencoder
+MultiDAE: *autoencoder
+MultiVAE: {<<: *autoencoder, strong: [unordered]}
+NAIS: *item_lists
+NCEPLRec: {<<: *item_weights, search_space: NCEPLRec, history_tables: nceplrec}
 NCL:
   <<: *pairwise
   trainer: recbole_coupledcf.training.special:NCLTrainer
   training_state: [user_centroids, user_2cluster, item_centroids, item_2cluster]
 NeuMF:
   <<: *pointwise
+  inputs: [labels]
   search_space: NeuMF
   groups: [paper]
   fast_ranker: recbole_coupledcf.adapters.factored:neumf
 NNCF: *pointwise
-RaCT: {<<: *per_user, safe_values: {train_stage: [actor_pretrain]}}
+RaCT: {<<: *autoencoder, safe_values: {train_stage: [actor_pretrain]}}
 Random: *closed_form
-RecVAE: {<<: *per_user, trainer: recbole_coupledcf.training.special:RecVAETrainer}
+RecVAE: {<<: *autoencoder, trainer: recbole_coupledcf.training.special:RecVAETrainer}
 SGL: *pairwise
-SimpleX: *pairwise
-SLIMElastic: *closed_form
+SimpleX: {<<: *pairwise, inputs: [history], history_tables: simplex}
+SLIMElastic: {<<: *item_weights, search_space: SLIMElastic}
 SpectralCF: *pairwise
 
 # RecBole's context-aware models
 AFM: *context
 AutoInt: *context
 DCN: *context
-DCNV2: *context
+DCNV2: {<<: *context, strong: [labels]}
 DeepFM:
   <<: *context
   search_space: DeepFM
+  strong: [labels, users, items]
   fast_ranker: recbole_coupledcf.adapters.factored:deepfm
 DSSM: *context
 EulerNet: *context
 FFM: *context
 FiGNN: *context
-FM: *context
+FM: {<<: *context, strong: [labels]}
 FNN: *context
 FwFM: {<<: *context, scalar_fields: true}  # it crashes on a float_seq
 KD_DAGFM: {<<: *context, safe_values: {teacher: [CrossNet, CIN], phase: [teacher_training]}}
-LR: *context
+LR: {<<: *context, strong: [labels]}
 NFM: *context
 PNN: *context
 xDeepFM: *context
+
+# RecBole's sequential models. With `loss_type: BPR`, those with a softmax get one negative instead.
+BERT4Rec: *sequential
+Caser: *sequential
+CORE: *sequential
+DIEN: {<<: *labelled_history, source: recbole_coupledcf.models.sequential:DIEN}
+DIN: *labelled_history
+FDSA: *with_features
+FEARec: {<<: *sequential, source: recbole_coupledcf.models.sequential:FEARec, inputs: [history, prefix_table]}
+FOSSIL: *sequential
+FPMC: {<<: *sequential, loss: pairwise, negatives: 1}
+GCSAN: *sequential
+GRU4RecCPR: {<<: *sequential, safe_values: {loss_type: [CE]}}
+GRU4RecF: *with_features
+HGN: *sequential
+HRM: *sequential
+LightSANs: *sequential
+NARM: *sequential
+NextItNet: *sequential
+NPE: *sequential
+RepeatNet: *sequential
+S3Rec:
+  <<: *with_features
+  trainer: recbole_coupledcf.training.special:S3RecTrainer
+  defaults: {item_attribute: ~, pretrain_epochs: 10}
+  safe_values: {train_stage: [pretrain]}
+SASRecCPR: {<<: *sequential, safe_values: {loss_type: [CE]}}
+SASRecF: *with_features
+SHAN: *sequential
+SINE: *sequential
+SRGNN: *sequential
+STAMP: *sequential
+TransRec: {<<: *sequential, loss: pairwise, negatives: 1}

@@ -1,11 +1,12 @@
 # Options for every model. They override RecBole's own defaults, and any other RecBole option works too.
 
-protocol: full            # a file in properties/protocol/
+protocol: full            # a file in properties/protocol/; data with a basket column gets next-basket
 output: ~                 # the result folder; by default a new one under checkpoint_dir
 device: auto              # auto (CUDA when present), cpu, cuda or cuda:N
 gpu_id: ~                 # the GPUs to use, such as 1 or 2,3; by default the first, or all in turn
 threads: ~                # CPU threads; by default torch's choice
 average_weights: false    # validate and keep the mean of an epoch's weights, not the last
+learning_rate_decay: 0.0  # the last share of the epochs, over which the learning rate falls to zero
 refit: false              # after testing, train again on all interactions for the best number of epochs
 state: info               # what is logged to stderr: debug, info, warning, error or critical
 
@@ -16,6 +17,7 @@ item_attributes: ~        # columns of NAME.item; by default all that can help
 title_field: ~            # the column of NAME.item that `recommend --titles` shows; by default a title or name
 float_seq_scaling: shared # one factor for a whole vector, which keeps its geometry; or `rank`, for each position
 load_col: ~
+repeats: merge            # or keep: having an item again is an event to predict, and is not hidden
 rm_dup_inter: first       # which of a repeated (user, item) pair to keep: first or last; ~ keeps all, as in RecBole
 filter_inter_by_user_or_item: false
 user_inter_num_interval: ~
@@ -23,6 +25,10 @@ item_inter_num_interval: ~
 
 # Split. `seed` changes only the model, so that seeds can be compared on one split.
 split_seed: 2020
+tie_order: hash           # of a user's events with equal times: hash, or file as most papers have it
+valid_from: ~             # the cuts of the protocol `time`
+test_from: ~
+valid_in_history: true    # at test time, a model that reads a history gets the validation events too
 valid_items: ~            # files of held-out pairs and of candidates, in place of the protocol's own
 test_items: ~
 valid_candidates: ~

@@ -78,6 +78,26 @@ class Remote(torch.Tensor):
         self.inner = value.inner
 
 
+def _gru_cell(inputs, hidden, state, input_bias=None, hidden_bias=None):
+    """Off the CPU, torch picks a fused kernel that only CUDA has."""
+    (r, z, n), (hr, hz, hn) = (
+        (x if b is None else x + b).chunk(3, 1) for x, b in ((inputs, input_bias), (hidden, hidden_bias))
+    )
+    r, z = (r + hr).sigmoid(), (z + hz).sigmoid()
+    n = (n + r * hn).tanh()
+    return n + z * (state - n), torch.cat([r, z, n, state, hn], 1)
+
+
+def _gru_cell_backward(grad, workspace, has_bias):
+    r, z, n, state, hn = workspace.chunk(5, 1)
+    of_n, of_z = grad * (1 - z) * (1 - n * n), grad * (state - n) * z * (1 - z)
+    gates = [torch.cat([of_n * hn * r * (1 - r), of_z, last], 1) for last in (of_n, of_n * r)]
+    return *gates, grad * z, *(each.sum(0) if has_bias else None for each in gates)
+
+
+_CUDA_ONLY = {"_thnn_fused_gru_cell": _gru_cell, "_thnn_fused_gru_cell_backward": _gru_cell_backward}
+
+
 def _dispatch(func, args, kwargs):
     name, target = func.overloadpacket.__name__, kwargs.get("device")
     tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
@@ -86,7 +106,7 @@ def _dispatch(func, args, kwargs):
     if not remote and not arrives:
         return func(*args, **kwargs)
     on_host = [tensor for tensor in tensors if not isinstance(tensor, Remote) and tensor.dim()]
-    if on_host and remote and name not in _COPIES:
+    if on_host and remote and name not in (*_COPIES, "_pack_padded_sequence"):
         indices = tree_leaves(args[1]) if name in _INDEXING and isinstance(args[0], Remote) else []
         if not all(any(tensor is index for index in indices) for tensor in on_host):
             raise RuntimeError(f"Expected all tensors to be on the same device in {func}")
@@ -99,13 +119,15 @@ def _dispatch(func, args, kwargs):
     args, kwargs = tree_map(lambda leaf: leaf.inner if isinstance(leaf, Remote) else leaf, (args, kwargs))
     if name.endswith("mm"):  # a wrapper is always strided, so autograd picks products that sparse tensors lack
         args = [arg.to_dense() for arg in args]
-    result = func(*args, **kwargs | ({} if target is None else {"device": torch.device("cpu")}))
+    result = _CUDA_ONLY.get(name, func)(*args, **kwargs | ({} if target is None else {"device": torch.device("cpu")}))
 
     def wrap(leaf):
         if isinstance(leaf, torch.Tensor) and func._schema.is_mutable and id(leaf) in originals:
             return originals[id(leaf)]
         return Remote(leaf) if isinstance(leaf, torch.Tensor) and arrives else leaf
 
+    if name == "_pack_padded_sequence":  # its lengths stay on the host
+        return wrap(result[0]), result[1]
     return tree_map(wrap, result)
 
 
@@ -121,17 +143,14 @@ class _Constructors(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is torch.Tensor.new_tensor and isinstance(args[0], Remote):
             return torch.tensor(args[1], dtype=args[0].dtype).to(DEVICE)
-        if func is torch.Tensor.__getitem__ and isinstance(args[1], tuple):
-            return func(
-                args[0], tuple(torch.tensor(part) if isinstance(part, list | tuple) else part for part in args[1])
-            )
-        if func is torch.gru_cell:  # off the CPU, torch picks a fused kernel that only CUDA has
-            x, state, weight, state_weight, bias, state_bias = args
-            (r, z, n), (sr, sz, sn) = (
-                (x @ weight.T + bias).chunk(3, 1),
-                (state @ state_weight.T + state_bias).chunk(3, 1),
-            )
-            return torch.lerp((n + (r + sr).sigmoid() * sn).tanh(), state, (z + sz).sigmoid())
+        if func in (torch.Tensor.__getitem__, torch.Tensor.__setitem__) and isinstance(args[1], tuple):
+            index = tuple(torch.tensor(part) if isinstance(part, list | tuple) else part for part in args[1])
+            return func(args[0], index, *args[2:])
+        if func is torch.conj:  # a wrapper would lose the lazy form's flag
+            return torch.conj_physical(*args)
+        if func is torch.gru and args[-1] is True and isinstance(args[2], list):  # a wrapper cannot transpose in place
+            output, state = func(args[0].transpose(0, 1), *args[1:-1], False)
+            return output.transpose(0, 1), state
         if func in (torch.tensor, torch.as_tensor) and str(kwargs.get("device")).startswith("pretend"):
             return func(*args, **kwargs | {"device": None}).to(DEVICE)
         return func(*args, **kwargs)

@@ -113,3 +113,13 @@ def planted(users=150, groups=5, size=12, each=8, seed=0):
         "user": pd.DataFrame({"user_id:token": range(users), "club:token": club}),
         "item": pd.DataFrame({"item_id:token": items, "aisle:token": items // size}),
     }
+
+
+def dated(seed=0):
+    """A hundred days from 2024-01-01. Five users and three items come only after day 80."""
+    frames, random = tables(seed=seed), np.random.default_rng(seed)
+    inter = frames["inter"]
+    late = inter["user_id:token"].isin(["u0", "u1", "u2", "u3", "u4"]) | inter["item_id:token"].isin(["i0", "i1", "i2"])
+    days = np.where(late, random.integers(80, 100, len(inter)), random.integers(0, 100, len(inter)))
+    inter["timestamp:float"] = 1_704_067_200 + 86400 * days
+    return frames

@@ -1,3 +1,7 @@
-# The budget of one trial, and of one run, in the tuned MovieLens-100K tables of docs/results.md.
-epochs: 12
-stopping_step: 2
+# The budget of the tuned table. SASRec and GRU4Rec keep their schedule of 30 epochs, and BPR's epochs are short.
+epochs: 30
+stopping_step: 3
+models:
+  SASRec: {stopping_step: 30, eval_step: 2}
+  GRU4Rec: {stopping_step: 30, eval_step: 2}
+  BPR: {epochs: 100, stopping_step: 10}

@@ -39,8 +39,8 @@ def _column(dataset: Any, name: str, type: str, cells: np.ndarray) -> pd.Series:
 def attribute_tables(dataset: Any, spec: ModelSpec) -> dict[str, AttributeTable]:
     """The users' and the items' attributes, with those that the model needs."""
     tables = {side: _table(dataset, side) for side in ("user", "item")}
-    for side in spec.needs:
-        if not tables[side].schema.attributes:
+    for side in tables:
+        if side in spec.needs and not tables[side].schema.attributes:
             raise UserError(
                 f"{spec.name} needs {side} attributes, but {tables[side].absence}. "
                 "DeepCF and CoupledCFPlus run without them."

@@ -4,6 +4,7 @@ from typing import Any
 
 import yaml
 from recbole.config import Config
+from recbole.data.transform import construct_transform
 
 from recbole_coupledcf.adapters import patches
 from recbole_coupledcf.errors import UserError
@@ -16,11 +17,15 @@ class ResolvedConfig(Config):
 
     def __init__(self, options: Options) -> None:
         self.options = options
+        values = options.to_dict() | {"repeatable": options.repeats == "keep" or options.spec.family == "sequential"}
+        if options.spec.family != "sequential":
+            values["transform"] = None
+        if options.labeled:  # RecBole has GAUC only for rankings
+            values["metrics"] = ["AUC"]
         try:
-            super().__init__(
-                options.spec.model_class(), options.dataset, config_dict=options.to_dict() | {"transform": None}
-            )
-        except ValueError as error:  # such as a class without an `input_type`
+            super().__init__(options.spec.model_class(), options.dataset, config_dict=values)
+            self.batch_transform = construct_transform(self)  # which names fields that the model then looks up
+        except (ValueError, NotImplementedError) as error:  # such as a class without an `input_type`
             raise UserError(f"RecBole refuses {options.spec.name}: {error}") from None
 
     def compatibility_settings(self) -> None:

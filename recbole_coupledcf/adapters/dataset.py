@@ -8,8 +8,9 @@ from recbole.utils import FeatureSource, FeatureType
 
 from recbole_coupledcf.adapters.config import ResolvedConfig
 from recbole_coupledcf.adapters.features import add_feature_fields
+from recbole_coupledcf.adapters.sequences import add_list_fields
 from recbole_coupledcf.data.prepared import PreparedData
-from recbole_coupledcf.data.task import TRAIN
+from recbole_coupledcf.data.task import TRAIN, VALID
 
 
 class TaskDataset(Dataset):
@@ -19,6 +20,7 @@ class TaskDataset(Dataset):
         super().__init__(config)
         self.attributes, self.timed = data.attributes, data.task.timed
         events, columns = data.task.events.take(data.task.phase == phase), {}
+        self.histories = data.task.histories(VALID)
         for side, field, ids, numbers in (
             ("user", self.uid_field, events.user_ids, events.users),
             ("item", self.iid_field, events.item_ids, events.items),
@@ -31,14 +33,17 @@ class TaskDataset(Dataset):
         for field, values, kind in (
             (config.options.RATING_FIELD, events.rating, np.float32),
             (self.time_field, events.time, np.float64),
+            (self.label_field, events.label if data.task.labeled else None, np.float32),
         ):
             if values is not None:
                 self.set_field_property(field, FeatureType.FLOAT, FeatureSource.INTERACTION, 1)
                 columns[field] = torch.from_numpy(values.astype(kind))
         self.inter_feat = Interaction(columns)
         config["numerical_features"] = []
-        if "feature_fields" in config.options.spec.inputs:
-            add_feature_fields(self, config.options.spec.scalar_fields)
+        if "feature_fields" in (spec := config.options.spec).inputs:
+            add_feature_fields(self, spec.scalar_fields, only_tokens=spec.family == "sequential")
+        if spec.family == "sequential":
+            add_list_fields(self)
 
     def _from_scratch(self) -> None:
         self._get_preset()

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from recbole.model.abstract_recommender import ContextRecommender
 from recbole.model.layers import FLEmbedding, FMEmbedding, FMFirstOrderLinear
 from torch import Tensor, nn
 
@@ -16,6 +17,8 @@ def use_faster_layers(model: nn.Module, compiled: bool) -> None:
             model.set_submodule(name, faster)
         if isinstance(faster, layers.Embedding):
             faster.compiled = compiled
+        if not isinstance(module, ContextRecommender | FMFirstOrderLinear):
+            continue
         if getattr(module, "token_seq_field_names", None):
             combine = _summed_fields if isinstance(module, FMFirstOrderLinear) else _mean_fields
             module.embed_token_seq_fields = partial(combine, module)
@@ -32,7 +35,7 @@ def _faster(layer: nn.Module) -> nn.Module:
         faster = layers.Linear(1, 1)
         faster.weight, faster.bias = layer.weight, layer.bias
         faster.out_features, faster.in_features = layer.weight.shape
-    elif type(layer) is nn.Embedding:
+    elif type(layer) is nn.Embedding and not hasattr(layer, "bias"):  # GRU4RecCPR gives one a bias
         faster = layers.Embedding.from_pretrained(layer.weight, padding_idx=layer.padding_idx)
         faster.weight = layer.weight
     elif type(layer) in (FMEmbedding, FLEmbedding):

@@ -14,7 +14,7 @@ from recbole_coupledcf.data.attributes.table import AttributeTable
 from recbole_coupledcf.data.events import PADDING
 
 log = logging.getLogger(__name__)
-_SHORT_ROW = 128
+_SHORT_ROW, _BINS = 128, 10
 TRAINING_ROW = ":training row"  # in a batch without negatives: each pair's row in the training set
 ROW_SUFFIX = ":row"  # after an id field's name: the true id, where the field itself says 0 for a new user or item
 
@@ -40,7 +40,9 @@ def padded(matrix: csr_matrix) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.from_numpy(columns), torch.from_numpy(values)
 
 
-def _fields(table: AttributeTable, scalar_fields: bool) -> Iterator[tuple[str, str, torch.Tensor, list[str]]]:
+def _fields(
+    table: AttributeTable, scalar_fields: bool, only_tokens: bool
+) -> Iterator[tuple[str, str, torch.Tensor, list[str]]]:
     """Each field's name, type, ``[n, length]`` cells and vocabulary."""
     for attribute in table.schema.attributes:
         name, cells = attribute.name, attribute.cells(table.frame[attribute.name])[0]
@@ -48,17 +50,23 @@ def _fields(table: AttributeTable, scalar_fields: bool) -> Iterator[tuple[str, s
             yield name, attribute.type, padded(cells)[0], attribute.values
             continue
         values = torch.tensor(cells.toarray()).float()
-        if scalar_fields and attribute.type == "float_seq":
+        if only_tokens:  # RecBole's sequential layers fail on most numeric fields, so each number becomes its bin
+            edges = values[torch.from_numpy(table.warm)].quantile(torch.arange(1, _BINS) / _BINS, dim=0)
+            bins = torch.searchsorted(edges.T.contiguous(), values.T.contiguous()).T
+            tokens = [f"{position}:{number}" for position in range(values.shape[1]) for number in range(_BINS)]
+            kind = attribute.type.replace("float", "token")
+            yield name, kind, 1 + bins + _BINS * torch.arange(values.shape[1]), tokens
+        elif scalar_fields and attribute.type == "float_seq":
             yield from ((f"{name}[{n}]", "float", values[:, n, None], []) for n in range(values.shape[1]))
         else:
             yield name, attribute.type, values, []
 
 
-def add_feature_fields(dataset: Any, scalar_fields: bool) -> None:
+def add_feature_fields(dataset: Any, scalar_fields: bool, only_tokens: bool) -> None:
     """Set ``user_feat`` and ``item_feat``. A name already taken gets its side in front, as in ``item.region``."""
     for side, id_field in (("user", dataset.uid_field), ("item", dataset.iid_field)):
         columns = {id_field: torch.arange(dataset.num(id_field))}
-        for name, type, cells, tokens in _fields(dataset.attributes[side], scalar_fields):
+        for name, type, cells, tokens in _fields(dataset.attributes[side], scalar_fields, only_tokens):
             field = f"{side}.{name}" if name in (*dataset.field2type, dataset.label_field) else name
             dataset.set_field_property(field, FeatureType(type), FeatureSource(side), length := cells.shape[1])
             if type.startswith("float"):

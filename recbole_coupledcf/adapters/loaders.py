@@ -12,6 +12,8 @@ from recbole_coupledcf.adapters.config import ResolvedConfig
 from recbole_coupledcf.adapters.dataset import TaskDataset
 from recbole_coupledcf.adapters.features import TRAINING_ROW, Joiner
 from recbole_coupledcf.adapters.sampler import DirectSampler
+from recbole_coupledcf.adapters.sequences import Prefixes
+from recbole_coupledcf.adapters.windows import WindowLoader
 from recbole_coupledcf.data.task import Task
 from recbole_coupledcf.errors import UserError
 
@@ -27,7 +29,9 @@ class TensorLoader:
         self.users, self.items = (
             dataset.inter_feat[field].to(self.device) for field in (dataset.uid_field, dataset.iid_field)
         )
-        fields = (options.RATING_FIELD, options.TIME_FIELD) if "event_values" in options.spec.inputs else ()
+        fields = [options.RATING_FIELD, options.TIME_FIELD] * ("event_values" in options.spec.inputs)
+        fields += [options.LABEL_FIELD] * options.labeled
+        self.rows = torch.arange(len(self.users), device=self.device)  # those that are trained on
         self.values = {name: dataset.inter_feat[name].to(self.device) for name in fields if name in dataset.inter_feat}
         self.join = Joiner(dataset, self.device)
         self.negatives = options.train_neg_sample_args.sample_num if options.train_neg_sample_args else 0
@@ -36,10 +40,12 @@ class TensorLoader:
         self.step = max(options.train_batch_size // self.rows_per_positive, 1)
 
     def __len__(self) -> int:
-        return -(-len(self.users) // self.step)
+        return -(-len(self.rows) // self.step)
 
     def __iter__(self) -> Iterator[Interaction]:
-        order = (torch.randperm if self.config.options.shuffle else torch.arange)(len(self.users), device=self.device)
+        order = (
+            self.rows[torch.randperm(len(self.rows), device=self.device)] if self.config.options.shuffle else self.rows
+        )
         for rows in order.split(self.step * max(_NEGATIVES_AT_ONCE // (self.step * self.rows_per_positive), 1)):
             users, items = self.users[rows], self.items[rows]
             negatives = users.new_empty(len(rows), self.negatives)
@@ -72,18 +78,47 @@ class TensorLoader:
         return batch
 
 
-def train_loader(config: ResolvedConfig, dataset: TaskDataset, task: Task) -> Any:
-    """Our loader, or RecBole's own for models that train on whole users, for dynamic negatives and when not tuned."""
+class PrefixLoader(TensorLoader):
+    """A row for each event but a user's first, with the events before it, as RecBole trains sequential models."""
+
+    def __init__(self, config: ResolvedConfig, dataset: TaskDataset, sampler: DirectSampler | None) -> None:
+        super().__init__(config, dataset, sampler)
+        self.prefixes = Prefixes(config, dataset.histories, self.device)
+        self.rows = self.rows[self.rows > self.prefixes.offsets[self.users]]
+
+    def _batch(
+        self, rows: torch.Tensor, users: torch.Tensor, items: torch.Tensor, negatives: torch.Tensor
+    ) -> Interaction:
+        batch = super()._batch(rows, users, items, negatives)
+        lists = self.prefixes.before(users.repeat(self.rows_per_positive), rows.repeat(self.rows_per_positive))
+        batch.update(Interaction(lists))
+        return self.config.batch_transform(self.dataset, batch)
+
+
+def train_loader(config: ResolvedConfig, dataset: TaskDataset, task: Task, windows: bool = False) -> Any:
+    """Our loader, or RecBole's own for models that train on whole users, for dynamic negatives and when not tuned.
+
+    ``windows`` says that the model can train on every position of a window at once.
+    """
     options = config.options
     spec, sampling = options.spec, options.train_neg_sample_args
+    if "order" in spec.needs and dataset.histories.lengths.max() < 2:
+        raise UserError(f"{spec.name} has nothing to learn from: no user has two training events.")
+    if windows:
+        length = config["MAX_ITEM_LIST_LENGTH"]
+        return WindowLoader(dataset.histories, length, options.train_batch_size, config["device"])
     if spec.loss == "per_user":
         return UserDataLoader(config, dataset, None, shuffle=True)
-    if spec.built_in and spec.negatives and not sampling:
+    if spec.built_in and spec.negatives and not sampling and not options.labeled:
         raise UserError(f"{spec.name} cannot learn without negatives. Set train_neg_sample_args.")
     sampler = DirectSampler(task, sampling.distribution, sampling.alpha, config["device"]) if sampling else None
     dynamic = sampling and sampling.dynamic
     if dynamic and spec.family == "context" and "feature_fields" in spec.inputs:
         raise UserError("RecBole's dynamic negatives score candidates with the wrong item's attributes. Turn them off.")
+    if spec.family == "sequential":
+        if dynamic:
+            raise UserError("Dynamic negatives are not available for sequential models. Turn them off.")
+        return PrefixLoader(config, dataset, sampler)
     if dynamic or not options.tuned:
         return TrainDataLoader(config, dataset, sampler, shuffle=options.shuffle)
     return TensorLoader(config, dataset, sampler)

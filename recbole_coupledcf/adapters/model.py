@@ -1,5 +1,7 @@
 """Any RecBole model on a task: building it, scoring with it, and its state as tensors."""
 
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -11,14 +13,17 @@ from recbole_coupledcf.adapters.config import ResolvedConfig
 from recbole_coupledcf.adapters.dataset import TaskDataset
 from recbole_coupledcf.adapters.faster import use_faster_layers
 from recbole_coupledcf.adapters.loaders import train_loader
-from recbole_coupledcf.adapters.scoring import RecBoleScorer, depth
+from recbole_coupledcf.adapters.scoring import RecBoleScorer, SequentialScorer, depth
 from recbole_coupledcf.data.prepared import PreparedData
+from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.nn.blocks import AllocationGuard, require_memory
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.scoring.contract import Scorer
+from recbole_coupledcf.scoring.latecomers import WithLatecomers
 
 # How a value in a model's `other_parameter` comes back from its tensor.
 _OTHER = {"tensor": lambda tensor: tensor, "array": lambda tensor: tensor.cpu().numpy(), "number": Tensor.item}
+_TRAINING_CODE = ("forward", "calculate_loss")
 
 
 class BuiltModel:
@@ -28,7 +33,13 @@ class BuiltModel:
         self.options, spec = options, options.spec
         self.config = ResolvedConfig(options)
         self.device: torch.device = self.config["device"]
-        self.dataset = TaskDataset(self.config, data)
+        if "order" in spec.needs and not data.task.timed:
+            raise UserError(
+                f"{spec.name} reads the order of events, and this split has none. It needs times, and a protocol in "
+                "time order such as full."
+            )
+        self.data, self._own_data = data, data.for_model()
+        self.dataset = TaskDataset(self.config, self._own_data)
         self.seed(options.seed)
         self.module: Any = self._construct(trains and not spec.closed_form).to(self.device)
         if spec.built_in and options.tuned:
@@ -36,7 +47,7 @@ class BuiltModel:
         learns_in_loss = depth(self.module, "calculate_loss") < depth(self.module, "other_parameter")
         if spec.closed_form and not spec.built_in and learns_in_loss:
             # RecBole shows such a model every batch once, and some count them.
-            for batch in train_loader(self.config, self.dataset, data.task):
+            for batch in self.loader():
                 self.module.calculate_loss(batch.to(self.device))
 
     def _construct(self, trains: bool) -> Any:
@@ -47,7 +58,8 @@ class BuiltModel:
         )
         rows = self.dataset.user_num if spec.loss == "per_user" else len(self.dataset) * (1 + spec.negatives)
         try:
-            with AllocationGuard(spec.name, self.device, min(self.options.train_batch_size, rows) * trains):
+            batch = min(self.options.train_batch_size, rows) * trains
+            with AllocationGuard(spec.name, self.device, batch), redirect_stdout(sys.stderr):  # a few models print
                 return spec.model_class()(self.config, self.dataset)
         except TypeError as error:
             if unset := [key for key in self.options.spec.defaults if self.config[key] is None]:
@@ -57,14 +69,29 @@ class BuiltModel:
     def seed(self, seed: int) -> None:
         init_seed(seed, self.options.reproducibility)
 
+    def loader(self) -> Any:
+        """Windows, if the model has a loss for them that no subclass has outdated; or else RecBole's rows."""
+        current = depth(self.module, "window_loss") <= min(depth(self.module, name) for name in _TRAINING_CODE)
+        windows = current and self.options.tuned and not self.options.train_neg_sample_args
+        return train_loader(self.config, self.dataset, self._own_data.task, windows)
+
     def scorer(self) -> Scorer:
+        """For all the ids of the data."""
+        if self._own_data is self.data:
+            return self._own_scorer()
+        return WithLatecomers(
+            self._own_scorer(), *((table.warm, table.matrix) for table in self.data.attributes.values())
+        )
+
+    def _own_scorer(self) -> Scorer:
         """The model's own, unless a subclass has changed how it predicts; or else the one for any RecBole model."""
         module = self.module.eval()
         if depth(module, "make_scorer") <= min(
             depth(module, name) for name in ("forward", "predict", "full_sort_predict")
         ):
             return module.make_scorer()
-        return RecBoleScorer(module, self.dataset, self.options, self.device)
+        kind = SequentialScorer if self.options.spec.family == "sequential" else RecBoleScorer
+        return kind(module, self.dataset, self.options, self.device)
 
     def _outside_state(self, for_training: bool = True) -> dict[str, Any]:
         names = self.options.spec.training_state if for_training else ()

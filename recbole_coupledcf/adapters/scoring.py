@@ -1,20 +1,31 @@
-"""The scorer of any RecBole general or context-aware model."""
+"""The scorer of any RecBole model."""
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
 
+import numpy as np
 import torch
+from recbole.data import Interaction
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from recbole_coupledcf.adapters import history_tables
 from recbole_coupledcf.adapters.dataset import TaskDataset
 from recbole_coupledcf.adapters.features import Joiner
+from recbole_coupledcf.adapters.history_tables import Tables, swapped
+from recbole_coupledcf.adapters.sequences import Prefixes
+from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.nn.blocks import bytes_per_pair, in_blocks, pairs_per_step
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.scoring.contract import Items, Queries, Scorer, refuse_given
+
+Batches = Callable[[Tensor, Tensor | None], Interaction]
+"""From the numbers of some queries, and perhaps an item for each, to the model's input."""
+_AT_TEST = ("inverse_itemseq",)
 
 
 def depth(model: object, method: str) -> float:
@@ -35,14 +46,18 @@ class _LastSigmoid(TorchFunctionMode):
         return result
 
 
-def before_sigmoid(predict: Callable[[Any], Tensor], batch: Any) -> Tensor:
-    """``predict(batch)``, flat, without its final sigmoid, which would round the best scores to a tie at 1."""
+def before_sigmoid(predict: Callable[[Any], Tensor], batch: Any) -> tuple[Tensor, bool]:
+    """``predict(batch)``, flat, without its final sigmoid, which would round the best scores to a tie at 1.
+
+    Also whether it had one.
+    """
     with _LastSigmoid() as last:
         scores = predict(batch)
     if last.logits is not None and last.output is not None:
         same = scores.data_ptr() == last.output.data_ptr() and scores.numel() == last.output.numel()
-        scores = last.logits if same and scores.is_contiguous() and last.output.is_contiguous() else scores
-    return scores.reshape(-1)
+        if same and scores.is_contiguous() and last.output.is_contiguous():
+            return last.logits.reshape(-1), True
+    return scores.reshape(-1), False
 
 
 class RecBoleScorer(Scorer):
@@ -50,43 +65,104 @@ class RecBoleScorer(Scorer):
 
     def __init__(self, model: Any, dataset: TaskDataset, options: Options, device: torch.device) -> None:
         super().__init__(device)
-        self.model, self.join = model, Joiner(dataset, device)
+        self.model, self.dataset, self.join = model, dataset, Joiner(dataset, device)
         self.items = torch.arange(dataset.item_num, device=device)
         self.whole_rows = depth(model, "full_sort_predict") <= depth(model, "predict")
         self._fast_ranker = options.spec.fast_ranker if options.tuned else None
         self._step = 0
+        fills = options.spec.history_tables if self.whole_rows else None
+        self._tables: Tables | None = getattr(history_tables, fills)(model, dataset) if fills else None
+        self.reads_history = bool(self._tables)
+        if self._tables and not options.spec.built_in and not self._tables_agree():
+            self._tables, self.reads_history = None, False
+
+    def _tables_agree(self) -> bool:
+        """Whether a subclass has left its parent's tables as they were, so that ours may stand in for them."""
+        users = np.flatnonzero(self.dataset.histories.lengths)[:8]
+        queries = Queries(torch.from_numpy(users).to(self.device))
+        try:
+            given = self.scores(replace(queries, history=self.dataset.histories.take(users)))
+        except (AttributeError, LookupError, TypeError, ValueError, RuntimeError):
+            return False
+        return torch.allclose(given, self.scores(queries), rtol=1e-3, atol=1e-4)
 
     @cached_property
     def _ranker(self) -> Callable[[Tensor], Tensor] | None:
         return resolve_name(self._fast_ranker)(self.model, self.join, self.items) if self._fast_ranker else None
 
+    def _batches(self, queries: Queries) -> Batches:
+        return lambda owners, items: self.join(queries.users[owners], items)
+
+    def _refuse_unread(self, queries: Queries, items: Items | None) -> None:
+        refuse_given(history=None if self.reads_history else queries.history, attributes=queries.attributes)
+        refuse_given(attributes=items and items.attributes)
+
     @torch.no_grad()
     def scores(self, queries: Queries, items: Items | None = None) -> Tensor:
-        refuse_given(history=queries.history, attributes=queries.attributes)
+        self._refuse_unread(queries, items)
         if items is not None:
-            refuse_given(attributes=items.attributes)
             return self.scores(queries)[:, items.rows]
-        users = queries.users
         if self._ranker:
-            return self._ranker(users)
+            return self._ranker(queries.users)
+        owners, count = torch.arange(len(queries.users), device=self.device), len(self.items)
         if self.whole_rows:
-            # A copy, since a model may return scores that it keeps.
-            scores = before_sigmoid(self.model.full_sort_predict, self.join(users)).to(self.device, copy=True)
+            with swapped(self.model, self._tables(queries.history) if self._tables and queries.history else {}):
+                scores = self._call(self.model.full_sort_predict, self._batches(queries)(owners, None))
+            scores = scores.to(self.device, copy=True)  # a model may return scores that it keeps
         else:
-            scores = self._predict(users.repeat_interleave(len(self.items)), self.items.repeat(len(users)))
-        return (scores if scores.is_floating_point() else scores.double()).view(len(users), -1)
+            scores = self._predict(queries, owners.repeat_interleave(count), self.items.repeat(len(owners)))
+        return (scores if scores.is_floating_point() else scores.double()).view(len(owners), -1)
 
     @torch.no_grad()
     def pair_scores(self, queries: Queries, owners: Tensor, items: Items) -> Tensor:
         if self.whole_rows:  # a model that can score a whole row is often far slower pair by pair
             return super().pair_scores(queries, owners, items)
-        refuse_given(history=queries.history, attributes=queries.attributes)
-        refuse_given(attributes=items.attributes)
-        return self._predict(queries.users[owners], items.rows)
+        self._refuse_unread(queries, items)
+        return self._predict(queries, owners, items.rows)
 
-    def _predict(self, users: Tensor, items: Tensor) -> Tensor:
+    def _call(self, predict: Callable[[Any], Tensor], batch: Interaction) -> Tensor:
+        scores, self.gives_logits = before_sigmoid(predict, batch)
+        return scores
+
+    def _predict(self, queries: Queries, owners: Tensor, items: Tensor) -> Tensor:
+        batches = self._batches(queries)
+
         def score(rows: slice) -> Tensor:
-            return before_sigmoid(self.model.predict, self.join(users[rows], items[rows]))
+            return self._call(self.model.predict, batches(owners[rows], items[rows]))
 
         self._step = self._step or pairs_per_step(self.device, bytes_per_pair(score))
-        return torch.cat(list(in_blocks(score, len(users), self._step))).to(self.device)
+        return torch.cat(list(in_blocks(score, len(owners), self._step))).to(self.device)
+
+
+class SequentialScorer(RecBoleScorer):
+    """RecBole's sequential models cannot take an empty list, so someone without a history scores 0 for every item."""
+
+    def __init__(self, model: Any, dataset: TaskDataset, options: Options, device: torch.device) -> None:
+        super().__init__(model, dataset, options, device)
+        self.reads_history, self.config = True, dataset.config
+
+    def _history(self, queries: Queries) -> Histories:
+        return queries.history or self.dataset.histories.take(queries.users.cpu().numpy())
+
+    def _batches(self, queries: Queries) -> Batches:
+        prefixes = Prefixes(self.config, self._history(queries), self.device)
+        lists = prefixes.before(torch.arange(len(queries.users), device=self.device), prefixes.offsets[1:])
+        lists[prefixes.length_field].clamp_(min=1)
+        lists[self.model.ITEM_SEQ][:, 0].clamp_(min=1)
+
+        def batch(owners: Tensor, items: Tensor | None) -> Interaction:
+            found = self.join(queries.users[owners], torch.zeros_like(owners) if items is None else items)
+            found.update(Interaction({name: column[owners] for name, column in lists.items()}))
+            # The other transforms only make training targets.
+            return self.config.batch_transform(self.dataset, found) if self.config["transform"] in _AT_TEST else found
+
+        return batch
+
+    def _has_history(self, queries: Queries) -> Tensor:
+        return torch.from_numpy(self._history(queries).lengths > 0).to(self.device)
+
+    def scores(self, queries: Queries, items: Items | None = None) -> Tensor:
+        return super().scores(queries, items).masked_fill_(~self._has_history(queries)[:, None], 0)
+
+    def pair_scores(self, queries: Queries, owners: Tensor, items: Items) -> Tensor:
+        return super().pair_scores(queries, owners, items).masked_fill_(~self._has_history(queries)[owners], 0)

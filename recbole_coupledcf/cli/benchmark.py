@@ -1,15 +1,17 @@
-"""``benchmark``: models x seeds on one split."""
+"""``benchmark``: models and seeds on one split of each data set."""
 
 import argparse
 from collections.abc import Mapping
+from typing import Any
 
 from recbole_coupledcf.cli.arguments import Parser, positive
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.experiment.benchmark.plan import TIME_LIMIT, Benchmark, Job, model_list, plan
+from recbole_coupledcf.experiment.benchmark.plan import TIME_LIMIT, Benchmark
 
 
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("--seeds", default="3", help="how many, or a list such as 1,2,3 (default: %(default)s)")
+    parser.add_argument("--tune", type=int, default=0, metavar="N", help="trials of a search for each model first")
     parser.add_argument("--jobs", type=positive, default=1, help="runs at a time, over the cores or GPUs")
     parser.add_argument(
         "--time_limit", type=float, default=TIME_LIMIT, help="seconds for one run (default: %(default)s)"
@@ -17,11 +19,11 @@ def add_arguments(parser: Parser) -> None:
     parser.add_argument("--reference", help="the model that others are tested against (default: best on validation)")
 
 
-def carry_out(
-    args: argparse.Namespace, jobs: list[Job], published: Mapping[str, dict[str, float]] | None = None
-) -> None:
-    planned = Benchmark(jobs, args.jobs, args.time_limit, args.reference)
+def plan(args: argparse.Namespace, models: str | None, files: Any, given: Mapping[str, Any]) -> Benchmark:
+    return Benchmark(models, files, given, args.seeds, args.tune, args.jobs, args.time_limit, args.reference)
 
+
+def carry_out(planned: Benchmark, published: dict[str, dict[str, dict[str, float]]] | None = None) -> None:
     from recbole_coupledcf.experiment.benchmark.run import run_benchmark
 
     folder, tables, succeeded = run_benchmark(planned, published=published)
@@ -31,8 +33,8 @@ def carry_out(
 
 
 def main(argv: list[str]) -> None:
-    parser = Parser("benchmark", "Run models and seeds on one split. Repeat the command to continue it.", True)
-    parser.add_argument("--models", default="paper", help="A,B,file.py:Class, or paper, or all (default: %(default)s)")
+    parser = Parser("benchmark", "Compare models on --dataset=A,B. Repeat the command to continue it.", True)
+    parser.add_argument("--models", help="names, variants, file.py:Class, or strong, paper (the default) or all")
     add_arguments(parser)
     args, files, given = parser.parse_with_options(argv)
-    carry_out(args, plan(model_list(args.models), args.seeds, files, given))
+    carry_out(plan(args, args.models, files, given))

@@ -42,4 +42,4 @@ def main(argv: list[str]) -> None:
         )
         if rows:
             print(plain_table(pd.DataFrame(rows)))
-    print("", *map(printable, [*options.notes, *data.notes]), sep="\n")
+    print("", *map(printable, [*data.suit(options).notes, *data.notes]), sep="\n")

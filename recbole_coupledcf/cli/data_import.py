@@ -48,7 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--overwrite", action="store_true", help="replace the data set if it exists")
 
     add = parser.add_argument_group("roles, inferred by default").add_argument
-    for role in ("user", "item", "rating", "time", "label", "quantity"):
+    for role in ("user", "item", "rating", "time", "label", "quantity", "basket"):
         optional = {"user": "", "item": "", "time": ", row for their order, or none"}.get(role, ", or none")
         add(f"--{role}_column", metavar="COLUMN", help=f"the {role} in the interactions{optional}")
     add("--threshold", metavar="NUMBER|none", help="lower ratings are dislikes (default: the middle of a star scale)")

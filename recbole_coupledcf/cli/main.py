@@ -16,8 +16,9 @@ usage: coupledcf --model=CoupledCF --dataset=ml-100k [--protocol=full] [--output
 Without a command, trains, validates, tests and saves one model. In a checkout, `python run.py` is the same program.
 
 models:     CoupledCF, lCoupledCF, gCoupledCF, DeepCF, CoupledCFPlus, AttributeRidge, AttributeCosine,
-            RecBole's general and context-aware models, and your own as file.py:Class or module:Class
-protocols:  full, paper, paper-random, ratio, cold-users, cold-items
+            NextItemRidge, RecentEASE, RecentPop, BuyAgain, TIFUKNN, RecBole's general, context-aware and
+            sequential models, and your own as file.py:Class or module:Class
+protocols:  full, paper, paper-random, ratio, time, next-basket, ctr, cold-users, cold-items
 options:    any of RecBole's or of properties/, as --key=value or --key value, or in --config_files="A.yaml B.yaml";
             for example --data_path, --epochs, --seed, --device, --user_attributes=age,gender, --refit
 
@@ -25,7 +26,7 @@ commands:
   data prepare    convert MovieLens-1M or Ta-Feng to atomic files
   data import     convert your own CSV, TSV, JSON Lines, Parquet or Excel files
   data describe   show a data set's sizes, split and attributes
-  benchmark       run models and seeds on one split, and write tables and figures
+  benchmark       tune and compare models on one or more data sets, and write tables and figures
   tune            search a model's options on validation data
   reproduce       run the paper's Table 1
   recommend       list items for users, from a saved run

@@ -58,8 +58,8 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--k", type=positive, default=10, help="items for each user (default: %(default)s)")
     parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
     parser.add_argument(
-        "--exclude", choices=("all", "history", "none"), default="all",
-        help="hide all of a user's items (default), only those that the test hid, or none",
+        "--exclude", choices=("all", "history", "none"),
+        help="hide all of a user's items (default, unless repeats count), only those that the test hid, or none",
     )  # fmt: skip
     parser.add_argument("--allowed", metavar="FILE_OR_IDS", help="the only items to offer: a file of ids, or A,B,C")
     parser.add_argument("--new_items", metavar="FILE", help="a table of new items and their attributes")

@@ -1,9 +1,8 @@
 """``reproduce``: the paper's Table 1 beside ours."""
 
 from recbole_coupledcf.cli.arguments import Parser
-from recbole_coupledcf.cli.benchmark import add_arguments, carry_out
+from recbole_coupledcf.cli.benchmark import add_arguments, carry_out, plan
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.experiment.benchmark.plan import model_list, plan
 from recbole_coupledcf.options.parse import file_list, read_yaml
 from recbole_coupledcf.resources import PROPERTIES
 
@@ -14,13 +13,13 @@ def main(argv: list[str]) -> None:
     args, files, given = parser.parse_with_options(argv)
     in_files = {key for path in file_list(files) for key in read_yaml(path)}
     defaults = {key: value for key, value in {"dataset": "ml-1m", "protocol": "paper"}.items() if key not in in_files}
-    jobs = plan(model_list("paper"), args.seeds, files, defaults | given)
-    options = jobs[0].options
+    planned = plan(args, "paper", files, defaults | given)
+    options = planned.options
     if options.protocol not in ("paper", "paper-random") or 10 not in options.topk:
         raise UserError("Table 1 needs the protocol paper or paper-random, and 10 in topk. `benchmark` takes others.")
-    published = read_yaml(PROPERTIES / "published.yaml").get(options.dataset)
-    carry_out(args, jobs, published)
-    if published:
+    published = read_yaml(PROPERTIES / "published.yaml")
+    carry_out(planned, published)
+    if published.keys() & planned.datasets:
         print("The published gains of the coupled models come from a fault in their evaluator: see docs/paper.md.")
     else:
         print("The paper has figures for ml-1m and ta-feng only.")

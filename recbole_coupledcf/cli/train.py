@@ -32,7 +32,13 @@ def print_result(result: "Result") -> None:
     from recbole_coupledcf.report.text import plain_table
 
     rows = {"valid": result.valid, "test": result.test, "test, full ranking": result.fields.get("full", {}).get("test")}
+    for kind in ("repeats", "first_seen"):
+        for group in result.breakdown.get(kind, []):
+            rows[f"test, {group['group']} ({group['count']:,} users)"] = {key: group.get(key) for key in result.test}
+    rows["test, popularity"] = result.get("popularity")
     name = printable(result.dataset["name"])
     print(f"{result.model} on {name} ({result.get('split', result.protocol)}), best epoch {result.best_epoch}")
     print(plain_table(pd.DataFrame([{"": phase, **metrics} for phase, metrics in rows.items() if metrics])))
+    if (coverage := result.get("coverage")) is not None:
+        print(f"Coverage: {coverage:.1%} of the catalogue is in someone's first ten.")
     print(f"Saved in {printable(result.path)}")

@@ -7,10 +7,13 @@ from recbole_coupledcf.data.task import TRAIN, Task, pair_matrix
 
 
 def draw_candidates(task: Task, phase: int, mode: str, seed: int) -> csr_matrix:
-    """For ``uniN`` or ``popN``: N distinct items per held-out item that the user never had, or all there are."""
+    """For ``uniN`` or ``popN``: N distinct items per held-out item that the user never had, or all there are.
+
+    Where repeats count, an item that the user had before may be drawn too.
+    """
     pool = np.flatnonzero(task.pool(phase))
-    had = (task.positives + task.disliked(phase))[:, pool].sorted_indices()
-    wanted = np.diff(task.matrix(phase).indptr) * int(mode[3:])
+    had = ((task.matrix(phase) if task.repeats else task.positives) + task.disliked(phase))[:, pool].sorted_indices()
+    wanted = np.diff(task.targets(phase).indptr) * int(mode[3:])
     # One more than the training count, so that every item can be drawn.
     popularity = 1.0 + task.item_counts(TRAIN)[pool]
     random = np.random.default_rng([seed, phase])

@@ -41,7 +41,7 @@ class Events:
         frame = table.frame
         users, user_ids = _numbered(frame[options.USER_ID_FIELD])
         items, item_ids = _numbered(frame[options.ITEM_ID_FIELD])
-        readers: dict[str, Callable[[pd.Series], Any]] = {"basket": lambda ids: _numbered(ids)[0], "time": np.asarray}
+        readers: dict[str, Callable[[pd.Series], Any]] = {"basket": _basket_numbers, "time": np.asarray}
         columns = {role: readers.get(role, as_labels)(frame[name]) for role, name in names.items()}
         if PART in frame and not np.isin(frame[PART], (0, 1, 2)).all():
             raise UserError(
@@ -63,6 +63,13 @@ class Events:
     def pair_keys(self) -> np.ndarray:
         """A number for each event that only those of the same user and item share."""
         return self.users.astype(np.int64) * len(self.item_ids) + self.items
+
+    def has_baskets(self) -> bool:
+        """Whether a basket column groups any two items. One that only numbers the rows does not."""
+        if self.basket is None:
+            return False
+        frame = pd.DataFrame({"user": self.users, "basket": self.basket, "item": self.items})[self.basket > 0]
+        return bool(frame.drop_duplicates().duplicated(["user", "basket"]).any())
 
     def take(self, rows: np.ndarray) -> "Events":
         columns = {"users": self.users, "items": self.items, **self.values()}
@@ -110,6 +117,13 @@ def _numbered(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     numbers = np.zeros(len(order) + 1, np.int32)
     numbers[order] = np.arange(1, len(order) + 1)
     return numbers[column.cat.codes.to_numpy()], pd.Index([PADDING, *column.cat.categories[order]], dtype=object)
+
+
+def _basket_numbers(column: pd.Series) -> np.ndarray:
+    """From 1, in the order of the ids, by their value if all are numbers. An empty cell is 0."""
+    numbers, ids = _numbered(column)
+    values = pd.to_numeric(ids[1:].to_series(), errors="coerce")
+    return numbers if values.isna().any() else np.r_[0, values.rank(method="first")].astype(np.int32)[numbers]
 
 
 def _compact(numbers: np.ndarray, ids: pd.Index) -> tuple[np.ndarray, pd.Index]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,10 @@ from recbole_coupledcf.options.schema import Options
 def filter_events(
     events: Events, names: Mapping[str, str], files: AtomicData, options: Options, notes: list[str]
 ) -> tuple[Events, Events]:
-    """The positives among ``events``, which are the rows of ``files.inter``, and their users' other events."""
+    """The positives among ``events``, which are the rows of ``files.inter``, and their users' other events.
+
+    If labels are to be predicted, the first has all rows instead, each with a label of 1 or 0.
+    """
 
     def report(option: str, before: int, after: int, what: str = "removed {:,} interactions") -> None:
         if not after:
@@ -35,11 +39,21 @@ def filter_events(
         kept = narrow(kept, option, passes)
     positive = kept
     for option, passes, what in _positive_rules(events, names, files, options):
-        positive = narrow(positive, option, passes, what)
+        positive = positive & passes if options.labeled else narrow(positive, option, passes, what)
+    if options.labeled:
+        if not 0 < positive.sum() < kept.sum():
+            raise UserError(
+                "The protocol ctr needs both positive and negative rows. Give the data a label column, or make labels "
+                "of its ratings with an option such as --threshold=4."
+            )
+        notes.append(f"{positive.sum():,} of the {kept.sum():,} rows are positives.")
+        events, positive = replace(events, label=positive.astype(np.float32)), kept
     others, events = events.take(kept & ~positive), events if positive.all() else events.take(positive)
     if options.rm_dup_inter == "first" and not (firsts := _one_of_each_pair(events, "first", notes)).all():
         events = events.take(firsts)
-    if options.rm_dup_inter is None and (repeats := len(events) - len(np.unique(events.pair_keys()))):
+    if options.repeats == "keep" or options.labeled:
+        events = events if options.labeled else _once_at_a_time(events, notes)
+    elif options.rm_dup_inter is None and (repeats := len(events) - len(np.unique(events.pair_keys()))):
         notes.append(
             f"rm_dup_inter is unset, so {repeats:,} repeated (user, item) rows are kept, as in RecBole. "
             "A pair can then be in both training and test."
@@ -123,6 +137,20 @@ def _one_of_each_pair(events: Events, keep: str, notes: list[str]) -> np.ndarray
     across = " A pair in several files stays in the earliest." * len(parts)
     notes.append(f"Merged {len(keys) - kept.sum():,} repeated (user, item) rows, keeping the {keep}.{across}")
     return kept
+
+
+def _once_at_a_time(events: Events, notes: list[str]) -> Events:
+    """Having an item twice in one basket, or at one moment, is no repeat."""
+    if events.time is None and events.basket is None:
+        return events
+    basket = np.zeros(len(events)) if events.basket is None else events.basket
+    moment = np.where(basket > 0, 0, 0 if events.time is None else events.time)
+    order = sort_within_users(events.users, events.items, basket, moment, *events.values().values())
+    again = np.zeros(len(events), bool)
+    again[order[1:]] = np.all([np.diff(key[order]) == 0 for key in (events.pair_keys(), basket, moment)], axis=0)
+    if again.any():
+        notes.append(f"Merged {again.sum():,} rows that repeat an item within one basket or moment.")
+    return events.take(~again)
 
 
 def _core(events: Events, options: Options) -> Events:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_matrix
 
 from recbole_coupledcf.data.attributes.columns import choose_attributes, find_titles
 from recbole_coupledcf.data.attributes.table import AttributeTable
@@ -17,7 +18,7 @@ from recbole_coupledcf.data.task import TRAIN, Task
 from recbole_coupledcf.errors import UserError, unknown
 from recbole_coupledcf.io import movielens
 from recbole_coupledcf.io.atomic import AtomicData, Table, read_dataset
-from recbole_coupledcf.options.resolve import IN_MEMORY, dataset_folder
+from recbole_coupledcf.options.resolve import IN_MEMORY, Traits, dataset_folder, for_baskets, suited
 from recbole_coupledcf.options.schema import Options
 
 
@@ -33,6 +34,25 @@ class PreparedData:
     attributes: dict[str, AttributeTable]
     titles: list[str] | None
     notes: list[str]
+    has_baskets: bool = False
+
+    @cached_property
+    def traits(self) -> Traits:
+        counts = self.task.item_counts(TRAIN)
+        return Traits(self.has_baskets, counts[counts > 0].mean())
+
+    def suit(self, options: Options) -> Options:
+        return suited(options, self.traits)
+
+    def for_model(self) -> "PreparedData":
+        """What a model is built on. After a cut in time, it must not even know how many users and items follow."""
+        if not (task := self.task).cuts_catalogue:
+            return self
+        events = task.events.take(task.phase == TRAIN).without_unused_ids()
+        task = Task(events, np.full(len(events), TRAIN, np.int8), True, csr_matrix(events.shape), repeats=task.repeats)
+        return PreparedData(
+            self.name, task, {side: table.warm_rows() for side, table in self.attributes.items()}, None, []
+        )
 
     def all_for_training(self) -> "PreparedData":
         """The same data with nothing held out."""
@@ -53,15 +73,16 @@ class PreparedData:
     def values_fingerprint(self) -> str:
         """Changes with what ``fingerprint`` leaves out: ratings, times and the events that are no positives."""
         events, others = self.task.events, self.task.others
-        columns = [events.rating, events.time, others.indptr, others.indices, others.data]
+        labels = self.task.labels if self.task.labeled else None
+        columns = [events.rating, events.time, labels, events.basket, others.indptr, others.indices, others.data]
         content = b"".join(column.astype("<f8").tobytes() for column in columns if column is not None)
         return hashlib.sha256(content).hexdigest()[:16]
 
     def summary(self) -> dict[str, Any]:
         return {
             "name": self.name,
-            "users": self.task.shape[0] - 1,
-            "items": self.task.shape[1] - 1,
+            "users": int(np.count_nonzero(self.task.positives.getnnz(1))),
+            "items": int(np.count_nonzero(self.task.positives.getnnz(0))),
             "interactions": self.task.positives.nnz,
             **{f"{side}_attributes": table.schema.names for side, table in self.attributes.items()},
         }
@@ -75,7 +96,12 @@ def prepare(options: Options, files: AtomicData | None = None) -> PreparedData:
     files = files or _read(options)
     notes = list(files.notes)
     names, unloaded = value_columns(files.inter, options), _unloaded(files.inter, options)
-    events, others = filter_events(Events.of(files.inter, options, names), names, files, options, notes)
+    if names.get("basket") in unloaded:
+        del names["basket"]
+    events = Events.of(files.inter, options, names)
+    has_baskets = events.part is None and events.has_baskets()
+    options = for_baskets(options) if has_baskets else options
+    events, others = filter_events(events, names, files, options, notes)
     dropped: dict[str, Any] = {role: None for role in ("time", "rating") if names.get(role) in unloaded}
     events = replace(events, **dropped)
     task = make_task(events, others, options, notes)
@@ -83,7 +109,7 @@ def prepare(options: Options, files: AtomicData | None = None) -> PreparedData:
         options.USER_ID_FIELD,
         options.ITEM_ID_FIELD,
         *unloaded,
-        *(names[role] for role in names.keys() - {"basket"}),
+        *(name for role, name in names.items() if role != "basket" or task.events.basket is not None),
     ]
     if unused := [name for name in files.inter.types if name not in used]:
         notes.append(f"Columns of {files.inter.path.name} that no model uses: {', '.join(unused)}.")
@@ -91,7 +117,8 @@ def prepare(options: Options, files: AtomicData | None = None) -> PreparedData:
         "user": choose_attributes("user", files.user, events.user_ids, task.warm_users, options, notes),
         "item": choose_attributes("item", files.item, events.item_ids, task.warm_items, options, notes),
     }
-    return PreparedData(options.dataset, task, attributes, find_titles(files.item, events.item_ids, options), notes)
+    titles = find_titles(files.item, events.item_ids, options)
+    return PreparedData(options.dataset, task, attributes, titles, notes, has_baskets)
 
 
 def _read(options: Options) -> AtomicData:

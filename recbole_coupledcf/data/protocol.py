@@ -18,10 +18,10 @@ _NAMES = {TRAIN: "training", VALID: "validation", TEST: "test"}
 
 
 def make_task(events: Events, others: Events, options: Options, notes: list[str]) -> Task:
-    """``events`` are the positives, and ``others`` the rest of their users' events."""
-    splitter = _choose_splitter(events, options, notes)
+    """``events`` are those to split, and ``others`` the rest of their users' events."""
+    splitter, events = _choose_splitter(events, options).fitted(events, options, notes)
     task, supplied = _split(events, splitter, options, notes)
-    if splitter.timed and len(supplied) == 2 and not _holds_out_the_latest(task):
+    if splitter.timed and events.basket is None and len(supplied) == 2 and not _holds_out_the_latest(task):
         notes.append("The held-out items are not their users' latest, so the order of events is not used.")
         splitter = replace(splitter, timed=False)
         task, supplied = _split(events, splitter, options, [])
@@ -32,21 +32,22 @@ def make_task(events: Events, others: Events, options: Options, notes: list[str]
     return task
 
 
-def _choose_splitter(events: Events, options: Options, notes: list[str]) -> Splitter:
+def _choose_splitter(events: Events, options: Options) -> Splitter:
     args = options.eval_args
     timed = args.order == "TO" and events.time is not None and bool(events.time.min() < events.time.max())
-    if args.order == "TO" and not timed:
-        notes.append(
-            f"The interactions have no differing values of {options.TIME_FIELD!r}, so they are split at random."
-        )
     ((kind, setting),) = args.split.items()
-    return SPLITTERS[kind](setting, options.split_seed, timed, per_user=args.group_by == "user")
+    return SPLITTERS[kind](setting, options.split_seed, timed, args.group_by == "user", options.tie_order == "file")
 
 
 def _split(events: Events, splitter: Splitter, options: Options, notes: list[str]) -> tuple[Task, list[int]]:
     """The task, and which of its phases the user's files decided."""
     events = events.take(sort_within_users(events.users, *splitter.order_keys(events)))
     task = Task(events, np.zeros(len(events), np.int8), splitter.timed, csr_matrix(events.shape), splitter.cold)
+    task.repeats, task.labeled, task.valid_in_history = (
+        options.repeats == "keep",
+        options.labeled,
+        options.valid_in_history,
+    )
     in_files = {PHASES[name]: supplied_rows(task, options, name, notes) for name in ("valid", "test")}
     listed = {phase: rows for phase, rows in in_files.items() if rows is not None}
     parts = {}
@@ -54,14 +55,16 @@ def _split(events: Events, splitter: Splitter, options: Options, notes: list[str
         three = len(options.benchmark_filename or ()) == 3 or (events.part == VALID).any()
         parts = {phase: events.part == phase for phase in [VALID, TEST][not three :]}
     if parts and splitter.cold:
-        raise UserError("A cold protocol makes its own split, so it cannot go with a data set that is already split.")
+        raise UserError("A cold or time protocol makes its own split, so it cannot go with data that is already split.")
     task.phase, keys = _phases(events, splitter, parts), events.pair_keys()
     if all(
         np.array_equal(np.unique(keys[rows]), np.unique(keys[task.phase == phase])) for phase, rows in listed.items()
     ):
         return task, list(parts)  # any files say just what the protocol does
     if parts or splitter.cold:
-        raise UserError("Files of held-out items cannot go with a cold protocol or a data set that is already split.")
+        raise UserError(
+            "Files of held-out items cannot go with a cold or time protocol, or data that is already split."
+        )
     if len(listed) == 2 and (listed[VALID] & listed[TEST]).any():
         raise UserError("The same pair is held out for validation and for the test. Remove it from one file.")
     task.phase = _phases(events, splitter, listed)
@@ -111,6 +114,10 @@ def _describe(splitter: Splitter, supplied: list[int], options: Options) -> str:
     if supplied:
         files = f"{' and '.join(_NAMES[phase] for phase in supplied)} set from files"
         split = files if len(supplied) == 2 or not splitter.validates else f"{files}, otherwise {split}"
+    if options.labeled:
+        return f"{split}; labelled rows"
+    split += ", repeats kept" * (options.repeats == "keep")
+    split += ", validation left out of the test's histories" * (not options.valid_in_history)
     ranking = {}
     for name, mode in options.eval_args.mode:
         drawn = (
@@ -128,24 +135,40 @@ def _check_sizes(task: Task, validates: bool, notes: list[str]) -> None:
                 f"The {name} set is empty: there are too few interactions. A user needs three to appear in training, "
                 "validation and test."
             )
+        if counts[phase] and phase != TRAIN and task.labeled and np.ptp(task.labels[task.phase == phase]) == 0:
+            raise UserError(f"Every row of the {name} set has the same label, so it cannot be scored.")
+        if counts[phase] and phase != TRAIN and task.cuts_catalogue and not task.targets(phase).nnz:
+            raise UserError(f"No {name} event has a user and an item that training has seen. Move the cuts later.")
+    if task.cuts_catalogue:
+        users, items = ((~warm[1:]).sum() for warm in (task.warm_users, task.warm_items))
+        notes.append(
+            f"{users:,} users and {items:,} items are first seen after training. They are reported apart, which "
+            f"leaves {task.targets(TEST).nnz:,} of the {task.matrix(TEST).nnz:,} test pairs for the main figures."
+        )
+    if task.tied_share:
+        notes.append(f"{task.tied_share:.1%} of the test's targets have the same time as an event in their history.")
     if not counts[VALID]:
         notes.append("There is no validation set, so the last epoch is kept.")
     if counts[UNUSED]:
         notes.append(f"{counts[UNUSED]:,} held-out interactions are not scored: their user and item are both new.")
-    if not task.cold and (untested := task.shape[0] - 1 - np.count_nonzero(task.user_counts(TEST))):
+    if (
+        not task.cold
+        and not task.labeled
+        and (untested := task.shape[0] - 1 - np.count_nonzero(task.user_counts(TEST)))
+    ):
         notes.append(f"{untested:,} users have no test item. Their interactions are used for training.")
 
 
 def _add_candidates(task: Task, options: Options, notes: list[str]) -> None:
     for name, mode in options.eval_args.mode:
         phase = PHASES[name]
-        if mode == "full" or not (task.phase == phase).any():
+        if mode in ("full", "labeled") or not (task.phase == phase).any():
             continue
         if path := getattr(options, f"{name}_candidates"):
             task.candidates[phase] = supplied_candidates(task, phase, path, options.encoding, notes)
             continue
         task.candidates[phase] = lists = draw_candidates(task, phase, mode, options.split_seed)
-        if short := (np.diff(lists.indptr) < np.diff(task.matrix(phase).indptr) * int(mode[3:])).sum():
+        if short := (np.diff(lists.indptr) < np.diff(task.targets(phase).indptr) * int(mode[3:])).sum():
             notes.append(
                 f"{short:,} users have too few unseen items for {mode} in the {_NAMES[phase]} set, and get them all."
             )

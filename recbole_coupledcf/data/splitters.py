@@ -1,14 +1,18 @@
 """The rules that give each event its phase. A new protocol is a splitter here and a file in properties/protocol/."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
+from recbole_coupledcf.data.cuts import find_cuts, show_time
 from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.order import id_hashes, pair_hashes, positions_from_end
 from recbole_coupledcf.data.task import TEST, TRAIN, UNUSED, VALID
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.options.schema import Options
 
 
 @dataclass(frozen=True)
@@ -19,8 +23,17 @@ class Splitter:
     seed: int
     timed: bool
     per_user: bool
+    file_order: bool
 
-    cold: ClassVar[str | None] = None  # "users" or "items", if it holds out whole ones
+    cold: ClassVar[str | None] = None  # as in ``Task``
+
+    def fitted(self, events: Events, options: Options, notes: list[str]) -> tuple["Splitter", Events]:
+        """The splitter for these events, and the events as it splits them."""
+        if options.eval_args.order == "TO" and not self.timed:
+            notes.append(
+                f"The interactions have no differing values of {options.TIME_FIELD!r}, so they are split at random."
+            )
+        return self, replace(events, basket=None)
 
     @property
     def validates(self) -> bool:
@@ -30,15 +43,17 @@ class Splitter:
         raise NotImplementedError
 
     def _order(self) -> str:
-        return "in time order" if self.timed else "in random order"
+        return "in time order" + ", ties as in the file" * self.file_order if self.timed else "in random order"
 
     def _shares(self) -> str:
         return "/".join(f"{100 * share / sum(self.setting):.3g}" for share in self.setting)
 
-    def order_keys(self, events: Events) -> list[np.ndarray]:
-        """What events are sorted by: time if it is used, then a hash of the two ids."""
+    def order_keys(self, events: Events) -> list[Any]:
+        """What events are sorted by: the basket or time if it is used, then their row or a hash of the two ids."""
+        time = [events.time if events.basket is None else events.basket] if self.timed else []
+        if self.timed and self.file_order:
+            return [*time, np.arange(len(events))]
         user_hashes, item_hashes = id_hashes(events.user_ids, self.seed), id_hashes(events.item_ids, self.seed)
-        time = [events.time] if self.timed and events.time is not None else []
         return [*time, pair_hashes(user_hashes[events.users], item_hashes[events.items])]
 
     def phases(self, events: Events, supplied: Collection[int]) -> np.ndarray:
@@ -63,6 +78,51 @@ class ByRatio(Splitter):
         if self.per_user:
             return by_ratio(events.users, shares)
         return _in_one_group(np.lexsort(self.order_keys(events)[::-1]), shares)
+
+
+@dataclass(frozen=True)
+class ByTime(Splitter):
+    cuts: tuple[float, ...] = ()
+    dates: tuple[str, ...] = ()
+
+    cold = "time"
+
+    def fitted(self, events: Events, options: Options, notes: list[str]) -> tuple[Splitter, Events]:
+        if not self.timed or events.time is None:
+            raise UserError(f"A split by time needs order: TO, and differing values of {options.TIME_FIELD!r}.")
+        cuts = find_cuts(events.time, options.valid_from, options.test_from or 0.9, self.validates)
+        dates = tuple(show_time(cut, events.time) for cut in cuts)
+        return replace(self, cuts=tuple(cuts), dates=dates), replace(events, basket=None)
+
+    def describe(self) -> str:
+        valid, ties = f"validation from {self.dates[0]}, " * self.validates, ", ties as in the file" * self.file_order
+        return f"one cut in time, {valid}test from {self.dates[1]}{ties}"
+
+    def phases(self, events: Events, supplied: Collection[int]) -> np.ndarray:
+        return np.searchsorted(self.cuts, np.asarray(events.time), "right").astype(np.int8)
+
+
+class NextBasket(Splitter):
+    def fitted(self, events: Events, options: Options, notes: list[str]) -> tuple[Splitter, Events]:
+        """Number the baskets in time order. An event without a basket shares one with those of its moment."""
+        if not self.timed and (events.basket is None or options.eval_args.order != "TO"):
+            raise UserError(f"next-basket needs order: TO, and a basket column or values of {options.TIME_FIELD!r}.")
+        named = np.zeros(len(events), np.int32) if events.basket is None else events.basket
+        if not self.timed:
+            notes.append("The interactions have no times, so baskets are in the order of their ids.")
+            events = replace(events, time=named.astype(float))
+        frame = pd.DataFrame({"user": events.users, "time": events.time, "basket": named})
+        frame["time"] = frame.groupby(["user", "basket"])["time"].transform("min").where(named > 0, frame["time"])
+        numbers = frame.groupby(["user", "time", "basket"]).ngroup().to_numpy(np.int32)
+        return replace(self, timed=True), replace(events, basket=numbers)
+
+    def describe(self) -> str:
+        return "next basket" + " without validation" * (not self.validates) + ", items as in the file" * self.file_order
+
+    def phases(self, events: Events, supplied: Collection[int]) -> np.ndarray:
+        begins = np.diff(np.asarray(events.basket), prepend=-1) != 0
+        of_baskets = leave_out(events.users[begins], self.validates and VALID not in supplied, TEST not in supplied)
+        return of_baskets[begins.cumsum() - 1]
 
 
 class NewUsers(Splitter):
@@ -92,6 +152,8 @@ class NewItems(NewUsers):
 SPLITTERS: dict[str, type[Splitter]] = {
     "LS": LeaveOneOut,
     "RS": ByRatio,
+    "time": ByTime,
+    "basket": NextBasket,
     "cold_users": NewUsers,
     "cold_items": NewItems,
 }

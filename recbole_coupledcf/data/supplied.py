@@ -58,7 +58,7 @@ def supplied_candidates(task: Task, phase: int, path: str, encoding: str | None,
     rows = read_candidates(Path(path), encoding=encoding, notes=notes)
     users = _numbers(rows, "user", task.events.user_ids, path)
     items = task.events.item_ids.get_indexer(pd.Index(rows["item"].astype(object)))
-    held_out = task.matrix(phase)
+    held_out = task.targets(phase)
     if (named := rows["held_out"].notna().to_numpy()).any():
         agrees = np.asarray(
             held_out[users[named], _numbers(rows[named], "held_out", task.events.item_ids, path)]

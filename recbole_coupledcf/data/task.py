@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
 from recbole_coupledcf.data.events import Events
+from recbole_coupledcf.data.history import Histories
 
 TRAIN, VALID, TEST, UNUSED = range(4)
 PHASES = {"train": TRAIN, "valid": VALID, "test": TEST}
@@ -23,9 +24,23 @@ class Task:
     timed: bool
     others: csr_matrix
     """``[users, items]`` that have events but no positive, holding the first phase that hides them, or ``UNUSED``."""
-    cold: str | None = None  # "users" or "items"
+    cold: str | None = None
+    """What is held out whole: some ``users``, some ``items``, or whoever is first seen after a ``time``."""
     candidates: dict[int, csr_matrix] = field(default_factory=dict)
     description: str = ""
+    repeats: bool = False
+    labeled: bool = False
+    """Whether the events are all rows, each with a label of 1 or 0 to predict, and not only the positives."""
+    valid_in_history: bool = True
+
+    @property
+    def cuts_catalogue(self) -> bool:
+        """Whether a model is built on training's users and items alone, and the main figures are for those."""
+        return self.cold == "time" and not self.labeled
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.events.label if self.labeled and self.events.label is not None else np.ones(len(self.events))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -36,9 +51,33 @@ class Task:
         rows = np.isin(self.phase, phases)
         return pair_matrix(self.events.users[rows], self.events.items[rows], self.shape)
 
+    def targets(self, phase: int, new: str | None = None) -> csr_matrix:
+        """The pairs that a phase scores. After a cut in time, ``new`` picks those of new ``users`` or ``items``."""
+        users, items, rows = self.events.users, self.events.items, self.phase == phase
+        if self.cuts_catalogue:
+            rows &= (self.warm_users[users] != (new == "users")) & (self.warm_items[items] != (new == "items"))
+        return pair_matrix(users[rows], items[rows], self.shape)
+
     @cached_property
     def positives(self) -> csr_matrix:
-        return pair_matrix(self.events.users, self.events.items, self.shape)
+        events = self.events.take(self.labels > 0) if self.labeled else self.events
+        return pair_matrix(events.users, events.items, self.shape)
+
+    def histories(self, phase: int) -> Histories:
+        """What each user had before that phase, of the items that training saw. Past ``UNUSED``, that is everything."""
+        before = VALID if phase == TEST and not self.valid_in_history else phase
+        known = (self.phase < before) & self.warm_items[self.events.items] & (self.labels > 0)
+        events = self.events.take(known)
+        return Histories.of(events if self.timed else replace(events, time=None))
+
+    @cached_property
+    def tied_share(self) -> float | None:
+        """The share of the test's events that have the same time as their user's last earlier one."""
+        if not self.timed or self.events.time is None or self.cold in ("users", "items") or self.labeled:
+            return None
+        earlier, tested, last = self.events.take(self.phase < TEST), self.phase == TEST, np.full(self.shape[0], -np.inf)
+        np.maximum.at(last, earlier.users, np.asarray(earlier.time))
+        return float((self.events.time[tested] == last[self.events.users[tested]]).mean()) if tested.any() else None
 
     def disliked(self, phase: int) -> csr_matrix:
         """What users are known to have disliked or returned by that phase."""
@@ -48,7 +87,9 @@ class Task:
         return known
 
     def hidden(self, phase: int) -> csr_matrix:
-        """What a ranking in that phase leaves out: all that the user had before, unless they have it again."""
+        """What a ranking in that phase leaves out: dislikes and, unless repeats count, what the user had before."""
+        if self.repeats:
+            return self.disliked(phase)
         return (self.matrix(*range(phase)) > self.matrix(phase)) + self.disliked(phase)
 
     def user_counts(self, phase: int) -> np.ndarray:
@@ -64,7 +105,7 @@ class Task:
     @cached_property
     def warm_items(self) -> np.ndarray:
         """The items that training may see, as positives or negatives."""
-        return self.item_counts(TRAIN) > 0 if self.cold else np.arange(self.shape[1]) > 0
+        return self.item_counts(TRAIN) > 0 if self.cold or self.labeled else np.arange(self.shape[1]) > 0
 
     def pool(self, phase: int) -> np.ndarray:
         """The items that are ranked in a phase."""
@@ -72,9 +113,12 @@ class Task:
 
     @cached_property
     def hash(self) -> str:
-        if not self.disliked(TEST).nnz:
-            return self.pairs_hash
-        return _digest(self.pairs_hash, {name: self.disliked(PHASES[name]) for name in ("valid", "test")})
+        start = self.pairs_hash + " repeats" * self.repeats + " cut" * self.cuts_catalogue
+        if self.labeled:
+            return _digest(start + hashlib.sha256(self.labels.astype("i1").tobytes()).hexdigest(), {})
+        if start == self.pairs_hash and not self.disliked(TEST).nnz:
+            return start
+        return _digest(start, {name: self.disliked(PHASES[name]) for name in ("valid", "test")})
 
     @cached_property
     def pairs_hash(self) -> str:

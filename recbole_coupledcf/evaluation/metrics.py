@@ -12,19 +12,19 @@ import torch
 from recbole.evaluator import Evaluator
 from recbole.evaluator.base_metric import TopkMetric
 from recbole.evaluator.collector import DataStruct
-from recbole.evaluator.metrics import NDCG, Hit
+from recbole.evaluator.metrics import NDCG, Hit, Recall
 
 from recbole_coupledcf.adapters.config import ResolvedConfig
-from recbole_coupledcf.data.task import TRAIN
+from recbole_coupledcf.data.task import TRAIN, VALID
 from recbole_coupledcf.evaluation.ranking import Ranked, RankingTask
 from recbole_coupledcf.scoring.contract import Scorer
 
-CURVE_LENGTH = 10
+_SHORTEST_LIST = 10
 
 
 def evaluate(scorer: Scorer, ranking: RankingTask, config: ResolvedConfig, progress: bool = False) -> "Evaluation":
     options = config.options
-    k, total_rank = max(*options.topk, CURVE_LENGTH), "gauc" in map(str.lower, options.metrics)
+    k, total_rank = max(*options.topk, _SHORTEST_LIST), "gauc" in map(str.lower, options.metrics)
     return Evaluation(config, ranking, ranking.rank(scorer, k, options.eval_batch_size, total_rank, progress))
 
 
@@ -68,34 +68,52 @@ class Evaluation:
                 columns |= {f"{name}@{k}": values[:, k - 1] for k in self.config.options.topk}
         return pd.DataFrame({"user_id": self.ranking.task.events.user_ids[self.ranking.users], **columns})
 
+    @property
+    def coverage(self) -> float:
+        """The share of the items on offer that are among anyone's first ten."""
+        return round(int(np.count_nonzero(self.ranked.items[:, :10].unique())) / int(self.ranking.pool.sum()), 6)
+
     def _means(self, hits: np.ndarray, counts: np.ndarray) -> dict[str, list[float]]:
         rows = counts > 0
-        metrics = {"hit": Hit(self.config), "ndcg": NDCG(self.config)}
+        metrics = {"hit": Hit(self.config), "ndcg": NDCG(self.config), "recall": Recall(self.config)}
         return {name: _per_user(m, hits[rows], counts[rows]).mean(0).round(6).tolist() for name, m in metrics.items()}
 
     def k_curves(self) -> dict[str, list[float]]:
-        return self._means(self.ranked.hits.numpy()[:, :CURVE_LENGTH], self._counts)
+        curves = self._means(self.ranked.hits.numpy(), self._counts)
+        return {name: curves[name] for name in ("hit", "ndcg")}
 
     def breakdown(self) -> dict[str, list[dict[str, Any]]]:
-        """Hit and NDCG by quartile of the user's, and of the held-out item's, number of training interactions."""
-        ranking, hits, items = self.ranking, self.ranked.hits.numpy(), self.ranked.items.numpy()
-        if ranking.task.cold:
+        """By quartile of the user's and of the held-out item's number of training events, and repeats apart."""
+        ranking, task = self.ranking, self.ranking.task
+        if task.cold in ("users", "items"):
             return {}
-        activity = ranking.task.user_counts(TRAIN)[ranking.users]
-        held_out = ranking.held_out[ranking.users].astype(np.int64)
-        groups: dict[str, list[dict[str, Any]]] = {"user_activity": [], "item_popularity": []}
-        for low, high in _quartiles(activity):
-            counts = self._counts * ((low <= activity) & (activity <= high))
-            groups["user_activity"].append(self._group(low, high, hits, counts))
-        for low, high in _quartiles(self._popularity[held_out.indices]):
-            member = (low <= self._popularity) & (self._popularity <= high)
-            groups["item_popularity"].append(self._group(low, high, hits & member[items], held_out @ member))
+        activity, held_out = task.user_counts(TRAIN)[ranking.users], ranking.held_out[ranking.users]
+        owners = np.arange(len(activity)).repeat(np.diff(held_out.indptr))
+        popularity = self._popularity[held_out.indices]
+        groups = {
+            kind: [self.group(f"{low}-{high}", (low <= each) & (each <= high)) for low, high in _quartiles(values)]
+            for kind, values, each in (
+                ("user_activity", activity, activity[owners]),
+                ("item_popularity", popularity, popularity),
+            )
+        }
+        if task.repeats:
+            again = np.asarray(task.matrix(TRAIN, VALID)[ranking.users[owners], held_out.indices]).ravel()
+            groups["repeats"] = [self.group("repeat purchases", again), self.group("new purchases", ~again)]
         return groups
 
-    def _group(self, low: int, high: int, hits: np.ndarray, counts: np.ndarray) -> dict[str, Any]:
-        means = self._means(hits, counts)
-        at_k = {f"{name}@{k}": values[k - 1] for name, values in means.items() for k in self.config.options.topk}
-        return {"group": f"{low}-{high}", "count": int((counts > 0).sum()), **at_k}
+    def group(self, name: str, chosen: np.ndarray | None = None) -> dict[str, Any]:
+        """The metrics of the same lists if only the ``chosen`` held-out pairs counted, over the users who have any."""
+        pairs = self.ranking.held_out[self.ranking.users]
+        pairs.data[:] = True if chosen is None else chosen
+        pairs.eliminate_zeros()
+        if not pairs.nnz:
+            return {"group": name, "count": 0}
+        items = self.ranked.items.numpy().copy()
+        hits = pairs[np.indices(items.shape)[0], items].toarray()
+        means = self._means(hits, counts := np.diff(pairs.indptr))
+        at_k = {f"{metric}@{k}": values[k - 1] for metric, values in means.items() for k in self.config.options.topk}
+        return {"group": name, "count": int((counts > 0).sum()), **at_k}
 
 
 def _quartiles(values: np.ndarray) -> list[tuple[int, int]]:

@@ -10,6 +10,7 @@ from scipy.sparse import csr_matrix
 from torch import Tensor
 from tqdm import tqdm
 
+from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.order import id_hashes, pair_hashes
 from recbole_coupledcf.data.task import TRAIN, VALID, Task
 from recbole_coupledcf.nn import distributed
@@ -32,29 +33,31 @@ class Ranked(NamedTuple):
 
 @dataclass
 class RankingTask:
-    """The users of one phase, what they hold out, and either sampled ``candidates`` or a ``history`` to hide."""
+    """The users of one phase, what they hold out, and either sampled ``candidates`` or what to hide."""
 
     task: Task
     users: np.ndarray
     held_out: csr_matrix
-    history: csr_matrix
+    hidden: csr_matrix
+    histories: Histories
     pool: np.ndarray
     candidates: csr_matrix | None
     tie_seed: int | None
     """With one, equal scores are in a fixed random order; without, the held-out items go last among them."""
 
     @classmethod
-    def of(cls, task: Task, phase: int, options: Options, full: bool = False) -> "RankingTask":
-        held_out = task.matrix(phase)
-        history = task.hidden(phase)
-        candidates = None if full else task.candidates.get(phase)
+    def of(cls, task: Task, phase: int, options: Options, full: bool = False, new: str | None = None) -> "RankingTask":
+        """After a cut in time, ``new`` asks for the ``users`` or ``items`` that are reported apart."""
+        held_out = task.targets(phase, new)
+        candidates = None if full or new else task.candidates.get(phase)
+        pool = held_out.getnnz(0) > 0 if new == "items" else task.pool(phase)
         users, size = np.flatnonzero(np.diff(held_out.indptr)), options.valid_users
         if size == "auto" and candidates is None:
             size = max(_VALID_USERS_AT_LEAST, _VALID_PAIRS_PER_ROW * int((task.phase == TRAIN).sum()) // task.shape[1])
         if phase == VALID and isinstance(size, int):
             users = np.sort(users[id_hashes(task.events.user_ids, options.split_seed + 2)[users].argsort()[:size]])
-        tie_seed = options.split_seed + 1 if options.ties == "random" else None
-        return cls(task, users, held_out, history, task.pool(phase), candidates, tie_seed)
+        tie_seed = options.split_seed + 1 if options.ties == "random" or new == "items" else None
+        return cls(task, users, held_out, task.hidden(phase), task.histories(phase), pool, candidates, tie_seed)
 
     def rank(self, scorer: Scorer, k: int, pairs: int, total_rank: bool = False, progress: bool = False) -> Ranked:
         """Rank about ``pairs`` user-item pairs at a time. Under torchrun, processes share the blocks."""
@@ -85,9 +88,11 @@ class RankingTask:
     def _scores(self, scorer: Scorer, users: np.ndarray) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Scores with -inf for what is hidden, the item in each cell, and the rows and columns of the held-out."""
         device, held_out = scorer.device, self.held_out[users]
-        queries = Queries(torch.from_numpy(users).to(device))
+        queries = Queries(
+            torch.from_numpy(users).to(device), self.histories.take(users) if scorer.reads_history else None
+        )
         if self.candidates is None:
-            scores = open_scores(scorer, queries, None, self.pool, self.history[users])
+            scores = open_scores(scorer, queries, None, self.pool, self.hidden[users])
             return scores, torch.arange(len(self.pool), device=device).expand_as(scores), *cells(held_out, device)[:2]
         lists = self.candidates[users].astype(np.int8) + 2 * held_out.astype(np.int8)
         rows, items, positions = cells(lists, device)

@@ -19,12 +19,14 @@ from recbole_coupledcf.experiment.arguments import Dataset, as_options, read_fra
 from recbole_coupledcf.experiment.result import Result
 from recbole_coupledcf.experiment.resume import check_same_data, stored_options, write_config
 from recbole_coupledcf.experiment.runtime import runtime
+from recbole_coupledcf.experiment.testing import popularity_metrics, score_test_set
 from recbole_coupledcf.files import write_atomic, write_json
 from recbole_coupledcf.io.atomic import AtomicData
 from recbole_coupledcf.nn import distributed
 from recbole_coupledcf.nn.devices import choose_device
 from recbole_coupledcf.options.own_models import Model
-from recbole_coupledcf.options.resolve import Files, protocol_in_use, resolve
+from recbole_coupledcf.options.protocols import protocol_in_use
+from recbole_coupledcf.options.resolve import Files, resolve
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.report.summary import smaller_is_better
 from recbole_coupledcf.report.text import csv_text
@@ -72,7 +74,7 @@ def load_data(options: Options, frames: AtomicData | None = None) -> PreparedDat
     names = {side: ", ".join(table.schema.names) or "none" for side, table in data.attributes.items()}
     log.info(f"{data.headline()}. User attributes: {names['user']}. Item attributes: {names['item']}.")
     log.info(f"Split: {data.task.description}.")
-    for note in [*options.notes, *data.notes]:
+    for note in [*data.suit(options).notes, *data.notes]:
         log.info(note)
     return data
 
@@ -90,6 +92,7 @@ def execute(
         stack.enter_context(distributed.process_group(choose_device(options)))
         first = distributed.rank() == 0
         data = source if isinstance(source, PreparedData) else load_data(options, source)
+        options = data.suit(options)
         load_seconds = time.perf_counter() - started
         if folder:
             check_same_data(folder, data)
@@ -112,12 +115,9 @@ def execute(
 
         earlier_seconds = _train(training, folder, refit=False)
         fields = _describe(training)
-        test_started = time.perf_counter()
         fields |= _test(training, out, full=False)
-        test_seconds = time.perf_counter() - test_started
         if options.also_full and data.task.candidates:
-            test_started = time.perf_counter()
-            fields["full"] = _test(training, out, full=True) | {"seconds": time.perf_counter() - test_started}
+            fields["full"] = _test(training, out, full=True)
         if options.refit and saved:
             log.info(f"Refitting on all interactions for {fields['best_epoch']} epochs.")
             refit = Training(options.replace(epochs=fields["best_epoch"]), data.all_for_training())
@@ -129,7 +129,7 @@ def execute(
             "train_epoch": curve["train_seconds"].mean(),
             "train": curve["seconds"].iloc[-1],
             "to_best": curve["seconds"][fields["best_epoch"] - 1],
-            "evaluate": test_seconds,
+            "evaluate": fields.pop("seconds"),
             "total": earlier_seconds + time.perf_counter() - started,
         }
         fields["seconds"] = {name: round(float(value), 4) for name, value in seconds.items()}
@@ -185,6 +185,7 @@ def _describe(training: Training) -> dict[str, Any]:
         "dataset": data.summary(),
         "split_hash": data.task.hash,
         "eval_args": options.eval_args.model_dump(mode="json"),
+        "tied_share": data.task.tied_share,
         "refit": options.refit,
         "notes": [*options.notes, *data.notes],
         "version": __version__,
@@ -194,7 +195,8 @@ def _describe(training: Training) -> dict[str, Any]:
 
 
 def _test(training: Training, out: Path | None, full: bool) -> dict[str, Any]:
-    evaluation = training.test(full)
+    started = time.perf_counter()
+    fields, per_user = score_test_set(training, full)
     if out:
-        write_atomic(out / (run_folder.PER_USER_FULL if full else run_folder.PER_USER), csv_text(evaluation.per_user()))
-    return {"test": evaluation.metrics, "k_curves": evaluation.k_curves(), "breakdown": evaluation.breakdown()}
+        write_atomic(out / (run_folder.PER_USER_FULL if full else run_folder.PER_USER), csv_text(per_user))
+    return fields | {"seconds": time.perf_counter() - started, "popularity": popularity_metrics(training, full)}

@@ -34,10 +34,11 @@ class Options:
 
     user_column: str | None = None
     item_column: str | None = None
-    rating_column: str | None = None  # "none" for no rating, and so for the next three
+    rating_column: str | None = None  # "none" for no rating, and so for the next four
     time_column: str | None = None  # "row" for the order of the rows
     label_column: str | None = None
     quantity_column: str | None = None
+    basket_column: str | None = None
     threshold: float | str | None = None  # the lowest rating that is a positive, or "none"
     users_id: str | None = None
     items_id: str | None = None
@@ -249,7 +250,7 @@ class _Conversion:
             if column.name == "timestamp":
                 return read_times(sheet, source, self.options.date_order, self.decimal)
             if column.type == "token":
-                return read_id_column(sheet, source)
+                return (read_tokens if column.name == "basket_id" else read_id_column)(sheet, source)
             if column.name == "label":
                 return read_labels(sheet, source)
             column.type = self.types.get(key, "float")

@@ -12,12 +12,12 @@ from recbole_coupledcf.io.atomic import Table
 from recbole_coupledcf.io.cells import read_tokens
 from recbole_coupledcf.io.feedback import as_labels, is_yes_or_no, star_scale
 from recbole_coupledcf.io.ids import is_placeholder
-from recbole_coupledcf.io.infer import find_clock, find_role, only_other_id
+from recbole_coupledcf.io.infer import find_clock, find_role, named_like, only_other_id
 from recbole_coupledcf.io.sheet import Sheet, counted
 
 ROLE_COLUMNS = {
     "user": "user_id", "item": "item_id", "rating": "rating", "time": "timestamp",
-    "label": "label", "quantity": "quantity",
+    "label": "label", "quantity": "quantity", "basket": "basket_id",
 }  # fmt: skip
 
 
@@ -28,7 +28,7 @@ def assign_roles(sheet: Sheet, free: Sheet, chosen: Mapping[str, str | None]) ->
         sheet.columns["row"] = pa.array(np.arange(1, len(sheet.lines) + 1)).cast(pa.large_string())
     with Faults() as faults:
         for role in sorted(chosen, key=lambda role: not chosen[role]):  # the user's choices come first
-            if role not in ("user", "item") and chosen[role] == "none":
+            if (role not in ("user", "item") and chosen[role] == "none") or (role == "basket" and not chosen[role]):
                 continue
             with faults.noted():
                 if column := sheet.require(name) if (name := chosen[role]) else find_role(free, role):
@@ -47,16 +47,30 @@ def assign_roles(sheet: Sheet, free: Sheet, chosen: Mapping[str, str | None]) ->
                 * (len(sheet.columns) == 1)
             )
         roles[missing[0]] = column
-    if "time" not in roles:
+    if not chosen["basket"] and (basket := _find_basket(free, sheet, roles)):
+        roles["basket"] = basket
+        sheet.note(
+            basket, "taken for the basket, so the default protocol is next-basket. --basket_column=none undoes it."
+        )
+    if "time" not in roles and "basket" not in roles:
         sheet.notes.append(
             f"{sheet.label} has no time column, so splits will be random. "
             "Name one with --time_column, or give --time_column=row if the rows are in time order."
         )
-    elif (clock := find_clock(sheet, time := roles["time"])) and clock in free.columns:
+    elif "time" in roles and (clock := find_clock(sheet, time := roles["time"])) and clock in free.columns:
         space = pa.scalar(" ", pa.large_string())
         sheet.columns[time] = pc.binary_join_element_wise(sheet.columns[time], sheet.columns.pop(clock), space)
         sheet.note(time, f"added the time of day from {clock!r}.")
     return {role: roles[role] for role in ROLE_COLUMNS if role in roles}
+
+
+def _find_basket(free: Sheet, sheet: Sheet, roles: Mapping[str, str]) -> str | None:
+    """The first column named like a basket or an order that holds two items of one user together."""
+    for name in named_like("basket", free.columns):
+        codes = pd.DataFrame({key: read_tokens(sheet, key).codes for key in (name, roles["user"], roles["item"])})
+        if codes[(codes >= 0).all(axis=1)].drop_duplicates().duplicated([name, roles["user"]]).any():
+            return name
+    return None
 
 
 def leave_out_guests(sheet: Sheet, roles: Mapping[str, str]) -> None:

@@ -16,6 +16,7 @@ class Network(nn.Module):
     """``forward(users [n], items [n])`` gives the pairs' scores ``[n]``."""
 
     knows_new_items = False
+    history_length = 0
     widest: int
     """About the most numbers that a layer holds for one pair."""
 

@@ -30,6 +30,7 @@ class PlusNetwork(Network):
     def __init__(self, options: PlusOptions, users: Entities, items: Entities) -> None:
         super().__init__()
         self.size, length = options.embedding_size, options.history_length
+        self.history_length = length
         user_width, item_width = users.profiles.width, items.profiles.width
         self.p = id_embedding(len(users), self.size)
         self.c = nn.Parameter(torch.zeros(self.size))
@@ -56,9 +57,7 @@ class PlusNetwork(Network):
         return bool(((self.latest >= 0) & (self.latest < self.q.num_embeddings)).all())
 
     def _latest(self, users: Entities) -> Tensor:
-        if users.history is None:
-            return self.latest[users.ids]
-        return F.pad(users.history, (0, self.latest.shape[1] - users.history.shape[1]))  # which also cuts it short
+        return self.latest[users.ids] if users.history is None else users.history
 
     def user_vectors(self, users: Entities, latest: Tensor) -> tuple[Tensor, Tensor]:
         """What multiplies the vector of a new item, and of a known one."""

@@ -60,19 +60,49 @@ def names_model(text: str, spec: ModelSpec, others: Sequence[ModelSpec] = ()) ->
     return name == spec.name and (spec.built_in or not any(other.built_in and other.name == name for other in others))
 
 
-def for_model(layer: Mapping[str, Any], spec: ModelSpec, others: Sequence[ModelSpec] = ()) -> Layer:
-    """A layer's options, with its ``models:`` section for the model on top and the other sections left out."""
+def _sections(layer: Mapping[str, Any]) -> dict[str, Layer]:
     sections = layer.get("models") or {}
     if not isinstance(sections, dict) or not all(isinstance(part or {}, dict) for part in sections.values()):
         raise UserError("`models` must map model names to their options, as in `models: {EASE: {reg_weight: 500}}`.")
+    return {str(name): respell(section or {}) for name, section in sections.items()}
+
+
+def _is_variant(name: str, section: Layer) -> bool:
+    return section.get("model", name) != name
+
+
+def for_model(layer: Mapping[str, Any], spec: ModelSpec, others: Sequence[ModelSpec] = ()) -> Layer:
+    """A layer's options, with its ``models:`` section for the model on top and the other sections left out."""
     own = []
-    for name, section in sections.items():
-        owners = [each for each in (spec, *others) if names_model(str(name), each, others)]
-        if owners or ":" not in str(name):
-            check_names(respell(section or {}), owners or [built_in_model(str(name))])
+    for name, section in _sections(layer).items():
+        if _is_variant(name, section):
+            continue
+        owners = [each for each in (spec, *others) if names_model(name, each, others)]
+        if owners or ":" not in name:
+            check_names(section, owners or [built_in_model(name)])
         if any(owner is spec for owner in owners):
-            own.append(respell(section or {}))
+            own.append(section)
     return merge([{key: value for key, value in layer.items() if key != "models"}, *own])
+
+
+def variant_names(layers: Iterable[Layer]) -> list[str]:
+    return list({name: 0 for layer in layers for name, part in _sections(layer).items() if _is_variant(name, part)})
+
+
+def variant(name: str, layers: Sequence[Layer], known: Sequence[ModelSpec]) -> tuple[ModelSpec, Layer]:
+    """The model and the options of a section such as ``EASE-500: {model: EASE, reg_weight: 500}``.
+
+    A user's own class must be among those ``known``, since a file never imports one.
+    """
+    options = merge(_sections(layer).get(name, {}) for layer in layers)
+    if name in registry():
+        raise UserError(f"The variant {name} has the name of a model. Give it one of its own, such as {name}-2.")
+    model = str(options.pop("model"))
+    spec = next((each for each in known if names_model(model, each, known)), None)
+    if not spec and ":" in model:
+        raise UserError(f"The variant {name} is of {model}, and a file never imports code. Add that to --models too.")
+    check_names(options, [spec := spec or built_in_model(model)], f" in the variant {name}")
+    return spec, options
 
 
 @cache

@@ -22,6 +22,7 @@ from recbole_coupledcf.options.values import checked
 
 Model = str | type | ModelSpec
 _LIBRARIES = ("recbole", "recbole_coupledcf", "torch", "builtins", "abc", "typing")
+_FAMILIES = {"ContextRecommender": "context", "SequentialRecommender": "sequential", "GeneralRecommender": "general"}
 _LOSSES = {"POINTWISE": ("pointwise", 4), "PAIRWISE": ("pairwise", 1), "LISTWISE": ("per_user", 0)}
 
 
@@ -79,10 +80,10 @@ def own_classes(model: type) -> list[type]:
 
 def _describe(model: Any) -> ModelSpec:
     bases = {kind.__name__ for kind in getattr(model, "__mro__", ()) if kind.__module__.startswith("recbole.")}
-    if not bases & {"GeneralRecommender", "ContextRecommender"}:
+    if not (family := next((family for base, family in _FAMILIES.items() if base in bases), None)):
         raise UserError(
             f"{getattr(model, '__name__', model)!r} cannot run here: a model is a subclass of RecBole's "
-            "GeneralRecommender or ContextRecommender."
+            "GeneralRecommender, ContextRecommender or SequentialRecommender."
         )
     parent = registered_ancestor(model)
     if parent and parent.model_class() is model:
@@ -90,12 +91,15 @@ def _describe(model: Any) -> ModelSpec:
     input_type = getattr(model, "input_type", None)
     loss, negatives = _LOSSES[input_type.name if input_type else "PAIRWISE"]  # or else RecBole asks `loss_type`
     entry: dict[str, Any] = {"loss": loss, "negatives": negatives}
+    if family == "sequential" and not input_type:
+        entry = {"loss": "softmax"}
     if model.type.name == "TRADITIONAL":
         entry = {"loss": "none", "search_space": None}
     if parent:
         # What stands in for the parent's code, its network and its fast ranker, would ignore the subclass's.
-        inherited = parent.model_dump(exclude={"network", "fast_ranker", "groups"})
-        trains_alike = (model.type, input_type) == (parent.model_class().type, parent.model_class().input_type)
+        inherited = parent.model_dump(exclude={"network", "fast_ranker", "groups", "strong"})
+        original = parent.model_class()
+        trains_alike = (model.type, input_type) == (original.type, getattr(original, "input_type", None))
         entry = inherited | ({} if trains_alike else entry)
 
     defaults: dict[str, Any] = {}
@@ -107,6 +111,14 @@ def _describe(model: Any) -> ModelSpec:
     defaults |= parent.declared_options() if parent else {}
     if parent and not trains_alike:
         defaults.pop("train_neg_sample_args", None)
+    inputs = {*entry.get("inputs", ()), "feature_fields", "event_values"}  # all that RecBole would give it
+    if family == "sequential":
+        inputs, entry["needs"] = inputs | {"history", "prefix_table"}, (*entry.get("needs", ()), "order")
+        defaults["loss_type"] = defaults.get("loss_type") or (None if input_type else "CE")
+    elif entry["loss"] == "pointwise" and not parent:
+        inputs.add("labels")
+    declared = {key for kind in model.__mro__ for key in vars(kind).get("default_options") or ()}
+    entry["by_density"] = {key: points for key, points in entry.get("by_density", {}).items() if key not in declared}
     for kind in reversed(model.__mro__):
         defaults |= checked(
             TypeAdapter(dict[str, Any]).validate_python, vars(kind).get("default_options", {}), "default_options"
@@ -114,8 +126,8 @@ def _describe(model: Any) -> ModelSpec:
     entry |= {
         "name": model.__name__,
         "source": model,
-        "family": "context" if "ContextRecommender" in bases else "general",
-        "inputs": {*entry.get("inputs", ()), "feature_fields", "event_values"},  # all that RecBole would give it
+        "family": family,
+        "inputs": inputs,
         "defaults": defaults,
         "code": _code_digest(model),
     }

@@ -16,7 +16,12 @@ from recbole_coupledcf.options.values import Frozen, checked
 from recbole_coupledcf.resources import PROPERTIES, recbole_folder
 
 Newcomers = Literal["new_users", "new_items"]
-_RECBOLE_PACKAGES = {"general": "general_recommender", "context": "context_aware_recommender"}
+Input = Literal["attributes", "feature_fields", "event_values", "history", "labels", "prefix_table"]
+_RECBOLE_PACKAGES = {
+    "general": "general_recommender",
+    "context": "context_aware_recommender",
+    "sequential": "sequential_recommender",
+}
 
 
 class ModelSpec(Frozen):
@@ -25,30 +30,38 @@ class ModelSpec(Frozen):
     name: str
     source: str | type
     """The class, by default RecBole's of that name. A user's model holds the class itself."""
-    family: Literal["general", "context"]
+    family: Literal["general", "context", "sequential"]
     loss: Literal["pointwise", "pairwise", "per_user", "softmax", "none"]
     """What a training row is. A model without a loss is complete once it is built."""
     negatives: int = 0
     """How many are drawn for each positive by default."""
-    inputs: frozenset[Literal["attributes", "feature_fields", "event_values", "history"]] = frozenset()
+    inputs: frozenset[Input] = frozenset()
     """What it reads besides ids: encoded attributes, the same as RecBole's feature fields, each training row's
-    rating and time, or the history in a query."""
-    needs: tuple[Literal["user", "item"], ...] = ()
-    """Whose attributes it cannot do without."""
+    rating and time, the history in a query, the labels of the protocol ctr, or the items before every training event
+    as a column of the data set."""
+    needs: tuple[Literal["user", "item", "order"], ...] = ()
+    """Whose attributes it cannot do without, and whether it needs the order of events."""
     serves: frozenset[Newcomers] = frozenset()
     search_space: str | dict[str, Any] | None = "default"
     """A file in properties/hyper/, or the space that a user's class declares."""
     defaults: dict[str, Any] = Field(default_factory=dict)
     """Options on top of those in the model's YAML file."""
+    by_density: dict[str, dict[float, int | float]] = Field(default_factory=dict)
+    """Defaults that follow the data: an option's values at some numbers of training events for each item."""
     safe_values: dict[str, list[Any]] = Field(default_factory=dict)
-    """All that an option may be, where RecBole's code would evaluate another value or load a pickle for it."""
+    """All that an option may be, where RecBole's code would exit on another value, evaluate it or load a pickle."""
     groups: tuple[str, ...] = ()
     """Names that stand for several models in ``--models``."""
+    strong: tuple[Literal["next_item", "time", "unordered", "repeats", "labels", "users", "items"], ...] = ()
+    """The kinds of task on which it is one of ``--models=strong``. The last two are the cold protocols."""
     network: str | None = None
     network_options: str | None = None
     """A network in plain torch, which a saved model runs without RecBole, and the type of its options."""
     trainer: str = "recbole_coupledcf.training.trainer:Trainer"
     fast_ranker: str | None = None
+    history_tables: str | None = None
+    """For a RecBole model that keeps each user's items in tables of its own, the function in
+    ``adapters/history_tables.py`` that fills them from other histories."""
     scalar_fields: bool = False
     """Whether each position of a float_seq must be a field of its own."""
     training_state: tuple[str, ...] = ()
@@ -140,7 +153,7 @@ def built_in_model(name: str) -> ModelSpec:
         return registry()[name]
     others = ("sequential_recommender", "knowledge_aware_recommender", "exlib_recommender")
     if name.isidentifier() and any(_recbole_file(name, package).is_file() for package in others):
-        raise UserError(f"{name} cannot run here: only RecBole's general and context-aware models do.")
+        raise UserError(f"{name} cannot run here: it needs a knowledge graph or another library.")
     raise UserError(f"{unknown('model', name, registry())} Your own is named as file.py:Class or module:Class.")
 
 

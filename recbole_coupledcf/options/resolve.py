@@ -1,16 +1,34 @@
 """Merging every layer of options into the ``Options`` that a run uses."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from recbole_coupledcf.errors import UserError, suggestion, unknown
+from recbole_coupledcf.errors import UserError, suggestion
 from recbole_coupledcf.files import recover
-from recbole_coupledcf.options.layers import Layer, check_names, for_model, merge, modes, parse_dict, read_layer
+from recbole_coupledcf.options.layers import (
+    Layer,
+    check_names,
+    for_model,
+    merge,
+    parse_dict,
+    read_layer,
+    variant,
+    variant_names,
+)
 from recbole_coupledcf.options.own_models import Model, find_model
 from recbole_coupledcf.options.parse import file_list, read_yaml
+from recbole_coupledcf.options.protocols import (
+    NO_SPLIT_STATED,
+    SUPPLIED,
+    is_labeled,
+    merge_users,
+    protocol_defaults,
+    settled_task,
+    states_split,
+)
 from recbole_coupledcf.options.registry import ModelSpec, built_in_model, general_defaults, registered_ancestor
 from recbole_coupledcf.options.schema import TASK_OPTIONS, Options
 from recbole_coupledcf.options.values import Counts, Names, checked, conform
@@ -22,7 +40,6 @@ IN_MEMORY = "DataFrame"  # the name of a data set that is passed in Python
 SPLIT_OPTIONS = "split.yaml"  # beside an exported split
 _OFF_WHEN_UNSET = ("train_neg_sample_args", "pooling", "rm_dup_inter", "gpu_id")  # others keep their default
 _PREPARED = ("ml-1m", "ta-feng")
-_SUPPLIED = ("valid_items", "test_items", "valid_candidates", "test_candidates")
 
 
 def _choose_model(model: Model | None, files: Mapping[Path, Layer]) -> ModelSpec:
@@ -53,7 +70,10 @@ def resolve(
     ``others`` are the models that share these options, as those of a benchmark do.
     """
     from_files, given = {path: read_layer(path) for path in file_list(files)}, parse_dict(given)
-    spec = _choose_model(model or given.get("model"), from_files)
+    model, of_variant = model or given.get("model"), Layer()
+    if model in variant_names([*from_files.values(), given]):
+        model, of_variant = variant(str(model), [*from_files.values(), given], others)
+    spec = _choose_model(model, from_files)
     layers, unused = [beneath or {}], []
     for source, layer in [*((f" in {path}", layer) for path, layer in from_files.items()), ("", given)]:
         layers.append(for_model(layer, spec, others))
@@ -61,29 +81,18 @@ def resolve(
     notes = [f"Options that {spec.name} does not use: {', '.join(dict.fromkeys(unused))}."] * bool(
         unused and not others
     )
-    layers = [_set_options(layer, spec) for layer in [*layers, on_top or {}]]
-    user = _merge_users([*_beside_split(merge(layers)), *layers])
+    layers = [_set_options(layer, spec) for layer in [*layers, of_variant, on_top or {}]]
+    user = merge_users([*_beside_split(merge(layers)), *layers])
+    if from_files and not states_split(user) and spec.family != "sequential":
+        notes.append(NO_SPLIT_STATED)
 
     dataset = str(dataset or user.get("dataset") or "")
-    supplied = user.get("test_candidates") or user.get("valid_candidates")
-    protocol = str(user.get("protocol") or ("paper" if supplied else general_defaults()[-1]["protocol"]))
-    defaults = [*general_defaults(), spec.default_options(), _dataset_layer(dataset, spec, user), _protocol(protocol)]
-    args = user["eval_args"] if isinstance(user.get("eval_args"), dict) else {}
-    if "protocol" not in user and isinstance(split := args.get("split"), dict) and split.keys() <= {"RS", "LS"}:
-        # A split that is stated as for RecBole means what it means there.
-        stock = {key: general_defaults()[0]["eval_args"][key] for key in ("order", "group_by")}
-        defaults.append(
-            {"eval_args": stock | ({"mode": next(iter(mode.values()))} if (mode := modes(args.get("mode"))) else {})}
-        )
-    elif from_files and "split" not in args and not user.keys() & {"protocol", "benchmark_filename", *_SUPPLIED}:
-        notes.append(
-            "These options state no split, so each user's last item tests. RecBole would split 80/10/10 at random, "
-            "which gives other figures: add --protocol=ratio for that."
-        )
-    named = {"model": spec.reference, "dataset": dataset, "protocol": protocol}
-    options = _typed(spec, merge([*defaults, user, named]), user.keys()).replace(notes=tuple(notes))
+    task = protocol_defaults(user)
+    defaults = [*general_defaults(), spec.default_options(), _dataset_layer(dataset, spec, user, task), task]
+    values = merge([*defaults, user, {"model": spec.reference, "dataset": dataset}])
+    options = _typed(spec, values, user.keys() | ({"protocol"} if states_split(user) else set()))
     dataset_folder(options)
-    return options
+    return options.model_copy(update={"notes": tuple(notes)})
 
 
 def _set_options(layer: Layer, spec: ModelSpec) -> Layer:
@@ -92,20 +101,10 @@ def _set_options(layer: Layer, spec: ModelSpec) -> Layer:
     return {key: value for key, value in layer.items() if key in names and (value is not None or key in off)}
 
 
-def _merge_users(layers: Iterable[Layer]) -> Layer:
-    """A layer that names another protocol than one below it also replaces what went with that one."""
-    merged: Layer = {}
-    for layer in layers:
-        if layer.get("protocol", merged.get("protocol")) != merged.get("protocol", layer.get("protocol")):
-            merged = {key: value for key, value in merged.items() if key not in ("eval_args", "ties")}
-        merged = merge([merged, layer])
-    return merged
-
-
 def _beside_split(user: Layer) -> list[Layer]:
     """The options that ``export_split`` wrote beside the files that the user names."""
-    paths = (Path(str(user[key])).expanduser() for key in _SUPPLIED if key in user)
-    found = {path.with_name(SPLIT_OPTIONS) for path in paths if path.stem in _SUPPLIED}
+    paths = (Path(str(user[key])).expanduser() for key in SUPPLIED if key in user)
+    found = {path.with_name(SPLIT_OPTIONS) for path in paths if path.stem in SUPPLIED}
     return [
         {k: v for k, v in read_layer(path).items() if k in TASK_OPTIONS} for path in sorted(found) if path.is_file()
     ]
@@ -119,16 +118,7 @@ def task_settings(options: Options) -> Layer:
     return {key: values[key] for key in ["protocol", "eval_args", *sorted(stated)]}
 
 
-def protocol_in_use(options: Options) -> str:
-    """The protocol whose split and candidates these options really give, or ``custom``."""
-    for name in [options.protocol, *sorted(path.stem for path in (PROPERTIES / "protocol").glob("*.yaml"))]:
-        args = _protocol(name)["eval_args"]
-        if args | {"mode": modes(args["mode"])} == options.eval_args.model_dump(mode="json"):
-            return name
-    return "custom"
-
-
-def _dataset_layer(dataset: str, spec: ModelSpec, user: Layer) -> Layer:
+def _dataset_layer(dataset: str, spec: ModelSpec, user: Layer, task: Layer) -> Layer:
     if not dataset:
         raise UserError("Name a data set, as in --dataset=ml-100k.")
     if (path := Path(dataset)).name != dataset:
@@ -136,6 +126,8 @@ def _dataset_layer(dataset: str, spec: ModelSpec, user: Layer) -> Layer:
     if not (path := PROPERTIES / "dataset" / f"{dataset}.yaml").is_file():
         return {}
     layer = read_yaml(path)
+    labeled = layer.pop("labeled", {})
+    layer |= labeled if is_labeled(merge([task, user])) else {}
     sections, base = layer.pop("models", {}), spec if spec.built_in else registered_ancestor(spec.model_class())
     for side in ("user", "item"):
         if isinstance(user.get("load_col"), dict) and side in user["load_col"]:
@@ -144,14 +136,7 @@ def _dataset_layer(dataset: str, spec: ModelSpec, user: Layer) -> Layer:
     return layer | {key: value for key, value in sections.get(base and base.name, {}).items() if key not in declared}
 
 
-def _protocol(name: str) -> Layer:
-    protocols = {path.stem: path for path in (PROPERTIES / "protocol").glob("*.yaml")}
-    if name not in protocols:
-        raise unknown("protocol", name, protocols)
-    return read_yaml(protocols[name])
-
-
-def _typed(spec: ModelSpec, values: Layer, chosen: Iterable[str]) -> Options:
+def _typed(spec: ModelSpec, values: Layer, chosen: Collection[str]) -> Options:
     """Check the merged ``values``, of which the user has ``chosen`` some."""
     network = spec.typed_network_options(values) if spec.network_options else None
     typed = network.model_dump(mode="json") if network else {}
@@ -159,8 +144,7 @@ def _typed(spec: ModelSpec, values: Layer, chosen: Iterable[str]) -> Options:
     for key in chosen:
         if key not in Options.model_fields and key not in typed and values[key] is not None:
             typed[key] = conform(key, values[key], declared.get(key))
-    if isinstance(values["eval_args"], dict):
-        values["eval_args"]["mode"] = modes(values["eval_args"]["mode"])
+    typed |= settled_task(values) | _negatives(spec, values)
 
     # Have the validation metric computed. Unless the user chose it, its cut-off follows `topk`.
     name, _, k = str(values["valid_metric"]).partition("@")
@@ -171,10 +155,50 @@ def _typed(spec: ModelSpec, values: Layer, chosen: Iterable[str]) -> Options:
     if "valid_metric" not in chosen and topk and k and int(k) not in topk:
         typed["valid_metric"] = f"{name}@{topk[0]}"
 
-    options = checked(Options.model_validate, values | typed | {"spec": spec})
+    options = checked(Options.model_validate, values | typed | {"spec": spec, "chosen": frozenset(chosen)})
     if network:
         network.check_batch(options.train_batch_size)
     return options
+
+
+def _negatives(spec: ModelSpec, values: Layer) -> Layer:
+    """Labelled rows and a softmax need none, and a sequential model with RecBole's other loss needs some."""
+    loss = values.get("loss_type") if spec.family == "sequential" and spec.loss != "pairwise" else None
+    if is_labeled(values) or loss == "CE":
+        return {"train_neg_sample_args": None}
+    return {"train_neg_sample_args": values["train_neg_sample_args"] or {}} if loss == "BPR" else {}
+
+
+def for_baskets(options: Options) -> Options:
+    """The options for data with a basket column, where leave-one-out would predict an item from its own basket."""
+    if "protocol" in options.chosen:
+        return options
+    values = options.to_dict()
+    user = {key: values[key] for key in options.chosen & values.keys() - {"eval_args"}} | {"protocol": "next-basket"}
+    mode = {"eval_args": {"mode": values["eval_args"]["mode"]}}
+    layers = [values, {"rm_dup_inter": general_defaults()[-1]["rm_dup_inter"]}, protocol_defaults(user), user, mode]
+    note = "The data has baskets, so the protocol is next-basket. --protocol chooses another."
+    notes = (*(other for other in options.notes if other != NO_SPLIT_STATED), note)
+    return _typed(options.spec, merge(layers), options.chosen | {"protocol"}).model_copy(update={"notes": notes})
+
+
+class Traits(NamedTuple):
+    """What some defaults depend on."""
+
+    has_baskets: bool
+    events_per_item: float  # in training
+
+
+def suited(options: Options, traits: Traits) -> Options:
+    """Fill in the defaults that follow the data. Those ``by_density`` are interpolated on its logarithm."""
+    import numpy as np
+
+    options, found = for_baskets(options) if traits.has_baskets else options, {}
+    for key, points in options.spec.by_density.items():
+        if key not in options.chosen:
+            value = float(np.interp(np.log(traits.events_per_item), np.log(list(points)), list(points.values())))
+            found[key] = round(value) if all(type(each) is int for each in points.values()) else float(f"{value:.2g}")
+    return options.model_copy(update=found)
 
 
 def restore(spec: ModelSpec, stored: Mapping[str, Any]) -> Options:

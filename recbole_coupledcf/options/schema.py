@@ -16,7 +16,7 @@ TASK_OPTIONS = frozenset({
     "test_candidates", "threshold", "val_interval", "user_inter_num_interval", "item_inter_num_interval",
     "rm_dup_inter", "filter_inter_by_user_or_item", "benchmark_filename", "load_col", "unload_col", "encoding",
     "field_separator", "seq_separator", "USER_ID_FIELD", "ITEM_ID_FIELD", "TIME_FIELD", "RATING_FIELD", "LABEL_FIELD",
-    "metrics", "topk", "ties", "also_full",
+    "metrics", "topk", "ties", "also_full", "repeats", "tie_order", "valid_from", "test_from", "valid_in_history",
 })  # fmt: skip
 # The options that say where and how a run is carried out, not what it computes.
 RUNTIME_OPTIONS = frozenset(
@@ -34,7 +34,6 @@ _UNSUPPORTED = {
         ("additional_feat_suffix", "alias_of_user_id", "alias_of_item_id", "preload_weight"),
         "only the .inter, .user and .item files are read",
     ),
-    "repeatable": "it is for sequential models",
     "log_wandb": "results go to the run's folder only",
 }
 _FOR_FEATURES = ("discretization", "normalize_field", "additional_feat_suffix", "preload_weight")
@@ -42,10 +41,12 @@ _METRICS = (
     "hit", "ndcg", "recall", "mrr", "precision", "map", "itemcoverage", "averagepopularity", "giniindex",
     "shannonentropy", "tailpercentage", "gauc",
 )  # fmt: skip
-_SPLITS = ("LS", "RS", "cold_users", "cold_items")
+LABEL_METRICS = ("auc", "gauc", "logloss", "mae", "rmse")
+_NAMED_SPLITS, _SPLITS_BY_SHARE = ("LS", "time", "basket"), ("RS", "cold_users", "cold_items")
 
 Seed = Annotated[int, Field(ge=0, lt=2**32), NUMBER]
 AbsolutePath = Annotated[Text, AfterValidator(lambda path: str(Path(path).expanduser().absolute()))]
+Cut = Annotated[float | str, BeforeValidator(lambda cut: cut if type(cut) in (int, float) else str(cut))]
 Columns = dict[str, Literal["*"] | Names]  # by file: inter, user or item
 
 
@@ -65,9 +66,9 @@ class Modes(_Nested, title="eval_args.mode"):
 
     @field_validator("valid", "test")
     @classmethod
-    def _ranks(cls, mode: str) -> str:
-        if not re.fullmatch(r"full|(uni|pop)[1-9]\d*", mode):
-            raise UserError(f"eval_args.mode must be full, uniN or popN (only ranking is evaluated), not {mode!r}.")
+    def _known(cls, mode: str) -> str:
+        if not re.fullmatch(r"full|labeled|(uni|pop)[1-9]\d*", mode):
+            raise UserError(f"eval_args.mode must be full, uniN, popN or labeled, not {mode!r}.")
         return mode
 
 
@@ -83,12 +84,14 @@ class EvalArgs(_Nested, title="eval_args"):
         if not isinstance(split, dict) or len(split) != 1:
             raise ValueError("must be one entry, such as {LS: valid_and_test} or {RS: [0.8, 0.1, 0.1]}")
         ((kind, shares),) = split.items()
-        if kind not in _SPLITS:
-            raise unknown("key of eval_args.split", kind, _SPLITS)
-        if kind == "LS" and shares not in ("valid_and_test", "test_only"):
-            raise unknown("eval_args.split.LS", shares, ["valid_and_test", "test_only"])
+        if kind not in (kinds := _NAMED_SPLITS + _SPLITS_BY_SHARE):
+            raise unknown("key of eval_args.split", kind, kinds)
+        if kind in _NAMED_SPLITS:
+            if shares not in ("valid_and_test", "test_only"):
+                raise unknown(f"eval_args.split.{kind}", shares, ["valid_and_test", "test_only"])
+            return split
         numbers = isinstance(shares, list | tuple) and all(isinstance(share, int | float) for share in shares)
-        if kind != "LS" and not (numbers and len(shares) == 3 and shares[0] > 0 and shares[1] >= 0 and shares[2] > 0):
+        if not (numbers and len(shares) == 3 and shares[0] > 0 and shares[1] >= 0 and shares[2] > 0):
             raise ValueError("takes the shares of training, validation and test")
         return split
 
@@ -121,6 +124,8 @@ class Options(Frozen):
 
     spec: ModelSpec = Field(exclude=True, repr=False)
     notes: tuple[str, ...] = Field((), exclude=True)
+    chosen: frozenset[str] = Field(frozenset(), exclude=True)
+    """The options that are no longer a default's to decide, such as those that the user set."""
     model: str
     dataset: Text
     protocol: Text
@@ -154,6 +159,7 @@ class Options(Frozen):
     seq_len: dict[str, Count] | None
     threshold: dict[str, Number] | None
     val_interval: dict[str, Any] | None
+    repeats: Annotated[Literal["merge", "keep"], ANY_CASE]
     rm_dup_inter: Annotated[Literal["first", "last"], ANY_CASE] | None
     filter_inter_by_user_or_item: bool
     user_inter_num_interval: Text | None
@@ -161,6 +167,10 @@ class Options(Frozen):
 
     eval_args: EvalArgs
     split_seed: Seed
+    tie_order: Annotated[Literal["hash", "file"], ANY_CASE]
+    valid_from: Cut | None
+    test_from: Cut | None
+    valid_in_history: bool
     valid_items: AbsolutePath | None
     test_items: AbsolutePath | None
     valid_candidates: AbsolutePath | None
@@ -169,6 +179,7 @@ class Options(Frozen):
     metrics: Names
     topk: Annotated[Counts, Field(min_length=1)]
     valid_metric: Text
+    metric_decimal_place: Natural
     ties: Annotated[Literal["pessimistic", "random"], ANY_CASE]
     also_full: bool
     valid_users: int | str
@@ -184,6 +195,7 @@ class Options(Frozen):
     train_neg_sample_args: NegativeSampling | None
     learner: Annotated[Literal["adam", "adamw", "sgd", "adagrad", "rmsprop"], ANY_CASE]
     learning_rate: Annotated[float, Field(gt=0), NUMBER]
+    learning_rate_decay: Annotated[float, Field(ge=0, le=1), NUMBER]
     weight_decay: Annotated[float, Field(ge=0), NUMBER]
     clip_grad_norm: Clipping | None
     average_weights: bool
@@ -201,7 +213,12 @@ class Options(Frozen):
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other values, which are not checked."""
-        return self.model_copy(update=changes)
+        return self.model_copy(update={"chosen": self.chosen | changes.keys()} | changes)
+
+    @property
+    def labeled(self) -> bool:
+        """Whether the task is to predict labels, and not to rank."""
+        return self.eval_args.mode.test == "labeled"
 
     @field_validator("valid_users", mode="before")
     @classmethod
@@ -219,18 +236,25 @@ class Options(Frozen):
             if getattr(self, key) not in values:
                 raise UserError(
                     f"{key} must be {' or '.join(map(str, values))} here: with any other value, {self.spec.name} "
-                    "would run text as code or load a pickle."
+                    "would stop, run text as code or load a pickle."
                 )
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
             raise unknown("device", self.device, ["auto", "cpu", "cuda", "cuda:1"])
         for phase, mode in self.eval_args.mode:
             if mode == "full" and getattr(self, f"{phase}_candidates"):
                 raise UserError(f"{phase}_candidates cannot go with full ranking. Use --protocol=paper.")
+        if self.labeled != (self.eval_args.mode.valid == "labeled"):
+            raise UserError("eval_args.mode must be labeled for both valid and test, or for neither.")
+        if self.labeled and "labels" not in self.spec.inputs:
+            raise UserError(f"{self.spec.name} does not predict labels. Context-aware models, NeuMF and Pop do.")
+        if (self.valid_from or self.test_from) and "time" not in self.eval_args.split:
+            raise UserError("valid_from and test_from are the cuts of --protocol=time, and this is another split.")
         columns = []
         for metric in map(str.lower, self.metrics):
-            if metric not in _METRICS:
-                raise unknown("ranking metric", metric, _METRICS)
-            columns += [metric] if metric == "gauc" else [f"{metric}@{k}" for k in self.topk]
+            if metric not in (known := LABEL_METRICS if self.labeled else _METRICS):
+                error = unknown("metric of labels" if self.labeled else "ranking metric", metric, known)
+                raise UserError(f"{error}{' --protocol=ctr has it.' * (metric in LABEL_METRICS)}")
+            columns += [metric] if metric in LABEL_METRICS else [f"{metric}@{k}" for k in self.topk]
         if self.valid_metric.lower() not in columns:
             raise UserError(f"valid_metric {self.valid_metric} is not among metrics and topk: {', '.join(columns)}.")
         return self

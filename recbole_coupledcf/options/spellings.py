@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from recbole_coupledcf.errors import UserError, unknown
+from recbole_coupledcf.options.values import conform
 
 # They change no result, or belong to RecBole's own launcher.
 _WITHOUT_EFFECT = (
@@ -18,6 +19,8 @@ def respell(layer: Mapping[str, Any]) -> dict[str, Any]:
     options = {key: value for key, value in layer.items() if key not in _WITHOUT_EFFECT}
     if isinstance(gpus := options.get("gpu_id"), list):
         options["gpu_id"] = ",".join(map(str, gpus))
+    if (repeatable := options.pop("repeatable", None)) is not None:
+        options.setdefault("repeats", "keep" if conform("repeatable", repeatable, False) else "merge")
     for key in ("eval_args", "train_neg_sample_args", "load_col", "unload_col", "unused_col"):
         if isinstance(nested := options.get(key), dict):
             options[key] = {name: value for name, value in nested.items() if value is not None or name == "group_by"}

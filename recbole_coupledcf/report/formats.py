@@ -1,67 +1,92 @@
-"""A table and the lines under it as terminal text, Markdown and LaTeX."""
+"""Tables, one for each data set, and the lines under them as terminal text, Markdown and LaTeX."""
+
+import re
+from collections.abc import Sequence
 
 import pandas as pd
 
 from recbole_coupledcf.errors import printable
-from recbole_coupledcf.report.tables import Cell, Table
+from recbole_coupledcf.report.tables import P_COLUMN, Cell, Table
 from recbole_coupledcf.report.text import latex_text, markdown_text, plain_table
 
-
-def as_plain(table: Table, failures: list[str]) -> str:
-    lines = [printable(line) for line in table.notes + failures]
-    if not table.rows:
-        return "\n".join(lines)
-    frame = pd.DataFrame(
-        {name: [cell.text + cell.suffix + " *" * cell.best for cell in cells] for name, cells in table.columns.items()}
-    )
-    # Columns with a best value align left, so that the mark and the spread do not shift the digits.
-    right = [name for name, cells in list(table.columns.items())[1:] if not any(cell.best for cell in cells)]
-    return "\n".join([plain_table(frame, right), "", "* Best in its column.", *lines])
+PLACES = "The best value in each column is bold, and the second is underlined."
 
 
-def as_markdown(table: Table, failures: list[str], facts: dict[str, str]) -> str:
+def _headings(tables: Sequence[Table]) -> list[str]:
+    return sorted(dict.fromkeys(name for table in tables for name in table.columns), key=lambda name: name == P_COLUMN)
+
+
+def notes_of(tables: Sequence[Table], places: str = PLACES) -> list[str]:
+    ranked = any(cell.place for table in tables for row in table.rows() for cell in row)
+    return [*[places] * ranked, *dict.fromkeys(note for table in tables for note in table.notes)]
+
+
+def as_plain(tables: Sequence[Table], failures: Sequence[str] = ()) -> str:
+    blocks = []
+    for table in (table for table in tables if table.rows()):
+        rows = [
+            [cell.text + cell.suffix + f" ({cell.place})" * bool(cell.place) for cell in row] for row in table.rows()
+        ]
+        # Columns with places align left, so that the marks and the spread do not shift the digits.
+        right = [name for name, cells in list(table.columns.items())[1:] if not any(cell.place for cell in cells)]
+        blocks.append(
+            f"{printable(table.title)}\n{plain_table(pd.DataFrame(rows, columns=list(table.columns)), right)}"
+        )
+    lines = [*notes_of(tables, "(1) and (2) are the best and the second in each column."), *failures]
+    return "\n\n".join([*blocks, "\n".join(map(printable, lines))]).rstrip()
+
+
+def as_markdown(tables: Sequence[Table], failures: Sequence[str] = (), facts: Sequence[str] = ()) -> str:
     def show(cell: Cell) -> str:
-        return ("**{}**" if cell.best else "{}").format(markdown_text(cell.text)) + cell.suffix
+        return ("{}", "**{}**", "<ins>{}</ins>")[cell.place].format(markdown_text(cell.text)) + markdown_text(
+            cell.suffix
+        )
 
-    grid = [
-        [markdown_text(name) for name in table.columns],
-        [":--"] + ["--:"] * (len(table.columns) - 1),
-        *([show(cell) for cell in row] for row in table.rows),
-    ]
+    headings, several = _headings(tables), len(tables) > 1
+    grid = [[markdown_text(name) for name in headings], [":--"] + ["--:"] * (len(headings) - 1)]
+    for table in tables:
+        grid += [[f"*{markdown_text(table.title)}*", *[""] * (len(headings) - 1)]] * several
+        grid += [[show(cell) for cell in row] for row in table.rows(headings)]
     blocks = [
-        f"# {markdown_text(table.title)}",
+        *[f"# {markdown_text(tables[0].title)}"] * (not several),
         "\n".join(f"| {' | '.join(row)} |" for row in grid),
-        " ".join(map(markdown_text, _bold_notes(table))),
+        " ".join(map(markdown_text, notes_of(tables))),
     ]
-    setup = [f"{name}: {value}" for name, value in facts.items()]
-    for heading, lines in (("Runs that failed", failures), ("Setup", setup)):
+    for heading, lines in (("Runs that failed", failures), ("Setup", facts)):
         if lines:
             blocks += [f"## {heading}", "\n".join(f"- {markdown_text(line)}" for line in lines)]
     return "\n\n".join(blocks) + "\n"
 
 
-def as_latex(table: Table, failures: list[str], facts: dict[str, str]) -> str:
+def as_latex(tables: Sequence[Table], label: str, failures: Sequence[str] = (), facts: Sequence[str] = ()) -> str:
     """Return a ``table`` float that needs only booktabs. With graphicx loaded, it also shrinks to the line's width."""
 
     def show(cell: Cell) -> str:
-        return (r"\textbf{{{}}}" if cell.best else "{}").format(latex_text(cell.text)) + latex_text(cell.suffix)
+        value = ("{}", r"\textbf{{{}}}", r"\underline{{{}}}")[cell.place].format(latex_text(cell.text))
+        return value + "$^*$" * cell.significant + (rf"{{\scriptsize$\,\pm\,${cell.spread}}}" if cell.spread else "")
 
-    notes = _bold_notes(table) + [line if line.endswith(".") else line + "." for line in failures]
+    headings, body = [name for name in _headings(tables) if name != P_COLUMN], []
+    for table in tables:
+        rows = [" & ".join(map(show, row)) + r" \\" for row in table.rows(headings)]
+        rows[-1:-1] = [rf"\cmidrule{{1-{len(headings)}}}"] * bool(table.footer)
+        name = rf"\multicolumn{{{len(headings)}}}{{l}}{{\textit{{{latex_text(table.name)}}}}} \\"
+        body += [r"\midrule", *[name] * (len(tables) > 1), *rows]
+    notes = notes_of(tables) + [line if line.endswith(".") else line + "." for line in failures]
     lines = [
         r"% Needs \usepackage{booktabs}. With \usepackage{graphicx}, a wide table shrinks to the line's width.",
-        *(f"% {latex_text(name)}: {latex_text(value)}" for name, value in facts.items()),
+        *(f"% {latex_text(line)}" for line in facts),
         r"\begin{table}[tp]",
         r"\centering",
-        rf"\caption{{{latex_text(table.title)}}}",
+        rf"\caption{{{' '.join(latex_text(table.title) + '.' for table in tables)}}}",
+        rf"\label{{tab:{re.sub('[^A-Za-z0-9]+', '-', label).strip('-')[:60]}}}",
         r"\smallskip\setlength{\tabcolsep}{4pt}",
-        r"\small" if len(table.rows) <= 35 else r"\scriptsize\renewcommand{\arraystretch}{0.9}",
+        r"\small" if len(body) <= 36 else r"\scriptsize\renewcommand{\arraystretch}{0.9}",
         r"\providecommand{\resizebox}[3]{#3}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{l{'r' * (len(table.columns) - 1)}}}",
+        rf"\begin{{tabular}}{{{'l' * len(headings)}}}",
         r"\toprule",
-        " & ".join(map(latex_text, table.columns)) + r" \\",
-        r"\midrule",
-        *(" & ".join(map(show, row)) + r" \\" for row in table.rows),
+        " & ".join(map(latex_text, headings)) + r" \\",
+        *body,
         r"\bottomrule",
         r"\end{tabular}}",
         r"\par\smallskip",
@@ -71,7 +96,3 @@ def as_latex(table: Table, failures: list[str], facts: dict[str, str]) -> str:
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
-
-
-def _bold_notes(table: Table) -> list[str]:
-    return ["The best value in each column is bold.", *table.notes] if table.rows else table.notes

@@ -7,9 +7,18 @@ import numpy as np
 import pandas as pd
 
 
+@dataclass(frozen=True)
+class Tuning:
+    trials: int = 0
+    edges: tuple[str, ...] = ()
+    """The options whose best value lies at the edge of its range."""
+    values: dict[str, Any] = field(default_factory=dict)
+    """Those of all the options in the model's search space, whether it was searched or not."""
+
+
 @dataclass
 class RunRecord:
-    """One model trained with one seed. A failed run has only its first five fields."""
+    """One model trained with one seed. A failed run has only its first six fields."""
 
     model: str
     seed: int
@@ -17,13 +26,17 @@ class RunRecord:
     """``"ok"``, or the cause of the failure."""
     split_hash: str
     settings: str
-    """``"default"`` or ``"custom"``."""
+    """``"default"``, ``"custom"`` or ``"tuned"``."""
+    tuning: Tuning = field(default_factory=Tuning)
     test: dict[str, float] = field(default_factory=dict)
     valid: dict[str, float] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
     """``load``, ``train_epoch``, ``train``, ``to_best``, ``evaluate`` and ``total``."""
     parameters: int | None = None
     best_epoch: int | None = None
+    best_was_last: bool = False
+    """Whether training ended on its best epoch, so that more might have helped."""
+    coverage: float | None = None
     k_curves: dict[str, list[float]] = field(default_factory=dict)
     """``hit`` and ``ndcg`` at K = 1, 2, ..."""
     learning: list[dict[str, Any]] = field(default_factory=list)

@@ -1,5 +1,6 @@
 """A benchmark's numbers at full precision, for results.csv and summary.csv."""
 
+import json
 import math
 
 import pandas as pd
@@ -22,7 +23,7 @@ def results_sheet(records: list[RunRecord]) -> pd.DataFrame:
         pd.DataFrame([run.test for run in records]),
         pd.DataFrame([run.valid for run in records]).add_prefix("valid_"),
         pd.DataFrame([run.seconds for run in records]).add_suffix("_seconds"),
-        columns("parameters", "best_epoch"),
+        columns("parameters", "best_epoch", "best_was_last", "coverage"),
     ]
     return pd.concat(parts, axis=1)
 
@@ -36,6 +37,10 @@ def summary_sheet(summary: Summary, published: Published) -> pd.DataFrame:
             "model": model.name,
             "status": "; ".join(model.causes) or "ok",
             "settings": model.settings,
+            "trials": model.tuning.trials,
+            "at_edge": " ".join(model.tuning.edges),
+            "best_was_last": model.best_was_last,
+            "options": json.dumps(model.tuning.values),
             "seeds": len(model.finished),
             "failed_seeds": len(model.failed),
             "reference": summary.reference.name if summary.reference else None,

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 
 from recbole_coupledcf.errors import unknown
-from recbole_coupledcf.report.records import RunRecord
+from recbole_coupledcf.report.records import RunRecord, Tuning
 from recbole_coupledcf.report.significance import holm, paired_p_value
 
 _SMALLER_IS_BETTER = {"averagepopularity", "giniindex", "mae", "rmse", "logloss"}
 _LABELS = {
     "hit": "HR",
+    "logloss": "LogLoss",
     "recall": "Recall",
     "precision": "Precision",
     "itemcoverage": "Coverage",
@@ -92,7 +93,15 @@ class ModelSummary:
 
     @property
     def settings(self) -> str:
-        return "default" if all(run.settings == "default" for run in self.finished + self.failed) else "custom"
+        return (self.finished + self.failed)[0].settings
+
+    @property
+    def tuning(self) -> Tuning:
+        return (self.finished + self.failed)[0].tuning
+
+    @property
+    def best_was_last(self) -> bool:
+        return any(run.best_was_last for run in self.finished)
 
     @property
     def causes(self) -> dict[str, list[int]]:
@@ -109,6 +118,7 @@ class Summary:
     metrics: list[str]
     reference: ModelSummary | None
     requested_reference: str | None
+    records: list[RunRecord]
 
     @property
     def finished(self) -> list[ModelSummary]:
@@ -136,6 +146,17 @@ class Summary:
         return float(self.tests[metric][kind].get(model.name, math.nan)) if metric in self.tests else math.nan
 
 
+@dataclass
+class Section:
+    """One data set's part of a report. ``facts`` describe it, and ``published`` has a paper's figures by model."""
+
+    dataset: str
+    title: str
+    facts: dict[str, str]
+    summary: Summary
+    published: dict[str, dict[str, float]]
+
+
 def summarise(records: list[RunRecord], metric: str, reference: str | None) -> Summary:
     """Group ``records`` by model. Without a ``reference`` that finished, the best on validation stands in."""
     by_name: dict[str, ModelSummary] = {}
@@ -155,4 +176,4 @@ def summarise(records: list[RunRecord], metric: str, reference: str | None) -> S
     best = min(finished, key=lambda model: badness(model.valid(metric)), default=None)
     chosen = next((model for model in finished if model.name == reference), best)
     ranked = sorted(by_name.values(), key=lambda model: (not model.finished, badness(model.test(metric))))
-    return Summary(ranked, metric, metrics, chosen, reference)
+    return Summary(ranked, metric, metrics, chosen, reference, records)

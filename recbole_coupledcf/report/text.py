@@ -31,6 +31,8 @@ _LATEX = {
     "$": r"$\$$",
     "±": r"$\pm$",
     "†": r"$^\dagger$",
+    "‡": r"$^\ddagger$",
+    "§": r"$^\S$",
     "Δ": r"$\Delta$",
     "↓": r"$\downarrow$",
     "\N{MULTIPLICATION SIGN}": r"$\times$",

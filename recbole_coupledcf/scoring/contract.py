@@ -6,6 +6,7 @@ import torch
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
+from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.errors import UserError
 
 
@@ -15,8 +16,8 @@ class Queries:
 
     users: Tensor
     """``[n]`` rows among the model's users, with 0 for someone it does not know."""
-    history: Tensor | None = None
-    """``[n, length]`` item rows, newest first, padded with 0."""
+    history: Histories | None = None
+    """All that each has had, in place of their training events."""
     attributes: csr_matrix | None = None
     """``[n, width]``, encoded by the model's schema."""
     ids_left_out: bool = False
@@ -36,6 +37,9 @@ class Scorer:
 
     serves: frozenset[str] = frozenset()
     """Which of ``new_users`` and ``new_items`` it can score from attributes."""
+    reads_history = False
+    gives_logits = True
+    """Whether a score's sigmoid is the model's probability. If not, the score is what the model predicts."""
     explains = False
     """Whether it takes ``ids_left_out`` and any attributes on both sides."""
     whole_rows = True
@@ -56,6 +60,17 @@ class Scorer:
     def attribute_vectors(self, queries: Queries, items: Items) -> tuple[Tensor, Tensor] | None:
         """The paper's ``u`` and ``v`` for each query and item, if the model couples attributes."""
         return None
+
+
+class FixedScores(Scorer):
+    """The same score of each item for everyone."""
+
+    def __init__(self, values: Tensor) -> None:
+        super().__init__(values.device)
+        self.values = values
+
+    def scores(self, queries: Queries, items: Items | None = None) -> Tensor:
+        return (self.values if items is None else self.values[items.rows]).repeat(len(queries.users), 1)
 
 
 def refuse_given(**inputs: object) -> None:

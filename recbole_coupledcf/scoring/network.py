@@ -22,7 +22,7 @@ class NetworkScorer(Scorer):
         super().__init__(users.ids.device)
         self.network, self.users, self.items, self.tuned = network, users, items, tuned
         self.serves = spec.serves if network.knows_new_items else spec.serves - {"new_items"}
-        self._reads_history = "history" in spec.inputs
+        self.reads_history = "history" in spec.inputs
         self._rankers: dict[Items | None, Ranker] = {}  # for all items, and for the last other set
 
     def _entities(self, known: Entities, rows: Tensor, attributes: csr_matrix | None) -> Entities:
@@ -31,12 +31,13 @@ class NetworkScorer(Scorer):
         return Entities.of(known.ids[rows].cpu().numpy(), attributes).to(self.device)
 
     def _users(self, queries: Queries, owners: Tensor | None = None) -> Entities:
-        if not self._reads_history:
-            refuse_given(history=queries.history)
         users = self._entities(self.users, queries.users, queries.attributes)
-        if owners is None:
-            return replace(users, history=queries.history)
-        return replace(users.take(owners), history=None if queries.history is None else queries.history[owners])
+        users = users if owners is None else users.take(owners)
+        if not self.reads_history or queries.history is None:
+            refuse_given(history=queries.history)
+            return users
+        latest = torch.from_numpy(queries.history.latest(self.network.history_length)).to(self.device)
+        return replace(users, history=latest if owners is None else latest[owners])
 
     def _items(self, items: Items | None) -> Entities:
         return self.items if items is None else self._entities(self.items, items.rows, items.attributes)

@@ -21,25 +21,24 @@ from recbole_coupledcf.options.schema import PATH_OPTIONS, RUNTIME_OPTIONS, Opti
 from recbole_coupledcf.scoring.contract import Scorer
 from recbole_coupledcf.serving.ids import EntityTable
 
-_VALUES = ("rating", "time")
 
-
-def contents(options: Options, data: PreparedData) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """Further columns of the interactions, and further entries of the document."""
-    arrays = {name: column for name, column in data.task.events.values().items() if name in _VALUES}
+def contents(options: Options, data: PreparedData) -> dict[str, Any]:
+    """Further entries of the document."""
     cells = {
         side: {name: column.astype(object).where(column.notna(), None).tolist() for name, column in table.frame.items()}
         for side, table in data.attributes.items()
     }
     kept = {key: value for key, value in options.to_dict().items() if key not in RUNTIME_OPTIONS | PATH_OPTIONS}
-    return arrays, {"options": kept, "task": {"timed": data.task.timed, "cold": data.task.cold, "cells": cells}}
+    return {"options": kept, "cells": cells}
 
 
 def prepared_data(document: dict[str, Any], task: Task, users: EntityTable, items: EntityTable) -> PreparedData:
-    stored = document["task"]
     tables = {
         side: AttributeTable(
-            pd.DataFrame(stored["cells"][side], index=range(len(known.ids))), known.schema, known.trained, "it had none"
+            pd.DataFrame(document["cells"][side], index=range(len(known.ids))),
+            known.schema,
+            known.trained,
+            "it had none",
         )
         for side, known in (("user", users), ("item", items))
     }

@@ -33,7 +33,7 @@ def load(path: str | Path, device: str = "cpu", model: Model | None = None) -> "
 class Recommender:
     def __init__(self, model: SavedModel) -> None:
         self.model = model
-        self._had: dict[str, csr_matrix] = {}
+        self._had: dict[str | None, csr_matrix] = {}
         self.serves_new_users, self.serves_new_items = (
             new in model.scorer.serves for new in ("new_users", "new_items")
         )
@@ -49,7 +49,7 @@ class Recommender:
         k: int = 10,
         *,
         attributes: Mapping[str, Any] | None = None,
-        exclude: str = "all",
+        exclude: str | None = None,
         allowed: Iterable[Any] | None = None,
         new_items: str | Path | pd.DataFrame | None = None,
         titles: bool = False,
@@ -58,13 +58,14 @@ class Recommender:
         """The columns ``user_id``, ``item_id``, ``rank`` and ``score``: up to ``k`` rows a user, in blocks of users.
 
         ``users`` is one id, several, or None for everyone. ``attributes`` describes a new user instead.
-        ``exclude`` hides ``all`` of a user's items, only the ``history`` that the test hid, or ``none``.
+        ``exclude`` hides ``all`` of a user's items, only the ``history`` that the test hid, or ``none``. The default
+        is ``all``, or only dislikes for a model that was trained with repeats.
         ``allowed`` limits the items, and ``new_items`` adds some from a file or frame of their attributes.
         """
         model = self.model
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
             raise UserError(f"k must be a whole number of at least 1, not {k!r}.")
-        if exclude not in _EXCLUDE:
+        if exclude not in (None, *_EXCLUDE):
             raise unknown("value of exclude", exclude, _EXCLUDE)
         if titles and model.titles is None:
             raise UserError("This model has no titles. Train it with --title_field=COLUMN.")
@@ -88,8 +89,12 @@ class Recommender:
         if exclude not in self._had:
             self._had[exclude] = self._hidden(exclude)
 
+        histories = model.histories(TEST) if exclude == "history" else model.histories()
+
         def best_of(part: slice) -> tuple[np.ndarray, ...]:
-            queries = Queries(torch.from_numpy(rows[part]).to(device), attributes=described)
+            queries = Queries(
+                torch.from_numpy(rows[part]).to(device), histories and histories.take(rows[part]), described
+            )
             scores = open_scores(model.scorer, queries, catalogue, offered, self._had[exclude][rows[part]])
             return rows[part], *(found.cpu().numpy() for found in top_k(scores, int(k)))
 
@@ -112,6 +117,8 @@ class Recommender:
 
     def _user_rows(self, users: Iterable[Any] | str | int | None) -> np.ndarray:
         served = self.model.users.trained | self.serves_new_users
+        if histories := self.model.histories():
+            served |= histories.lengths > 0
         if users is None:
             return np.flatnonzero(served[1:]) + 1
         rows = self.model.users.find(users, "user")
@@ -131,8 +138,12 @@ class Recommender:
             offered &= np.isin(np.arange(len(offered)), rows)
         return offered
 
-    def _hidden(self, exclude: str) -> csr_matrix:
+    def _hidden(self, exclude: str | None) -> csr_matrix:
         task = self.model.task
         if exclude == "none":
             return csr_matrix(task.shape)
-        return task.hidden(TEST) if exclude == "history" else task.positives + task.disliked(UNUSED)
+        if exclude == "history":
+            return task.hidden(TEST)
+        if exclude is None and task.repeats and not task.labeled:
+            return task.disliked(UNUSED)
+        return task.matrix(*range(UNUSED + 1)) + task.disliked(UNUSED)

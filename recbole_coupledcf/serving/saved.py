@@ -1,6 +1,6 @@
 """Writing and reading a saved model. docs/saved-models.md describes the layout."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ from torch import Tensor
 
 from recbole_coupledcf.data.attributes.schema import Schema
 from recbole_coupledcf.data.events import Events
+from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.prepared import PreparedData
-from recbole_coupledcf.data.task import Task
+from recbole_coupledcf.data.task import UNUSED, Task
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.io import store
 from recbole_coupledcf.nn.blocks import AllocationGuard
@@ -24,12 +25,14 @@ from recbole_coupledcf.options.own_models import Model, find_model
 from recbole_coupledcf.options.registry import ModelSpec, built_in_model
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.scoring.contract import Scorer
+from recbole_coupledcf.scoring.latecomers import WithLatecomers
 from recbole_coupledcf.scoring.network import NetworkScorer
 from recbole_coupledcf.serving import rebuild
 from recbole_coupledcf.serving.ids import EntityTable
-from recbole_coupledcf.serving.validation import check_model_file, require
+from recbole_coupledcf.serving.validation import VALUES, check_model_file, require
 
 MODEL_FILE = "model.safetensors"
+_TASK = ("timed", "cold", "repeats", "labeled", "valid_in_history")
 
 
 @dataclass
@@ -41,6 +44,15 @@ class SavedModel:
     titles: list[str] | None
     task: Task
     """Every event that the run had, with its phase."""
+    in_order: bool
+    """Whether the file has the events in the split's order, so that they can serve as histories."""
+    _histories: dict[int, Histories] = field(default_factory=dict)
+
+    def histories(self, before: int = UNUSED + 1) -> Histories | None:
+        """What the scorer is given of each user, by default everything. None leaves it with what training knew."""
+        if self.scorer.reads_history and self.in_order and before not in self._histories:
+            self._histories[before] = self.task.histories(before)
+        return self._histories.get(before)
 
 
 class ModelWriter:
@@ -50,17 +62,18 @@ class ModelWriter:
         events = data.task.events
         offsets = np.r_[0, np.bincount(events.users, minlength=events.shape[0]).cumsum()]
         arrays = {"offsets": offsets, "items": events.items, "phase": data.task.phase}
-        self.document: dict[str, Any] = {"model": options.model, "titles": data.titles}
+        arrays |= {name: column for name, column in events.values().items() if name in VALUES}
+        task = {name: getattr(data.task, name) for name in _TASK}
+        self.document: dict[str, Any] = {"model": options.model, "titles": data.titles, "task": task}
         if options.spec.network:
             self.document["options"] = module.options.model_dump(mode="json")
         else:
-            more_arrays, more = rebuild.contents(options, data)
-            arrays, self.document = arrays | more_arrays, self.document | more
+            self.document |= rebuild.contents(options, data)
         self.tensors = store.prefixed("interactions", {key: torch.tensor(array) for key, array in arrays.items()})
         others = data.task.others
         for name, array in {"offsets": others.indptr, "items": others.indices, "phase": others.data}.items():
             self.tensors[f"others.{name}"] = torch.tensor(array)
-        for side, field, ids in (
+        for side, id_field, ids in (
             ("user", options.USER_ID_FIELD, events.user_ids),
             ("item", options.ITEM_ID_FIELD, events.item_ids),
         ):
@@ -68,7 +81,7 @@ class ModelWriter:
             entities = Entities.of(table.trained_ids, table.matrix)
             profiles = {name: getattr(entities.profiles, name) for name in ("offsets", "columns", "values")}
             self.tensors |= store.prefixed(side, {"ids": entities.ids, "profile": entities.profile, **profiles})
-            self.document[side] = {"field": field, "ids": ids.tolist(), "attributes": table.schema.to_json()}
+            self.document[side] = {"field": id_field, "ids": ids.tolist(), "attributes": table.schema.to_json()}
 
     def save(self, path: Path, weights: dict[str, Tensor]) -> None:
         store.save(path, "model", self.tensors | store.prefixed("weights", weights), self.document)
@@ -85,13 +98,21 @@ def read_model(path: Path, device: torch.device, model: Model | None = None) -> 
         users, items = (_entity_table(store.section(side, tensors), document[side]) for side in ("user", "item"))
         task = _task(tensors, document.get("task") or {}, users, items)
         if spec.network:
-            scorer = _network_scorer(spec, document["options"], tensors, users.entities, items.entities, device)
-        elif document.get("task"):
+            sides = [(table.trained, table.entities.attributes()) for table in (users, items) if task.cuts_catalogue]
+            built_on = [_built_on(*side) for side in sides] or [users.entities, items.entities]
+            scorer = _network_scorer(spec, document["options"], tensors, built_on[0], built_on[1], device)
+            scorer = WithLatecomers(scorer, *sides) if sides else scorer
+        elif "cells" in document:
             data = rebuild.prepared_data(document, task, users, items)
             scorer = rebuild.scorer(spec, document["options"], data, store.section("weights", tensors), device)
         else:
             raise UserError(f"{path} holds the baseline {spec.name} without its options, as release 0.1 saved it.")
-    return SavedModel(spec, scorer, users, items, document["titles"], task)
+    return SavedModel(spec, scorer, users, items, document["titles"], task, "task" in document)
+
+
+def _built_on(trained: np.ndarray, attributes: csr_matrix) -> Entities:
+    rows = np.r_[0, np.flatnonzero(trained)]
+    return Entities.of(np.arange(len(rows)), attributes[rows])
 
 
 def _task(tensors: dict[str, Tensor], stored: dict[str, Any], users: EntityTable, items: EntityTable) -> Task:
@@ -99,9 +120,9 @@ def _task(tensors: dict[str, Tensor], stored: dict[str, Any], users: EntityTable
         {k: v.numpy() for k, v in store.section(part, tensors).items()} for part in ("interactions", "others")
     )
     owners = np.arange(len(users.ids), dtype=np.int32).repeat(np.diff(pairs["offsets"]))
-    events = Events(users.ids, items.ids, owners, pairs["items"], time=pairs.get("time"), rating=pairs.get("rating"))
+    events = Events(users.ids, items.ids, owners, pairs["items"], **{name: pairs.get(name) for name in VALUES})
     others = csr_matrix((rest["phase"], rest["items"], rest["offsets"]) if rest else events.shape, events.shape)
-    return Task(events, pairs["phase"], stored.get("timed", False), others, stored.get("cold"))
+    return Task(events, pairs["phase"], others=others, **(stored or dict[str, Any](timed=False)))
 
 
 def _network_scorer(

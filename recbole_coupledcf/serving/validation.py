@@ -8,6 +8,9 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
+VALUES = ("time", "rating", "label", "basket")
+"""The columns that a file keeps of its interactions."""
+
 
 class _Strict(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
@@ -29,10 +32,12 @@ class _Entities(_Strict):
     attributes: list[_Attribute]
 
 
-class _Task(_Strict):
+class _Task(_Strict, extra="forbid"):
     timed: bool
-    cold: Literal["users", "items"] | None
-    cells: dict[Literal["user", "item"], dict[str, list[Any]]]
+    cold: Literal["users", "items", "time"] | None
+    repeats: bool
+    labeled: bool
+    valid_in_history: bool
 
 
 class _Document(_Strict):
@@ -42,6 +47,7 @@ class _Document(_Strict):
     user: _Entities
     item: _Entities
     task: _Task | None = None
+    cells: dict[str, dict[str, list[Any]]] | None = None
 
 
 def require(holds: Any, problem: str) -> None:
@@ -69,16 +75,19 @@ def check_model_file(tensors: dict[str, Tensor], raw: dict[str, Any]) -> None:
         require(
             values.shape == (cells,) and values.dtype == torch.float32, f"{side}.values has the wrong shape or type"
         )
-        for name, column in document.task.cells[side].items() if document.task else ():  # type: ignore[index]
+        for name, column in document.cells[side].items() if document.cells else ():
             require(len(column) == count, f"{name} has not one cell for each {side}")
     for part in ("interactions", "others")[: 1 + any(name.startswith("others.") for name in tensors)]:
         pairs = _rows(tensors, part, "items", users, items, (torch.int32, torch.int64))
         _indices(tensors, f"{part}.phase", pairs, 4, (torch.int8,))
-        for name in {f"{part}.rating", f"{part}.time"} & tensors.keys():
+        for name in {f"{part}.{value}" for value in VALUES} & tensors.keys():
             require(tensors[name].shape == (pairs,), f"{name} has the wrong shape")
     for name, tensor in tensors.items():
-        if name != "interactions.rating":  # which may be missing. A user's own model may hold infinite masks
-            bad = tensor.isnan() if document.task and name.startswith("weights.") else ~tensor.isfinite()
+        if name not in (
+            "interactions.rating",
+            "interactions.label",
+        ):  # which may be missing. A user's own model may hold infinite masks
+            bad = tensor.isnan() if document.cells and name.startswith("weights.") else ~tensor.isfinite()
             require(not bad.any(), f"{name} holds a number that is not finite")
 
 

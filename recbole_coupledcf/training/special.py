@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from torch import Tensor
+from recbole.model.loss import BPRLoss
+from torch import Tensor, nn
 
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.nn import distributed
@@ -38,3 +39,18 @@ class NCLTrainer(Trainer):
             self.model.e_step()
         terms = slice(-1 if epoch <= config["warm_up_step"] else None)
         return self.one_pass(loader, lambda batch: self.loss(batch)[terms], f"Epoch {epoch}" * progress)
+
+
+class S3RecTrainer(Trainer):
+    """Pretrains before the first epoch. RecBole takes a second run for the rest, with a pickle between the two."""
+
+    def passes(self, loader: Any, epoch: int, progress: bool) -> float:
+        if epoch == 1:
+            for _ in range(self.built.config["pretrain_epochs"]):
+                self.one_pass(loader, self.loss, "Pretraining" * progress)
+            self.start_optimizers()
+            self.first_loss = None
+        if self.model.train_stage == "pretrain":
+            self.model.train_stage = "finetune"
+            self.model.loss_fct = BPRLoss() if self.model.loss_type == "BPR" else nn.CrossEntropyLoss()
+        return super().passes(loader, epoch, progress)

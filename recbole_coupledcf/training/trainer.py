@@ -21,6 +21,7 @@ from recbole_coupledcf.training.optimizer import RowAdam
 Loss = Callable[..., Any]
 _SNAPSHOTS = 16  # of the weights in an epoch, for their mean
 _LARGE_TABLE = 1 << 19  # numbers; past this, updating only a batch's rows is the faster way
+_WARM_UP = 0.05  # the share of training over which a scheduled learning rate first rises
 _DIVERGED = 1000  # times the untrained model's loss
 _OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD", "adagrad": "Adagrad", "rmsprop": "RMSprop"}
 
@@ -36,9 +37,9 @@ class Trainer:
         self.options = options = built.options
         self.scales = options.enable_scaler and self.device.type == "cuda"
         self.scaler: Any = None
+        self.epoch = 1
         self.first_loss: float | None = None
-        self.optimizers = [self._optimizer(parameters) for parameters in self.parameter_groups()]
-        self.optimizer = self.optimizers[0]
+        self.start_optimizers()
         self.loss = distributed.loss_function(self.model, may_skip_parameters=not options.spec.network)
         self.average: list[Tensor] = []
         lean = isinstance(self.optimizer, RowAdam) and distributed.size() == 1
@@ -46,11 +47,17 @@ class Trainer:
             self._choose_sparse_tables(possible=lean and not (options.clip_grad_norm or options.cuda_graphs))
         if options.cuda_graphs and not (options.spec.network and lean and self.device.type == "cuda"):
             raise UserError("cuda_graphs needs one of our five models, the tuned path, Adam and a single GPU.")
+        if options.cuda_graphs and options.learning_rate_decay:
+            raise UserError("cuda_graphs needs a fixed learning rate. Set learning_rate_decay to 0.")
         self.graphed = GraphedStep(partial(self.step, self.loss)) if options.cuda_graphs else None
 
     def parameter_groups(self) -> list[Iterable[Tensor]]:
         """Each gets an optimiser of its own."""
         return [self.model.parameters()]
+
+    def start_optimizers(self) -> None:
+        self.optimizers = [self._optimizer(parameters) for parameters in self.parameter_groups()]
+        self.optimizer = self.optimizers[0]
 
     def _optimizer(self, parameters: Iterable[Tensor]) -> Any:
         options = self.options
@@ -72,6 +79,7 @@ class Trainer:
         """Train on every batch once, and return the mean loss. Epochs count from 1."""
         seed = int(np.random.SeedSequence([self.options.seed, epoch]).generate_state(1)[0])
         self.built.seed(seed)
+        self.epoch = epoch
         if isinstance(loader, torch.utils.data.DataLoader):
             assert loader.generator is not None
             loader.generator.manual_seed(seed)
@@ -100,6 +108,8 @@ class Trainer:
         snapshots = set(range(steps, 0, -max(steps // _SNAPSHOTS, 1)) if self.options.average_weights else ())
         self.average = [torch.zeros_like(parameter) for parameter in self.model.parameters() if snapshots]
         for done, batch in enumerate(tqdm(loader, title, leave=False, disable=not title), 1):
+            if self.options.learning_rate_decay:
+                self._set_rate((self.epoch - 1 + (done - 1) / steps) / self.options.epochs)
             total += step(batch.to(self.device))
             if self.first_loss is None:
                 self.first_loss = total.item()
@@ -107,6 +117,12 @@ class Trainer:
                 for average, parameter in zip(self.average, self.model.parameters(), strict=True):
                     average.add_(parameter.detach(), alpha=1 / len(snapshots))
         return total.item()
+
+    def _set_rate(self, progress: float) -> None:
+        rising, falling = 0.01 + progress / _WARM_UP, (1 - progress) / self.options.learning_rate_decay
+        rate = self.options.learning_rate * min(rising, 1, falling)
+        for group in [self.optimizer.settings] if isinstance(self.optimizer, RowAdam) else self.optimizer.param_groups:
+            group["lr"] = rate
 
     def step(self, loss_function: Loss, batch: Interaction) -> Tensor:
         self.optimizer.zero_grad()

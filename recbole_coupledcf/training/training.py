@@ -9,16 +9,18 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any
 
+import numpy as np
 import torch
 
-from recbole_coupledcf.adapters.loaders import train_loader
 from recbole_coupledcf.adapters.model import BuiltModel
 from recbole_coupledcf.data.prepared import PreparedData
 from recbole_coupledcf.data.task import TEST, VALID
-from recbole_coupledcf.evaluation.metrics import Evaluation, evaluate
+from recbole_coupledcf.evaluation.labels import LabelTask
+from recbole_coupledcf.evaluation.metrics import evaluate
 from recbole_coupledcf.evaluation.ranking import RankingTask
 from recbole_coupledcf.nn import distributed
 from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.scoring.contract import Scorer
 from recbole_coupledcf.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -39,15 +41,16 @@ class Training:
 
     def __init__(self, options: Options, data: PreparedData) -> None:
         started = time.perf_counter()
-        self.options, self.data = options, data
+        self.options = options = data.suit(options)
+        self.data = data
         self.built = BuiltModel(options, data)
         self.model = self.built.module
         self.loader: Any = None
         self.trainer: Trainer | None = None
         if not options.spec.closed_form:
-            self.loader = train_loader(self.built.config, self.built.dataset, data.task)
+            self.loader = self.built.loader()
             self.trainer = resolve_name(options.spec.trainer)(self.built)
-        self.valid_task = RankingTask.of(data.task, VALID, options)
+        self.valid_task = self.held_out(VALID)
         self.metric, self.bigger = options.valid_metric.lower(), bool(self.built.config["valid_metric_bigger"])
         self.show_progress = options.show_progress and sys.stderr.isatty() and distributed.rank() == 0
         self.progress = Progress()
@@ -61,7 +64,7 @@ class Training:
 
     def fit(self, after_epoch: Callable[["Training"], None] = lambda training: None) -> None:
         """Train until validation stalls, and leave the best epoch's weights in the model."""
-        sampled, everyone = len(self.valid_task.users), int((self.valid_task.held_out.getnnz(1) > 0).sum())
+        sampled, everyone = len(self.valid_task.users), int(np.count_nonzero(self.data.task.targets(VALID).getnnz(1)))
         if sampled < everyone:
             log.info(
                 f"Validating on a fixed sample of {sampled:,} of {everyone:,} users (valid_users). The test uses all."
@@ -99,9 +102,16 @@ class Training:
             + ("" if score is None else f", valid {self.metric} {score:.4f}{' (best)' * improved}")
         )
 
-    def evaluate(self, task: RankingTask) -> Evaluation:
-        self.built.seed(self.options.seed)  # a few baselines draw random numbers to predict
-        return evaluate(self.built.scorer(), task, self.built.config, self.show_progress)
+    def held_out(self, phase: int, full: bool = False) -> RankingTask | LabelTask:
+        task = self.data.task
+        return LabelTask(task, phase) if task.labeled else RankingTask.of(task, phase, self.options, full)
 
-    def test(self, full: bool = False) -> Evaluation:
-        return self.evaluate(RankingTask.of(self.data.task, TEST, self.options, full))
+    def evaluate(self, task: RankingTask | LabelTask, scorer: Scorer | None = None) -> Any:
+        self.built.seed(self.options.seed)  # a few baselines draw random numbers to predict
+        scorer = scorer or self.built.scorer()
+        if isinstance(task, LabelTask):
+            return task.evaluate(scorer, self.options)
+        return evaluate(scorer, task, self.built.config, self.show_progress)
+
+    def test(self, full: bool = False, scorer: Scorer | None = None) -> Any:
+        return self.evaluate(self.held_out(TEST, full), scorer)

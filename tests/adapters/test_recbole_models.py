@@ -47,8 +47,8 @@ def test_batches_are_laid_out_as_recboles(data, model):
 
 def test_a_final_sigmoid_is_undone_and_an_inner_one_is_not():
     logits = torch.tensor([[30.0], [40.0]])
-    assert before_sigmoid(lambda x: torch.nn.Sigmoid()(x).squeeze(-1), logits).tolist() == [30, 40]
-    assert before_sigmoid(lambda x: x.sigmoid() * 2, logits).tolist() == [2, 2]
+    assert before_sigmoid(lambda x: torch.nn.Sigmoid()(x).squeeze(-1), logits)[0].tolist() == [30, 40]
+    assert before_sigmoid(lambda x: x.sigmoid() * 2, logits)[0].tolist() == [2, 2]
 
 
 @pytest.mark.parametrize("model", ["DeepFM", "WideDeep"])

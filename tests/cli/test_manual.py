@@ -39,7 +39,7 @@ def test_own_model(cli, tmp_path, monkeypatch):
     assert out.count("c001") == 10
     table = pd.read_csv("saved/table/summary.csv").set_index("model")
     assert set(table["status"]) == {"ok"} and set(table.index) == {"CosineBPR", "CoupledCFPlus", "EASE"}
-    assert table.loc["CosineBPR", "settings"] == "custom"
+    assert table.loc["CosineBPR", "settings"] == "tuned"
     (tmp_path / "script.py").write_text(script)
     names = runpy.run_path("script.py")
     assert [len(names[name]) for name in ("lists", "trials", "table")] == [5, 2, 2]

@@ -1,5 +1,7 @@
 """Ranking and metrics, against RecBole's own loader, collector and evaluator, and against chance."""
 
+import json
+
 import numpy as np
 import pytest
 import shop
@@ -85,3 +87,15 @@ def test_validation_may_sample_users_and_the_test_never_does(data):
         RankingTask.of(training.data.task, phase, training.options).users for phase in (VALID, VALID, TEST)
     )
     assert (len(valid), len(test)) == (20, 60) and (valid == again).all()
+
+
+@pytest.mark.parametrize("given", [{"protocol": "paper"}, {"protocol": "cold-users"}], ids=str)
+def test_every_run_shows_popularity_and_its_coverage(cli, tmp_path, given):
+    data = shop.write(tmp_path, shop.tables(items=90))
+    status, out, _ = cli(*shop.flags(data, model="AttributeRidge", output=tmp_path / "run", **given))
+    result = json.loads((tmp_path / "run/result.json").read_text())
+    assert result["popularity"] == shop.train(data, tmp_path / "pop", "Pop", **given).test != result["test"]
+    training = shop.training(data, "AttributeRidge", **given)
+    listed = set(training.test().ranked.items.flatten().tolist())
+    assert result["coverage"] == pytest.approx(len(listed) / training.data.task.warm_items.sum(), abs=1e-6)
+    assert status == 0 and "test, popularity" in out and f"Coverage: {result['coverage']:.1%}" in out

@@ -1,5 +1,6 @@
 """The benchmark runner, with real processes."""
 
+import json
 import os
 import signal
 import subprocess
@@ -9,26 +10,88 @@ import psutil
 import pytest
 import shop
 
-from recbole_coupledcf import UserError
-from recbole_coupledcf.experiment.benchmark.plan import model_list, plan
+from recbole_coupledcf import UserError, import_data
+from recbole_coupledcf.experiment.benchmark.plan import Benchmark
+from recbole_coupledcf.experiment.tuning.plan import Outcome
 
 
 def finished(folder):
     return {path: path.stat().st_mtime_ns for path in folder.glob("runs/*/result.json")}
 
 
+def rows(data, models, *files, read=None, **given):
+    return Benchmark(models, files, {"dataset": "shop", "data_path": str(data)} | given).rows("shop", read)
+
+
 def test_plan(data, tmp_path):
-    assert len(model_list("all")) >= 45 and len(model_list("paper,DeepCF")) == 6
+    assert len(rows(data, "paper,DeepCF")) == 6
     best = tmp_path / "best.yaml"
     best.write_text("model: DeepCF\nlearning_rate: 0.5\n")
-    given = {"dataset": "shop", "data_path": str(data), "epochs": 3, "reg_weight": 9}
-    jobs = plan(model_list("DeepCF,NeuMF,EASE"), "2", [best], given)
-    assert [(job.label, job.settings, job.options.learning_rate) for job in jobs[2:5]] == [
-        ("EASE-seed2020", "custom", 0.001), ("DeepCF-seed2021", "custom", 0.5), ("NeuMF-seed2021", "default", 0.001),
+    planned = rows(data, "DeepCF,NeuMF,EASE", best, epochs=3, reg_weight=9)
+    assert [(row.name, row.settings, row.options.learning_rate) for row in planned] == [
+        ("DeepCF", "custom", 0.5), ("NeuMF", "default", 0.001), ("EASE", "custom", 0.001),
     ]  # fmt: skip
+    best.write_text(Outcome(7, ("learning_rate",)).heading("a split") + best.read_text())
+    (tuned,) = rows(data, "DeepCF", best)
+    assert (tuned.settings, tuned.outcome) == ("tuned", Outcome(7, ("learning_rate",)))
     best.write_text("models: {EASE: {protocol: ratio}}")
     with pytest.raises(UserError, match="one split"):
-        plan(model_list(["DeepCF", "EASE"]), "1", [best], given)
+        rows(data, ["DeepCF", "EASE"], best)
+
+
+@pytest.mark.parametrize(
+    ("given", "present", "absent"),
+    [
+        ({}, {"SASRec", "NextItemRidge", "EASE"}, {"BuyAgain", "RecentPop"}),
+        ({"protocol": "ratio"}, {"EASE", "MultiVAE"}, {"SASRec"}),
+        ({"protocol": "next-basket"}, {"BuyAgain", "TIFUKNN"}, {"BPR"}),
+        ({"protocol": "ctr", "threshold": 4}, {"DeepFM", "FM"}, {"EASE"}),
+        ({"protocol": "cold-items"}, {"AttributeCosine"}, {"EASE"}),
+    ],
+    ids=str,
+)
+def test_strong_follows_the_kind_of_data(data, given, present, absent):
+    names = {row.name for row in rows(data, "strong", read=shop.data(data, **given), **given)}
+    assert present <= names and not absent & names
+
+
+def test_variants_are_rows(data, tmp_path):
+    path = tmp_path / "variants.yaml"
+    path.write_text("models: {EASE: {max_dense_items: 9}, EASE-500: {model: EASE, reg_weight: 500}}")
+    found = [
+        (row.name, row.options.reg_weight, row.options.max_dense_items) for row in rows(data, "EASE,EASE-500", path)
+    ]
+    assert found == [("EASE", 250, 9), ("EASE-500", 500, 9)] and [row.name for row in rows(data, None, path)] == [
+        "EASE-500"
+    ]
+    for section, message in (
+        ("{model: EASE, reg_wieght: 5}", "reg_weight"),
+        ("{model: mine.py:Mine}", "never imports"),
+    ):
+        path.write_text(f"models: {{V: {section}}}")
+        with pytest.raises(UserError, match=message):
+            rows(data, "V", path)
+
+
+def test_a_tuned_table_over_two_data_sets(cli, tmp_path):
+    shop.write(tmp_path)
+    orders = shop.dated()["inter"].assign(**{"basket_id:token": lambda rows: rows["timestamp:float"] // 2e6})
+    import_data("orders", orders, data_path=tmp_path, threshold="none")
+    (tmp_path / "v.yaml").write_text("models: {EASE/9: {model: EASE, reg_weight: 9}}")
+    flags = shop.flags(
+        tmp_path, dataset="shop,orders", output=tmp_path / "out", config_files=tmp_path / "v.yaml", topk=[3, 12]
+    )
+    command = ["benchmark", "--models=EASE,EASE/9", "--tune=3", "--seeds=1", *flags]
+    status, out, err = cli(*command)
+    assert status == 0 and "orders: next basket" in out and "EASE/9 †" in out, err
+    table = pd.read_csv(tmp_path / "out/summary.csv").set_index(["dataset", "model"])
+    assert table["trials"].unstack().to_dict("list") == {"EASE": [3, 3], "EASE/9": [0, 0]}
+    searches = [pd.read_csv(path) for path in tmp_path.glob("out/searches/*/trials.csv")]
+    assert [trials["reg_weight"][0] for trials in searches] == [250, 250]
+    assert {trials["valid_ndcg@3"].max() for trials in searches} == set(table.xs("EASE", level=1)["valid_ndcg@3"])
+    assert (tmp_path / "out/table.tex").read_text().count("Improvement of") == 2
+    assert all(len(json.loads(path.read_text())["k_curves"]["hit"]) == 12 for path in finished(tmp_path / "out"))
+    assert "0 of 2 searches to do.\n0 of 4 runs to do." in cli(*command)[2]
 
 
 def test_rows_failures_and_reuse(cli, trained, tmp_path):

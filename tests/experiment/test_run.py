@@ -149,9 +149,9 @@ from recbole_coupledcf.training.training import Training
 from pathlib import Path
 
 test = Training.test
-def keep_weights(training, full):
+def keep_weights(training, *rest):
     store.save(Path(f"rank{os.environ['RANK']}"), "model", training.model.state_dict(), {})
-    return test(training, full)
+    return test(training, *rest)
 Training.test = keep_weights
 sys.exit(main())
 """

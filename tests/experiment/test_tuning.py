@@ -55,7 +55,7 @@ def test_reading_a_space(tmp_path):
 def test_every_point_of_a_shipped_space_is_accepted(path):
     planned = plan(
         None,
-        {"model": "CoupledCF" if path.stem in ("paper", "default") else path.stem, "dataset": "ml-100k"},
+        {"model": "CoupledCF" if path.stem in ("paper", "default", "common") else path.stem, "dataset": "ml-100k"},
         path.stem,
         "grid",
         None,

@@ -6,17 +6,25 @@ import numpy as np
 import pytest
 import shop
 import torch
-from recbole.model.abstract_recommender import ContextRecommender
+from recbole.model.abstract_recommender import ContextRecommender, SequentialRecommender
 from torch.testing import assert_close
 
 from recbole_coupledcf import UserError, load
+from recbole_coupledcf.data.history import Histories
+from recbole_coupledcf.data.task import VALID
 from recbole_coupledcf.experiment.tuning.space import find_space
 from recbole_coupledcf.options.registry import registry
 from recbole_coupledcf.scoring.contract import Items, Queries
 from recbole_coupledcf.serving.saved import ModelWriter
 
 CHANCE = 10 / 53  # of a hit, with a standard error of 0.03. Popularity alone gives 0.34
-LEAST_HIT_RATE = {"Pop": 0.3, "LR": 0.3, "DMF": 0.3}  # DMF's ReLUs leave it little more than popularity
+LEAST_HIT_RATE = {
+    "Pop": 0.3,
+    "RecentPop": 0.2,
+    "BuyAgain": 0.3,
+    "LR": 0.3,
+    "DMF": 0.3,
+}  # DMF's ReLUs leave it little more than popularity
 SETTINGS = {
     **{name: {"epochs": 12} for name in ("BPR", "DMF", "LINE", "SpectralCF")},
     **{name: {"epochs": 6} for name in ("EulerNet", "FNN")},
@@ -28,6 +36,12 @@ SETTINGS = {
     "NCL": {"num_clusters": 2},
     "NNCF": {"epochs": 5, "num_conv_kernel": 8},
     "RaCT": {"metrics_k": 10},
+    "S3Rec": {"pretrain_epochs": 1, "learning_rate": 0.002, "epochs": 4},
+    "BERT4Rec": {"learning_rate": 0.002, "epochs": 10, "mask_ratio": 0.4},
+    "NextItNet": {"block_num": 1, "learning_rate": 0.003, "epochs": 8},
+    "TIFUKNN": {"k": 10},
+    **{name: {"mlp_hidden_size": [16]} for name in ("DIN", "DIEN")},
+    **{name: {"reranker_CAN_NUM": 10, "learning_rate": 0.002, "epochs": 5} for name in ("SASRecCPR", "GRU4RecCPR")},
     "RecVAE": {"epochs": 4},
     "DGCF": {"train_batch_size": 64},
     "xDeepFM": {"cin_layer_size": [16, 16]},
@@ -41,6 +55,7 @@ def test_contract(name, tmp_path):
     if name == "NCL":
         pytest.importorskip("faiss")
     budget = {"epochs": 12, "train_batch_size": 32} if spec.loss == "per_user" else {"epochs": 3}
+    budget |= {"MAX_ITEM_LIST_LENGTH": 8, "train_batch_size": 128} if spec.family == "sequential" else {}
     given = {"protocol": "paper", "learning_rate": 0.01, "stopping_step": 99} | budget | SETTINGS.get(name, {})
     training = shop.training(shop.write(tmp_path, shop.planted()), name, **given)
     training.fit()
@@ -53,7 +68,7 @@ def test_contract(name, tmp_path):
     # Here the 99 candidates are all 52 unseen items, so scoring them one by one must agree with full ranking.
     assert sampled.metrics["hit@10"] == pytest.approx(full.metrics["hit@10"], abs=0.02)
     a_score_depends_only_on_its_query_and_item(training.built.scorer())
-    a_history_is_used_or_refused(spec, training.built.scorer())
+    a_history_is_used_or_refused(spec, training.built.scorer(), training.data.task.histories(VALID))
     ModelWriter(training.options, training.data, training.model).save(tmp_path / "model", training.best_weights)
     the_saved_model_lists_what_the_evaluator_ranked(tmp_path / "model", training, full)
     assert not {"ray", "wandb"} & set(sys.modules)
@@ -62,9 +77,10 @@ def test_contract(name, tmp_path):
 def the_entry_describes_the_class(spec, model):
     assert type(model).__name__ == spec.name
     assert isinstance(model, ContextRecommender) == (spec.family == "context")
+    assert isinstance(model, SequentialRecommender) == (spec.family == "sequential")
     assert spec.loss not in ("pointwise", "pairwise") or model.input_type.name.lower() == spec.loss
     assert (spec.negatives > 0) == (spec.loss in ("pointwise", "pairwise"))
-    assert not spec.search_space or find_space(spec, None)[0].keys() <= spec.option_names()
+    assert spec.name in ("Pop", "Random") or set() < find_space(spec, None)[0].keys() <= spec.option_names()
 
 
 def a_score_depends_only_on_its_query_and_item(scorer):
@@ -76,10 +92,14 @@ def a_score_depends_only_on_its_query_and_item(scorer):
     assert_close(scorer.pair_scores(Queries(users), owners, Items(items)), block[owners, items], **close)
 
 
-def a_history_is_used_or_refused(spec, scorer):
-    queries = Queries(torch.tensor([7, 7]), history=torch.tensor([[1, 2, 0], [50, 51, 52]]))
-    if "history" in spec.inputs:
-        assert not torch.allclose(*scorer.scores(queries))
+def a_history_is_used_or_refused(spec, scorer, in_training):
+    queries = Queries(torch.tensor([7, 7, 7]), history=Histories.of_lists([[1, 2], [50, 51, 52], []]))
+    assert scorer.reads_history == ("history" in spec.inputs)
+    if scorer.reads_history:
+        scores, users = scorer.scores(queries), torch.tensor([90, 3])
+        assert not torch.equal(*scores[:2]) and not scores.isnan().any()
+        given = scorer.scores(Queries(users, in_training.take(users.numpy())))
+        assert_close(given, scorer.scores(Queries(users)), atol=1e-4, rtol=1e-3)
     else:
         with pytest.raises(UserError, match="history"):
             scorer.scores(queries)
@@ -88,7 +108,10 @@ def a_history_is_used_or_refused(spec, scorer):
 def the_saved_model_lists_what_the_evaluator_ranked(path, training, evaluation):
     lists = load(path).recommend(exclude="history")
     ranked, users = evaluation.ranked.items, torch.from_numpy(evaluation.ranking.users)
-    scores = training.built.scorer().scores(Queries(users))
+    scorer = training.built.scorer()
+    scores = scorer.scores(
+        Queries(users, evaluation.ranking.histories.take(users.numpy()) if scorer.reads_history else None)
+    )
     served = torch.from_numpy(training.data.task.events.item_ids.get_indexer(lists["item_id"])).view_as(ranked)
     # The evaluator puts a held-out item last among equal scores, so only equals may trade places.
     # ADMMSLIM adds noise of 1e-5.

@@ -22,7 +22,7 @@ def test_blocks_are_sized_by_free_memory(data, monkeypatch, model):
 
 
 def test_ranking_and_recommending_shrink_when_memory_runs_out(data, trained, monkeypatch):
-    training, recommender = shop.training(data, "EASE"), load(trained("EASE").path)
+    training, recommender = shop.training(data, "ItemKNN"), load(trained("ItemKNN").path)
     expected = training.test().metrics, recommender.recommend()
     predict = type(training.model).full_sort_predict
 
@@ -48,10 +48,10 @@ def test_a_table_that_cannot_fit_is_refused_with_its_size(cli, data, monkeypatch
 
 
 def test_ease_on_too_many_items_is_refused(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "memory", lambda device: (32 << 30, 32 << 30))
+    monkeypatch.setattr(blocks, "memory", lambda device: (16 << 30, 16 << 30))
     inter = pd.DataFrame({"user_id:token": [n % 999 for n in range(50_000)], "item_id:token": range(50_000)})
-    status, _, err = cli(*shop.flags(shop.write(tmp_path, {"inter": inter}), model="EASE"))
-    assert status == 2 and "EASE on 50,000 items needs about" in err and "ItemKNN" in err
+    status, _, err = cli(*shop.flags(shop.write(tmp_path, {"inter": inter}), model="EASE", max_dense_items=50_000))
+    assert status == 2 and "for 50,000 items needs about" in err and "sparse form" in err
 
 
 @pytest.mark.parametrize(

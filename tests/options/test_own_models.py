@@ -2,13 +2,14 @@
 
 import subprocess
 import sys
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 import pytest
 import shop
 import torch
-from recbole.model.abstract_recommender import ContextRecommender, GeneralRecommender
+from recbole.model.abstract_recommender import ContextRecommender, GeneralRecommender, SequentialRecommender
 from recbole.model.context_aware_recommender import DeepFM
 from recbole.model.general_recommender import MultiVAE, NeuMF, Pop
 from recbole.utils import InputType
@@ -93,7 +94,10 @@ def test_no_file_imports_code(cli, data, file, tmp_path):
         (["--model={}:Path"], "subclass of RecBole's"),
         (["--model=absent.py:A"], "No such file"),
         (["--model=absent.module:A"], "No module named 'absent'"),
-        (["--model=recbole.model.sequential_recommender.sasrec:SASRec"], "cannot run here"),
+        (
+            ["--model=recbole.model.sequential_recommender.sasrec:SequentialRecommender", "--protocol=ratio"],
+            "reads the order",
+        ),
     ],
 )
 def test_mistakes(cli, data, file, arguments, message):
@@ -200,3 +204,26 @@ def test_an_undeclared_option_is_named_when_the_class_fails(data):
     with pytest.raises(TypeError) as error:
         run(Undeclared, "shop", data_path=str(data), saved=False)
     assert "width" in error.value.__notes__[0]
+
+
+class LastItem(SequentialRecommender):
+    """Embeds the last item alone, and checks that it gets what RecBole would give it."""
+
+    default_options: ClassVar = {"embedding_size": 8, "learning_rate": 0.05}
+
+    def __init__(self, config, dataset):
+        super().__init__(config, dataset)
+        self.items = torch.nn.Embedding(self.n_items, config["embedding_size"])
+        assert dataset.inter_feat[self.ITEM_SEQ].shape == (len(dataset), self.max_seq_length)
+
+    def full_sort_predict(self, batch):
+        assert ((batch["timestamp_list"] > 0) == (batch[self.ITEM_SEQ] > 0))[:, 1:].all()
+        return self.gather_indexes(self.items(batch[self.ITEM_SEQ]), batch[self.ITEM_SEQ_LEN] - 1) @ self.items.weight.T
+
+    def calculate_loss(self, batch):
+        return torch.nn.functional.cross_entropy(self.full_sort_predict(batch), batch[self.POS_ITEM_ID])
+
+
+def test_a_sequential_class_trains_and_serves(tmp_path):
+    result = shop.train(shop.write(tmp_path, shop.planted()), tmp_path / "run", LastItem, epochs=10)
+    assert result.test["hit@10"] > 0.8 and len(load(result.path, model=LastItem).recommend("3")) == 10

@@ -9,7 +9,7 @@ from recbole.config import Config
 
 from recbole_coupledcf import UserError
 from recbole_coupledcf.adapters import patches
-from recbole_coupledcf.experiment.benchmark.plan import model_list, plan
+from recbole_coupledcf.experiment.benchmark.plan import Benchmark
 from recbole_coupledcf.experiment.tuning import plan as tuning
 from recbole_coupledcf.options.parse import parse_value, read_yaml
 from recbole_coupledcf.options.resolve import resolve
@@ -72,7 +72,7 @@ def test_our_split_stays_the_default_and_a_file_is_told_so(from_text):
 
 def test_the_files_that_recbole_ships(data):
     for path in [STOCK / "overall.yaml", *STOCK.glob("dataset/[ms]*.yaml"), *STOCK.glob("model/*.yaml")]:
-        if read_yaml(path) and not read_yaml(path).get("repeatable"):
+        if read_yaml(path):
             options = resolve("Pop", "ml-100k", [path])
             assert ("RS" in options.eval_args.split) == (path.name == "overall.yaml"), path
     files = [STOCK / "overall.yaml", STOCK / "dataset/ml-100k.yaml", STOCK / "model/SASRec.yaml"]
@@ -99,11 +99,13 @@ def test_the_real_split_is_named_and_travels_with_the_winner(cli, data, tmp_path
     rerun = shop.run(None, "shop", [best], data_path=data, saved=False)
     assert (rerun.split, rerun.protocol) == (said, "custom") and f"{rerun.test['ndcg@10']:.4f}" in out
     assert resolve(None, "ml-100k", [best], {"protocol": "paper"}).eval_args.split == {"LS": "valid_and_test"}
-    assert [job.options.split_seed for job in plan(model_list("Pop,EASE"), 1, [best], {"dataset": "ml-100k"})] == [4, 4]
+    assert [
+        row.options.split_seed for row in Benchmark("Pop,EASE", [best], {"dataset": "ml-100k"}).rows("ml-100k")
+    ] == [4, 4]
     cli(
         "benchmark", "--models=Pop", "--seeds=1", f"--config_files={best}", *shop.flags(data, output=tmp_path / "table")
     )
-    assert rf"\caption{{shop: {said}}}" in (tmp_path / "table/table.tex").read_text()
+    assert rf"\caption{{shop: {said}.}}" in (tmp_path / "table/table.tex").read_text()
 
 
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9))

@@ -17,8 +17,8 @@ from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.report import figures
 from recbole_coupledcf.report.benchmark import write_report
 from recbole_coupledcf.report.formats import as_latex, as_plain
-from recbole_coupledcf.report.records import RunRecord
-from recbole_coupledcf.report.summary import summarise
+from recbole_coupledcf.report.records import RunRecord, Tuning
+from recbole_coupledcf.report.summary import Section, summarise
 from recbole_coupledcf.report.tables import failures, main_table
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -46,20 +46,23 @@ def run(model, seed, quality, **changes):
     return replace(record, **changes)
 
 
-def write(folder, records, **options):
-    defaults = {"title": "Title", "facts": {"Data set": "toy"}, "metric": METRIC, "reference": None}
-    return write_report(folder, records, **defaults | options)
+def section(records, reference=None, metric=METRIC, title="Title", facts=None, published=None):
+    return Section(title, title, facts or {}, summarise(records, metric, reference), published or {})
+
+
+def write(folder, records, figure_formats=("png", "pdf"), **options):
+    return write_report(folder, [section(records, **options)], figure_formats)
 
 
 def plain(records, reference=None, metric=METRIC):
-    summary = summarise(records, metric, reference)
-    return as_plain(main_table(summary, "Title", {}), failures(summary))
+    part = section(records, reference, metric)
+    return as_plain([main_table(part)], failures([part]))
 
 
 RECORDS = [
-    *(run("Base", seed, 0.30, settings="default") for seed in range(3)),
+    *(run("Base", seed, 0.30, settings="default", tuning=Tuning(values={"k": 1})) for seed in range(3)),
     *(run("Good", seed, 0.40) for seed in range(3)),
-    run("Near", 0, 0.305),
+    run("Near", 0, 0.305, settings="tuned", tuning=Tuning(5, ("k",), {"k": 9}), best_was_last=True),
     RunRecord("Near", 1, "time limit", "abc", "custom"),
     *(RunRecord("Broken", seed, "needs faiss", "abc", "default") for seed in range(2)),
 ]
@@ -102,14 +105,18 @@ def test_every_format_shows_the_same_table(report, parse_html):
     folder, text = report
     scores = [record.test[METRIC] for record in finished("Good")]
     mean, spread = f"{statistics.mean(scores):.4f}", f"{statistics.stdev(scores):.4f}"
-    row = ["Good", f"{mean} ± {spread}", "0.544", "0.4000 ± 0.0000", "better, <0.001", "3/3", "11.0", "0.25", "12,345"]
+    row = ["Good", f"{mean}* ± {spread}", "0.544", "0.4000 ± 0.0000", "better, <0.001"]
     html, markdown, latex = ((folder / name).read_text("utf-8") for name in ("report.html", "table.md", "table.tex"))
     assert parse_html(html).rows[1][1:] == row
     assert parse_html(MarkdownIt().enable("table").render(markdown)).rows[1] == row
-    assert text.split("\n")[2].replace("*", "").split() == " ".join(row).split()
-    assert rf"Good & \textbf{{{mean}}} $\pm$ {spread} & 0.544 & 0.4000 $\pm$" in latex
+    assert text.split("\n")[3].replace("(1)", "").split() == " ".join(row).split()
+    assert rf"Good & \textbf{{{mean}}}$^*${{\scriptsize$\,\pm\,${spread}}} & 0.544 & 0.4000{{" in latex
+    assert r"\underline{0.3050}" in latex and r"\label{tab:Title}" in latex and latex.count("$^*$") == 2
+    change = statistics.mean(record.test[METRIC] for record in finished("Base")) / statistics.mean(scores) - 1
+    assert parse_html(html).rows[4][1:] == ["Improvement of Base", f"{change:+.1%}*", "", "+1.6%", ""]
+    assert "12,345" not in latex and r"Good & - & 3/3 & 11.0 & 0.25 & 12,345" in (folder / "timings.tex").read_text()
     assert "**0.3000**" in markdown, "the smallest Gini index is the best"
-    assert "Base †" in text and "1/2" in text
+    assert "Base †" in text and "Near ‡§" in text and "1/2" in text
     for content in (text, html, markdown, latex):
         assert "Broken failed (seeds 0, 1): needs faiss" in content
         assert "Near failed (seed 1): time limit" in content
@@ -118,7 +125,7 @@ def test_every_format_shows_the_same_table(report, parse_html):
 def test_page_holds_its_figures_and_breakdowns(report, parse_html):
     page = parse_html((report[0] / "report.html").read_text("utf-8"))
     assert page.is_inert() and len(page.images) == 4
-    assert page.rows[4:6] == [["#", "Model", "18-41 (n = 1,510)"], ["1", "Good", "0.5000"]]
+    assert page.rows[9:11] == [["#", "Model", "18-41 (n = 1,510)"], ["1", "Good", "0.5000"]]
     for name in ("ranking", "k_curves", "learning_curves", "quality_time"):
         assert (report[0] / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
         assert (report[0] / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
@@ -128,21 +135,21 @@ def test_page_holds_its_figures_and_breakdowns(report, parse_html):
 def test_the_stand_in_reference_is_chosen_on_validation(reference):
     records = [run("BestOnTest", 0, 0.5, valid={METRIC: 0.1}), run("BestOnValid", 0, 0.2), RECORDS[-1]]
     text = plain(records, reference)
-    assert "BestOnValid is the reference as the best on validation" in text
+    assert "Improvement of BestOnValid" in text and "is the best on validation" in text
     assert "±" not in text
 
 
 def test_a_smaller_is_better_main_metric_ranks_upwards_and_has_no_test():
     text = plain(RECORDS, metric="GiniIndex@10")
-    assert [line.split()[0] for line in text.split("\n")[2:5]] == ["Base", "Near", "Good"]
+    assert [line.split()[0] for line in text.split("\n")[3:6]] == ["Base", "Near", "Good"]
     assert "No paired test" in text
 
 
 def test_identical_worse_and_incomparable_models():
     records = [run("A", 0, 0.5), run("Twin", 0, 0.5), run("Low", 0, 0.2), run("Other", 0, 0.1, split_hash="xyz")]
-    cells = main_table(summarise(records, METRIC, "A"), "", {}).columns
+    cells = main_table(section(records, "A")).columns
     assert [cell.text for cell in cells["p (Holm)"]] == ["reference", "1.000", "worse, <0.001", "-"]
-    assert [cell.best for cell in cells["NDCG@10"]] == [True, True, False, False]
+    assert [cell.place for cell in cells["NDCG@10"]] == [1, 1, 2, 0]
     assert "different splits" in plain(records)
 
 
@@ -167,8 +174,8 @@ def test_sparse_records_are_reported(tmp_path):
         RunRecord("Instant", 0, "ok", "abc", "custom", test={METRIC: 0.25}, seconds={"train": 0.0}),
     ]
     lines = write(tmp_path, records, figure_formats=()).split("\n")
-    assert lines[2].split() == ["Instant", "0.2500", "*", "1/1", "0.00", "-", "-"]
-    assert lines[3].split() == ["Diverged", "-", "1/1", "-", "-", "-"]
+    assert [line.split() for line in lines[3:5]] == [["Instant", "0.2500", "(1)"], ["Diverged", "-"]]
+    assert lines[-2].split() == ["Instant", "-", "1/1", "0.00", "-", "-"]
     assert not (tmp_path / "figures").exists()
 
 
@@ -211,7 +218,7 @@ def test_names_stay_text(tmp_path, hostile_names, parse_html):
     page = parse_html((tmp_path / "report.html").read_text("utf-8"))
     assert page.is_inert() and [row[1] for row in page.rows[1:7]] == hostile_names
     markdown = parse_html(MarkdownIt().enable("table").render((tmp_path / "table.md").read_text("utf-8")))
-    assert markdown.is_inert() and [row[0] for row in markdown.rows[1:]] == hostile_names
+    assert markdown.is_inert() and [row[0] for row in markdown.rows[1:7]] == hostile_names
     for name in ("results.csv", "summary.csv"):
         assert pd.read_csv(tmp_path / name)["model"][1] == "'=SUM(A1:A9)"
 
@@ -221,9 +228,9 @@ def test_names_stay_text(tmp_path, hostile_names, parse_html):
 def test_latex_compiles_and_fits_a_page(tmp_path, hostile_names, packages):
     alphabet = "".join(map(chr, range(0x180)))
     names = hostile_names + [alphabet[start : start + 8] for start in range(0, len(alphabet), 8)]
-    summary = summarise([run(name, 0, 0.9 - n / 100) for n, name in enumerate(names)] + RECORDS[-1:], METRIC, None)
     title = " ".join(hostile_names)
-    latex = as_latex(main_table(summary, title, {}), failures(summary), {"a\n\\bad": title})
+    parts = [section([run(name, 0, 0.9 - n / 100) for n, name in enumerate(names)], title=title), section(RECORDS)]
+    latex = as_latex([main_table(part) for part in parts], title, failures(parts), [f"a\n\\bad: {title}"])
     (tmp_path / "paper.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{{packages}}}\begin{{document}}{latex}\end{{document}}", "ascii"
     )

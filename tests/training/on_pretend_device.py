@@ -34,9 +34,11 @@ def try_out(data, folder, model, given):
         training.fit()
         save_checkpoint(training, folder / "checkpoint"), load_checkpoint(training, folder / "checkpoint")
         batches = iter(training.loader)
-        training.model.train(), next(batches), pretend.WAITS.clear()
+        training.model.train()
+        first = next(batches)
+        pretend.WAITS.clear()
         if len(training.trainer.optimizers) == 1:
-            training.trainer.step(training.trainer.loss, next(batches).to(pretend.DEVICE))
+            training.trainer.step(training.trainer.loss, next(batches, first).to(pretend.DEVICE))
             found["waits"] = dict(pretend.WAITS)
     return found
 
@@ -49,7 +51,9 @@ def main():
     warnings.simplefilter("ignore")
     results = {}
     with tempfile.TemporaryDirectory() as scratch, pretend.active():
-        data = shop.write(Path(scratch), shop.tables(20, 24, 6))
+        frames = shop.tables(20, 24, 6)
+        frames["inter"]["timestamp:float"] = frames["inter"].index * 7 % 120
+        data = shop.write(Path(scratch), frames)
         for label, (model, given) in json.loads(sys.argv[1]).items():
             try:
                 results[label] = try_out(data, Path(scratch, str(len(results))), model, given)

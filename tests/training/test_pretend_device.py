@@ -12,13 +12,17 @@ import shop
 from recbole_coupledcf.options.registry import registry
 
 ENV = shop.ENV | {"PYTHONPATH": os.pathsep.join([str(shop.ROOT), str(shop.ROOT / "tests")])}
-NEVER_WAIT = [*shop.OURS, "BPR", "NeuMF", "WideDeep", "DeepFM"]
-SMALL = {"RaCT": {"metrics_k": 5}, "xDeepFM": {"cin_layer_size": [4, 4]}, "NNCF": {"num_conv_kernel": 4}}
+NEVER_WAIT = [*shop.OURS, "BPR", "NeuMF", "SASRec", "WideDeep", "DeepFM"]
+SMALL = {"S3Rec": {"pretrain_epochs": 1}, **{name: {"reranker_CAN_NUM": 5} for name in ("SASRecCPR", "GRU4RecCPR")}}
+SMALL |= {"RaCT": {"metrics_k": 5}, "xDeepFM": {"cin_layer_size": [4, 4]}, "NNCF": {"num_conv_kernel": 4}}
 VARIANTS = {
     "dynamic": ["BPR", {"train_neg_sample_args": {"dynamic": True, "candidate_num": 2}}],
     "dynamic, ours": ["CoupledCF", {"train_neg_sample_args": {"dynamic": True, "candidate_num": 2}}],
     "popularity": ["NeuMF", {"train_neg_sample_args": {"distribution": "popularity"}}],
     "plain": ["CoupledCF", {"tuned": False, "learner": "sgd"}],
+    "time": ["CoupledCFPlus", {"protocol": "time"}],
+    "ctr": ["DeepFM", {"protocol": "ctr", "threshold": 4}],
+    "sparse form": ["NextItemRidge", {"max_dense_items": 12}],
     "cold": ["CoupledCFPlus", {"protocol": "cold-items", "metrics": ["GAUC"], "refit": True}],
 }
 
@@ -30,10 +34,17 @@ def on_device(cases):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize("family", ["general", "context"])
+@pytest.mark.parametrize("family", ["general", "context", "sequential"])
 def test_every_model_trains_ranks_saves_and_serves(family):
     cases = {
-        name: [name, {"train_batch_size": 8 if spec.loss == "per_user" else 32, **SMALL.get(name, {})}]
+        name: [
+            name,
+            {
+                "train_batch_size": 8 if spec.loss == "per_user" else 32,
+                "MAX_ITEM_LIST_LENGTH": 5,
+                **SMALL.get(name, {}),
+            },
+        ]
         for name, spec in registry().items()
         if spec.family == family and name != "NCL"  # which needs faiss
     }

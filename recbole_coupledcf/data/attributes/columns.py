@@ -45,7 +45,7 @@ def choose_attributes(
     for name, type in types.items():
         if name in unwanted or (wanted is not None and name not in wanted):
             reasons[name] = "not chosen"
-        elif (reason := why_useless(frame[name][1:], type)) and wanted is None:
+        elif (reason := why_useless(frame[name][warm], type)) and wanted is None:
             reasons[name] = reason
         elif reason == "it is empty":
             raise UserError(f"Column {name!r} of {path.name} is empty. Take it out of {side}_attributes.")

@@ -1,7 +1,7 @@
 """The users, or the items, of a data set with their attributes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +35,11 @@ class AttributeTable:
         """The same attributes, learned from every row."""
         types = {attribute.name: attribute.type for attribute in self.schema.attributes}
         return AttributeTable.fit(self.frame, types, np.arange(len(self.warm)) > 0, self.absence, self.ranks_vectors)
+
+    def warm_rows(self) -> "AttributeTable":
+        """The padding and the ids that training sees, renumbered."""
+        kept = np.r_[0, np.flatnonzero(self.warm)]
+        return replace(self, frame=self.frame.iloc[kept].reset_index(drop=True), warm=self.warm[kept])
 
     @cached_property
     def matrix(self) -> csr_matrix:

@@ -1,17 +1,30 @@
-"""Which runs a benchmark consists of. Nothing here imports torch."""
+"""Which rows a benchmark's table has. Nothing here imports torch."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from recbole_coupledcf.errors import UserError, unknown
-from recbole_coupledcf.options.layers import check_names, merge, names_model, parse_dict, read_layer
+from recbole_coupledcf.experiment.tuning.plan import Outcome
+from recbole_coupledcf.options.layers import (
+    check_names,
+    merge,
+    names_model,
+    parse_dict,
+    read_layer,
+    variant,
+    variant_names,
+)
 from recbole_coupledcf.options.own_models import Model, find_model
 from recbole_coupledcf.options.parse import file_list
 from recbole_coupledcf.options.registry import ModelSpec, built_in_model, registry
 from recbole_coupledcf.options.resolve import Files, resolve
 from recbole_coupledcf.options.schema import RUNTIME_OPTIONS, TASK_OPTIONS, Options
+
+if TYPE_CHECKING:
+    from recbole_coupledcf.data.prepared import PreparedData
 
 # Options that leave a model "on default settings": they set the task, or how long it may train.
 _NOT_SETTINGS = TASK_OPTIONS | RUNTIME_OPTIONS | {
@@ -19,44 +32,26 @@ _NOT_SETTINGS = TASK_OPTIONS | RUNTIME_OPTIONS | {
     "user_attributes", "item_attributes", "title_field", "metric_decimal_place", "tail_ratio", "refit",
 }  # fmt: skip
 TIME_LIMIT = 14400
+_GROUPS = ("all", "paper", "strong")
 
 
 @dataclass(frozen=True)
-class Job:
-    name: str  # of its row
+class Row:
+    """A model, or a variant of one, on one data set."""
+
+    name: str
+    resolve: Callable[..., Options]
     options: Options
-    settings: str  # "default" or "custom"
-
-    @property
-    def label(self) -> str:
-        return f"{self.name}-seed{self.options.seed}"
+    settings: str  # default, custom or tuned
+    outcome: Outcome
+    failure: str | None = None  # of its search
 
 
-@dataclass(frozen=True)
-class Benchmark:
-    jobs: list[Job]
-    slots: int = 1
-    time_limit: float = TIME_LIMIT
-    reference: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.reference and self.reference not in (names := {job.name for job in self.jobs}):
-            raise unknown("reference model", self.reference, names)
-        if not self.time_limit > 0 or self.slots < 1:
-            raise UserError("time_limit must be above 0, and jobs at least 1.")
-
-
-def model_list(models: Model | Iterable[Model]) -> list[ModelSpec]:
-    """From models and groups of them, in a list or in text with commas between them."""
-    if isinstance(models, str):
-        models = [name.strip(" '\"") for name in models.strip("[]").split(",") if name.strip()]
-    specs: list[ModelSpec] = []
-    for model in [models] if isinstance(models, type | ModelSpec) else models:
-        group = [spec for spec in registry().values() if model in ("all", *spec.groups)]
-        specs += [spec for spec in group or [find_model(model)] if spec.source not in [s.source for s in specs]]
-    if not specs:
-        raise UserError("--models takes names with commas between them, or paper, or all.")
-    return specs
+def _listed(values: Any) -> list[Any]:
+    """From one value, several, or text with commas between them."""
+    if isinstance(values, str):
+        return [name.strip(" '\"") for name in values.strip("[]").split(",") if name.strip()]
+    return list(values) if isinstance(values, list | tuple | set) or hasattr(values, "__next__") else [values]
 
 
 def seed_list(seeds: str | int | Sequence[int], first: int) -> list[int]:
@@ -78,40 +73,114 @@ def _row_names(specs: Sequence[ModelSpec]) -> list[str]:
     return names
 
 
-def plan(
-    specs: Sequence[ModelSpec], seeds: str | int | Sequence[int], files: Files, given: Mapping[str, Any]
-) -> list[Job]:
-    """Seed by seed, so that an interrupted benchmark has already covered every model.
+def _kind(data: "PreparedData") -> str:
+    """As ``ModelSpec.strong`` names it."""
+    task = data.task
+    if task.labeled or task.cold in ("users", "items"):
+        return "labels" if task.labeled else str(task.cold)
+    return "repeats" if task.repeats else task.cold or ("next_item" if task.timed else "unordered")
+
+
+def _members(group: str, labeled: bool, data: "PreparedData | None") -> list[ModelSpec]:
+    """The group's models that can run on this kind of task. Until the data is read, Pop stands for ``strong``."""
+    specs = [spec for spec in registry().values() if "labels" in spec.inputs or not labeled]
+    specs = [spec for spec in specs if not data or data.task.timed or "order" not in spec.needs]
+    if group != "strong":
+        return [spec for spec in specs if group in ("all", *spec.groups)]
+    if not data:
+        return [built_in_model("Pop")]
+    absent = {side for side, table in data.attributes.items() if not table.schema.attributes}
+    return [spec for spec in specs if _kind(data) in spec.strong and not absent.intersection(spec.needs)]
+
+
+class Benchmark:
+    """What the user asks for, checked as far as it can be without the data.
 
     An option goes to the models that take it. A file that names a ``model``, as ``best.yaml`` does, is for that one,
     except for its split, which is the whole table's.
     """
-    if "model" in given:
-        raise UserError("A benchmark takes --models, not --model.")
-    given = parse_dict(given)
-    unused = check_names({key: value for key, value in given.items() if key != "models"}, specs)
-    notes = (f"Options that none of the models uses: {', '.join(unused)}.",) * bool(unused)
-    layers = {path: read_layer(path) for path in file_list(files)}
-    owners = {path: str(layer.get("model") or "") for path, layer in layers.items()}
-    split = {
-        key: value
-        for key, value in merge(layers[path] for path in layers if owners[path]).items()
-        if key in TASK_OPTIONS
-    }
-    for owner in owners.values():
-        if owner and ":" not in owner and not any(names_model(owner, spec) for spec in specs):
-            built_in_model(owner)
-    jobs: list[Job] = []
-    for name, spec in zip(_row_names(specs), specs, strict=True):
-        own_files = [path for path, owner in owners.items() if not owner or names_model(owner, spec, specs)]
-        options = resolve(spec, None, own_files, given, specs, beneath=split)
-        options = options.replace(notes=options.notes + notes)
-        values, first = options.to_dict(), (jobs[0].options if jobs else options).to_dict()
-        if odd := [key for key in sorted(TASK_OPTIONS) if values[key] != first[key]]:
-            raise UserError(
-                f"{odd[0]} differs between {jobs[0].name} and {name}. A benchmark has one split and one test."
-            )
-        default = resolve(spec, None, None, {key: value for key, value in values.items() if key in _NOT_SETTINGS})
-        jobs.append(Job(name, options, "default" if values == default.to_dict() else "custom"))
-    numbers = seed_list(seeds, jobs[0].options.seed)
-    return [replace(job, options=job.options.replace(seed=seed)) for seed in numbers for job in jobs]
+
+    def __init__(
+        self,
+        models: Model | Iterable[Model] | None,
+        files: Files,
+        given: Mapping[str, Any],
+        seeds: str | int | Sequence[int] = 3,
+        tune: int = 0,
+        jobs: int = 1,
+        time_limit: float = TIME_LIMIT,
+        reference: str | None = None,
+    ) -> None:
+        if "model" in given:
+            raise UserError("A benchmark takes --models, not --model.")
+        if not time_limit > 0 or jobs < 1 or tune < 0:
+            raise UserError("time_limit must be above 0, jobs at least 1, and tune at least 0.")
+        self.tune, self.slots, self.time_limit, self.reference = tune, jobs, time_limit, reference
+        self.given, self.files = parse_dict(given), {path: read_layer(path) for path in file_list(files)}
+        self.layers = [*self.files.values(), self.given]
+        variants = variant_names(self.layers)
+        self.models = [
+            model if model in (*_GROUPS, *variants) else find_model(model)
+            for model in _listed((variants or "paper") if models is None else models)
+        ]
+        if not self.models:
+            raise UserError("--models takes names with commas between them, or strong, paper or all.")
+        self.datasets = list(dict.fromkeys(map(str, _listed(merge(self.layers).get("dataset") or [""]))))
+        self.given.pop("dataset", None)
+        self.rows_before_data = [self.rows(name) for name in self.datasets]
+        self.seeds = seed_list(seeds, self.options.seed)
+
+    @property
+    def options(self) -> Options:
+        """One row's, for what all share."""
+        return self.rows_before_data[0][0].options
+
+    def _models(self, labeled: bool, data: "PreparedData | None") -> list[tuple[str, ModelSpec | str]]:
+        """Each row's name, and its model or the name of its variant."""
+        found: list[Any] = []
+        for model in self.models:
+            for each in _members(str(model), labeled, data) if model in _GROUPS else [model]:
+                if getattr(each, "source", [each]) not in [getattr(other, "source", [other]) for other in found]:
+                    found.append(each)
+        names = iter(_row_names([each for each in found if isinstance(each, ModelSpec)]))
+        return [(each if isinstance(each, str) else next(names), each) for each in found]
+
+    def rows(self, dataset: str, data: "PreparedData | None" = None) -> list[Row]:
+        owners = {path: str(layer.get("model") or "") for path, layer in self.files.items()}
+        split = merge(self.files[path] for path in owners if owners[path])
+        split = {key: value for key, value in split.items() if key in TASK_OPTIONS}
+        shared = [path for path, owner in owners.items() if not owner]
+        task = {key: value for key, value in merge(self.layers).items() if key in TASK_OPTIONS}
+        models = self._models(resolve("Pop", dataset, None, task).labeled, data)
+        specs = [model for _, model in models if isinstance(model, ModelSpec)]
+        of_variants = {name: variant(name, self.layers, specs)[0] for name, model in models if isinstance(model, str)}
+        specs += [spec for spec in of_variants.values() if spec not in specs]
+        unused = (
+            check_names({key: value for key, value in self.given.items() if key != "models"}, specs)
+            if data or "strong" not in self.models
+            else []
+        )
+        notes = (f"Options that none of the models uses: {', '.join(unused)}.",) * bool(unused)
+        for owner in owners.values():
+            if owner and ":" not in owner and not any(names_model(owner, spec) for spec in specs):
+                built_in_model(owner)
+        rows: list[Row] = []
+        for name, model in models:
+            spec = of_variants[name] if isinstance(model, str) else model
+            files = [path for path, owner in owners.items() if path in shared or names_model(owner, spec, specs)]
+            make = partial(resolve, model, dataset, files, self.given, specs, split)
+            options = make()
+            values = options.to_dict()
+            default = resolve(spec, None, None, {key: value for key, value in values.items() if key in _NOT_SETTINGS})
+            outcome = next((found for path in reversed(files) if (found := Outcome.read(path)).trials), Outcome())
+            settings = "tuned" if outcome.trials else "default" if values == default.to_dict() else "custom"
+            options = options.model_copy(update={"notes": options.notes + notes})
+            rows.append(Row(name, make, options, settings, outcome))
+            if odd := [key for key in sorted(TASK_OPTIONS) if getattr(options, key) != getattr(rows[0].options, key)]:
+                raise UserError(
+                    f"{odd[0]} differs between {rows[0].name} and {name}. A benchmark has one split and one test."
+                )
+        names = [row.name for row in rows]
+        if self.reference and self.reference not in names and "strong" not in self.models:
+            raise unknown("reference model", self.reference, names)
+        return [replace(row, options=data.suit(row.options)) for row in rows] if data else rows

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -20,13 +20,10 @@ import torch
 from tqdm import tqdm
 
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.experiment.folder import CONFIG
-from recbole_coupledcf.experiment.identity import data_key
-from recbole_coupledcf.experiment.run import execute
 from recbole_coupledcf.experiment.runtime import keep_freed_memory
-from recbole_coupledcf.io.atomic import AtomicData
 from recbole_coupledcf.nn.devices import gpu_ids
 from recbole_coupledcf.options.own_models import own_classes
+from recbole_coupledcf.options.registry import ModelSpec
 from recbole_coupledcf.options.schema import Options
 
 
@@ -38,7 +35,19 @@ class _Running:
     deadline: float
 
 
-def _work(packed: bytes, folder: Path, frames: AtomicData | None, data: str, report: Connection) -> None:
+@dataclass(frozen=True)
+class Job:
+    """``work(options)``, in the folder ``options.output``."""
+
+    label: str
+    work: Callable[[Options], object]
+    options: Options
+    time_limit: float
+    models: Sequence[ModelSpec]
+    """All that ``work`` refers to."""
+
+
+def _work(packed: bytes, folder: Path, report: Connection) -> None:
     """The child's side. It reports the cause of a failure, and ends if the benchmark itself is killed."""
     parent = multiprocessing.parent_process()
     assert parent is not None
@@ -56,10 +65,8 @@ def _work(packed: bytes, folder: Path, frames: AtomicData | None, data: str, rep
         for stream in (1, 2):
             os.dup2(output.fileno(), stream)
     try:
-        options = cloudpickle.loads(packed)
-        if not frames and data_key(options) != data:
-            raise UserError("the data files changed during the benchmark")
-        execute(options, resume=(folder / CONFIG).exists(), source=frames)
+        work, options = cloudpickle.loads(packed)
+        work(options)
     except Exception as error:
         traceback.print_exc()
         cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
@@ -78,14 +85,14 @@ def _in_slot(options: Options, slot: int, slots: int) -> Options:
     return options.replace(show_progress=False)
 
 
-def _pack(options: Options) -> bytes:
-    """The options for a child. A user's class travels whole, since a notebook or a script cannot be imported."""
-    own = [] if options.spec.built_in else own_classes(options.spec.model_class())
+def _pack(job: Job, options: Options) -> bytes:
+    """The work for a child. A user's class travels whole, since a notebook or a script cannot be imported."""
+    own = [kind for spec in job.models if not spec.built_in for kind in own_classes(spec.model_class())]
     modules = {sys.modules[kind.__module__] for kind in own if kind.__module__ in sys.modules}
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps(options)
+        return cloudpickle.dumps((job.work, options))
     except (TypeError, RuntimeError, PickleError) as error:
         raise UserError(f"{options.spec.name} cannot be sent to a benchmark's process: {error}.") from None
     finally:
@@ -116,29 +123,29 @@ def _status(running: _Running, time_limit: float) -> str | None:
     return f"time limit of {time_limit:g} s" if time.monotonic() >= running.deadline else None
 
 
-def run_all(
-    runs: Sequence[Options], frames: AtomicData | None, data: str, slots: int, time_limit: float
-) -> Iterator[tuple[int, str]]:
-    """Yield each run's index and status (``ok`` or the cause) as it ends."""
+def run_all(jobs: Sequence[Job], slots: int) -> Iterator[tuple[int, str]]:
+    """Yield each job's index and status (``ok`` or the cause) as it ends."""
     # A fork server imports torch and RecBole once for all runs.
     context: Any = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
-    context.set_forkserver_preload([__name__, "recbole.model.general_recommender"])
-    waiting = list(enumerate(runs))
+    context.set_forkserver_preload(
+        [__name__, "recbole_coupledcf.experiment.benchmark.work", "recbole.model.general_recommender"]
+    )
+    waiting = list(enumerate(jobs))
     active: dict[int, _Running] = {}
     try:
         while waiting or active:
             for slot in [slot for slot in range(slots) if slot not in active][: len(waiting)]:
-                index, options = waiting.pop(0)
+                index, job = waiting.pop(0)
                 receiver, sender = context.Pipe(duplex=False)
-                packed = _pack(_in_slot(options, slot, slots))
-                process = context.Process(target=_work, args=(packed, Path(options.output or ""), frames, data, sender))
+                packed = _pack(job, _in_slot(job.options, slot, slots))
+                process = context.Process(target=_work, args=(packed, Path(job.options.output or ""), sender))
                 _start(process)
                 sender.close()
-                active[slot] = _Running(index, process, receiver, time.monotonic() + time_limit)
+                active[slot] = _Running(index, process, receiver, time.monotonic() + job.time_limit)
             soonest = min(running.deadline for running in active.values())
             wait([running.report for running in active.values()], min(max(soonest - time.monotonic(), 0), 60))
             for slot, running in list(active.items()):
-                if (status := _status(running, time_limit)) is not None:
+                if (status := _status(running, jobs[running.index].time_limit)) is not None:
                     _stop(active.pop(slot))
                     yield running.index, status
     finally:

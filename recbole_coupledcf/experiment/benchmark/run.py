@@ -1,8 +1,12 @@
 """A benchmark from start to report."""
 
+import json
 import logging
+import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,99 +14,185 @@ import pandas as pd
 from tqdm import tqdm
 
 from recbole_coupledcf.experiment.arguments import Dataset, as_options, read_frames
-from recbole_coupledcf.experiment.benchmark.plan import TIME_LIMIT, Benchmark, model_list, plan
-from recbole_coupledcf.experiment.benchmark.processes import run_all
+from recbole_coupledcf.experiment.benchmark import work
+from recbole_coupledcf.experiment.benchmark.plan import TIME_LIMIT, Benchmark, Row
+from recbole_coupledcf.experiment.benchmark.processes import Job, run_all
 from recbole_coupledcf.experiment.benchmark.records import read_record
-from recbole_coupledcf.experiment.folder import CONFIG, RESULT, claim, locked
+from recbole_coupledcf.experiment.folder import RESULT, claim, locked
 from recbole_coupledcf.experiment.identity import data_key, digest, run_key
 from recbole_coupledcf.experiment.run import load_data
 from recbole_coupledcf.experiment.runtime import hardware, runtime
+from recbole_coupledcf.experiment.tuning.plan import Outcome, for_table
 from recbole_coupledcf.io.atomic import AtomicData
 from recbole_coupledcf.options.own_models import Model
-from recbole_coupledcf.options.resolve import Files
-from recbole_coupledcf.options.schema import PATH_OPTIONS, TASK_OPTIONS
+from recbole_coupledcf.options.resolve import Files, Traits, suited
+from recbole_coupledcf.options.schema import PATH_OPTIONS, TASK_OPTIONS, Options
 from recbole_coupledcf.report.benchmark import write_report
+from recbole_coupledcf.report.sheets import Published
+from recbole_coupledcf.report.summary import Section, summarise
 
 log = logging.getLogger(__name__)
 
 
 def benchmark(
-    models: Model | Iterable[Model] = "paper",
-    dataset: Dataset = None,
+    models: Model | Iterable[Model] | None = None,
+    dataset: Dataset | Sequence[str] = None,
     config_file_list: Files = None,
     config_dict: Mapping[str, Any] | None = None,
     *,
     seeds: int | Sequence[int] = 3,
+    tune: int = 0,
     jobs: int = 1,
     time_limit: float = TIME_LIMIT,
     reference: str | None = None,
     **options: Any,
 ) -> pd.DataFrame:
-    """The command ``benchmark``. Returns ``summary.csv``, a row per model, with the folder in ``attrs["path"]``."""
-    given = as_options(None, dataset, config_dict, options)
-    planned = Benchmark(plan(model_list(models), seeds, config_file_list, given), jobs, time_limit, reference)
-    folder = run_benchmark(planned, read_frames(dataset, planned.jobs[0].options))[0]
-    table = pd.read_csv(folder / "summary.csv", dtype={"model": str}, keep_default_na=False, na_values=[""])
+    """The command ``benchmark``. Returns ``summary.csv``, with the folder in ``attrs["path"]``."""
+    source: Any = ",".join(dataset) if isinstance(dataset, list | tuple) else dataset
+    given = as_options(None, source, config_dict, options)
+    planned = Benchmark(models, config_file_list, given, seeds, tune, jobs, time_limit, reference)
+    folder = run_benchmark(planned, read_frames(source, planned.options))[0]
+    names = {"model": str, "dataset": str}
+    table = pd.read_csv(folder / "summary.csv", dtype=names, keep_default_na=False, na_values=[""])
     table.attrs["path"] = folder
     return table
 
 
+@dataclass
+class _DataSet:
+    """What is kept of a data set once it has been read."""
+
+    name: str
+    key: str
+    rows: list[Row]
+    facts: dict[str, str]
+    sampled: bool
+    traits: Traits
+
+    @classmethod
+    def read(cls, planned: Benchmark, first: Row, frames: AtomicData | None) -> "_DataSet":
+        data = load_data(first.options, frames)
+        facts = {"Data set": data.headline(), "Split": data.task.description, "Split hash": data.task.hash}
+        rows = planned.rows(data.name, data)
+        return cls(data.name, data_key(first.options, frames), rows, facts, bool(data.task.candidates), data.traits)
+
+    def folder(self, parent: Path, row: Row, suffix: str, options: Options) -> Path:
+        name = re.sub(r"[^\w.+=-]", "_", row.name)[:80]
+        return parent / f"{name}{suffix}-{run_key(options, self.key)}"
+
+
 def run_benchmark(
-    planned: Benchmark, frames: AtomicData | None = None, published: Mapping[str, dict[str, float]] | None = None
+    planned: Benchmark, frames: AtomicData | None = None, published: Mapping[str, Published] | None = None
 ) -> tuple[Path, str, bool]:
     """Run what is not finished yet and write the reports.
 
     Returns the folder, the tables as text, and whether any run succeeded.
     """
-    started, jobs, slots, options = time.perf_counter(), planned.jobs, planned.slots, planned.jobs[0].options
+    started, options = time.perf_counter(), planned.options
     with runtime(options):
-        dataset = load_data(options, frames)
-        data = data_key(options, frames)
-        keys = [run_key(job.options, data) for job in jobs]
+        datasets = [_DataSet.read(planned, rows[0], frames) for rows in planned.rows_before_data]
         # The default name depends on what is asked for, so that repeating the command continues it.
-        default = Path(options.checkpoint_dir) / f"benchmark-{options.dataset}-{digest(sorted(keys))}"
-        folder = Path(options.output or default).expanduser().absolute()
+        asked = sorted(run_key(row.options, data.key) for data in datasets for row in data.rows)
+        name = f"benchmark-{'+'.join(planned.datasets)[:80]}-{digest([asked, planned.seeds, planned.tune])}"
+        folder = Path(options.output or Path(options.checkpoint_dir) / name).expanduser().absolute()
         # Models, settings and seeds may change: their runs are all kept, so an earlier table can be had again.
-        task = {key: value for key, value in options.to_dict().items() if key in TASK_OPTIONS - PATH_OPTIONS}
-        claim(folder, "benchmark", digest([data, task]))
+        tasks = [
+            (data.key, data.rows[0].options.model_dump(mode="json", include=set(TASK_OPTIONS - PATH_OPTIONS)))
+            for data in datasets
+        ]
+        claim(folder, "benchmark", digest(tasks))
         with locked(folder):
-            run_folders = [folder / "runs" / f"{job.label}-{key}" for job, key in zip(jobs, keys, strict=True)]
-            statuses = {index: "ok" for index, run_folder in enumerate(run_folders) if (run_folder / RESULT).exists()}
-            left = [index for index in range(len(jobs)) if index not in statuses]
-            continued = any((run_folders[index] / CONFIG).exists() for index in left)
-            log.info(f"{len(left)} of {len(jobs)} runs to do. Folder: {folder}")
-            runs = [jobs[index].options.replace(output=str(run_folders[index])) for index in left]
-            with tqdm(total=len(runs), unit="run", leave=False, disable=None if options.show_progress else True) as bar:
-                for number, status in run_all(runs, frames, data, slots, planned.time_limit):
-                    statuses[left[number]] = status
-                    bar.clear()
-                    log.info(f"{jobs[left[number]].label}: {status}")
-                    bar.update()
-
-            metric, split = options.valid_metric.lower(), dataset.task.description
-            facts = {
-                "Data set": dataset.headline(),
-                "Split": split,
-                "Split hash": dataset.task.hash,
-                "Hardware": f"{hardware(options)}; {slots} at a time",
-            }
-            tables, fresh = [], 0.0
-            for full in [False, True] if options.also_full and dataset.task.candidates else [False]:
-                records = [
-                    read_record(job, run_folders[index], statuses[index], dataset.task.hash, full)
-                    for index, job in enumerate(jobs)
-                ]
-                kinds = ["evaluate"] if full else ["train", "evaluate"]
-                fresh += sum(records[index].seconds.get(kind, 0) for index in left for kind in kinds)
-                if full:
-                    facts["Split"] = split = f"{split.partition(';')[0]}; full ranking for the test"
-                title = f"{dataset.name}: {split}"
-                tables.append(
-                    write_report(
-                        folder / "full" if full else folder, records, title=title, facts=facts, metric=metric,
-                        reference=planned.reference, published=None if full else dict(published or {}),
+            log.info(f"Folder: {folder}")
+            if planned.tune:
+                _tune(planned, datasets, folder / "searches", frames)
+            runs = _train(planned, datasets, folder / "runs", frames)
+            tables = []
+            for full in [False, True] if options.also_full and any(data.sampled for data in datasets) else [False]:
+                sections = [
+                    _section(
+                        planned, data, runs, full and data.sampled, {} if full else (published or {}).get(data.name, {})
                     )
-                )  # fmt: skip
-            spent = "" if continued else f", of which the runs spent {fresh / slots:.0f} s training and ranking"
-            log.info(f"Took {time.perf_counter() - started:.0f} s{spent}.")
-    return folder, "\n\n".join(tables), "ok" in statuses.values()
+                    for data in datasets
+                ]
+                tables.append(write_report(folder / "full" if full else folder, sections))
+            log.info(f"Took {time.perf_counter() - started:.0f} s.")
+    return folder, "\n\n".join(tables), any(status == "ok" for _, status in runs.values())
+
+
+def _carry_out(planned: Benchmark, what: str, jobs: Mapping[Path, Job]) -> dict[Path, str]:
+    """Each job's status, by the file that it writes last. Those whose file exists are done."""
+    statuses, left = dict.fromkeys(jobs, "ok"), [path for path in jobs if not path.exists()]
+    log.info(f"{len(left)} of {len(jobs)} {what} to do.")
+    with tqdm(total=len(left), leave=False, disable=None if planned.options.show_progress else True) as bar:
+        for index, status in run_all([jobs[path] for path in left], planned.slots):
+            statuses[left[index]] = status
+            bar.clear()
+            log.info(f"{jobs[left[index]].label}: {status}")
+            bar.update()
+    return statuses
+
+
+def _label(planned: Benchmark, data: _DataSet, name: str) -> str:
+    return f"{data.name}: " * (len(planned.datasets) > 1) + name
+
+
+def _tune(planned: Benchmark, datasets: list[_DataSet], parent: Path, frames: AtomicData | None) -> None:
+    """Give each row that has options to search the best of the same number of trials."""
+    jobs, searches = {}, []
+    for data in datasets:
+        for index, row in enumerate(data.rows):
+            if search := for_table(row.resolve, row.options, planned.tune):
+                folder = data.folder(parent, row, f"-{digest(search.space)}", row.options)
+                path, task = work.best_point_file(folder, search), partial(work.search, search, frames, data.key)
+                options, specs = row.options.replace(output=str(folder)), [each.options.spec for each in data.rows]
+                jobs[path] = Job(
+                    _label(planned, data, f"{row.name}, search"),
+                    task,
+                    options,
+                    planned.time_limit * search.trials,
+                    specs,
+                )
+                searches.append((data, index, search, path))
+    statuses = _carry_out(planned, "searches", jobs)
+    for data, index, search, path in searches:
+        if statuses[path] != "ok":
+            data.rows[index] = replace(data.rows[index], failure=f"its search failed: {statuses[path]}")
+            continue
+        point = json.loads(path.read_bytes())
+        options, outcome = suited(search.options(point), data.traits), Outcome(search.trials, search.edges(point))
+        data.rows[index] = replace(data.rows[index], options=options, settings="tuned", outcome=outcome)
+
+
+Runs = dict[tuple[str, str, int], tuple[Path, str]]
+"""Each run's folder and status, by its data set, row and seed."""
+
+
+def _train(planned: Benchmark, datasets: list[_DataSet], parent: Path, frames: AtomicData | None) -> Runs:
+    """Seed by seed, so that an interrupted benchmark has already covered every model."""
+    jobs, runs = {}, Runs()
+    for seed in planned.seeds:
+        for data in datasets:
+            for row in data.rows:
+                options = row.options.replace(seed=seed)
+                folder = data.folder(parent, row, f"-seed{seed}", options)
+                runs[data.name, row.name, seed] = folder, row.failure or ""
+                if not row.failure:
+                    label, task = _label(planned, data, f"{row.name}-seed{seed}"), partial(work.train, frames, data.key)
+                    jobs[folder / RESULT] = Job(
+                        label, task, options.replace(output=str(folder)), planned.time_limit, [options.spec]
+                    )
+    statuses = _carry_out(planned, "runs", jobs)
+    return {key: (folder, failure or statuses[folder / RESULT]) for key, (folder, failure) in runs.items()}
+
+
+def _section(planned: Benchmark, data: _DataSet, runs: Runs, full: bool, published: Published) -> Section:
+    facts = data.facts | {"Hardware": f"{hardware(planned.options)}; {planned.slots} at a time"}
+    if full:
+        facts["Split"] = f"{facts['Split'].partition(';')[0]}; full ranking for the test"
+    records = [
+        read_record(row, seed, *runs[data.name, row.name, seed], facts["Split hash"], full)
+        for seed in planned.seeds
+        for row in data.rows
+    ]
+    summary = summarise(records, data.rows[0].options.valid_metric.lower(), planned.reference)
+    return Section(data.name, f"{data.name}: {facts['Split']}", facts, summary, published)

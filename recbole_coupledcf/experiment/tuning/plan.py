@@ -1,7 +1,10 @@
 """What a search will do, checked before torch is imported."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from recbole_coupledcf.errors import UserError, suggestion, unknown
@@ -13,18 +16,43 @@ from recbole_coupledcf.options.schema import RUNTIME_OPTIONS, TASK_OPTIONS, Opti
 ALGORITHMS = {"tpe": "tpe", "random": "random", "grid": "grid", "bayes": "tpe", "exhaustive": "grid"}
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """How settings were found. The comments that open a ``best.yaml`` carry it into a table."""
+
+    trials: int = 0
+    edges: tuple[str, ...] = ()
+    """The options whose best value lies at the edge of its range."""
+
+    def heading(self, split: str) -> str:
+        edges = f"# At the edge of the range: {', '.join(self.edges)}\n" * bool(self.edges)
+        return f"# The best of {self.trials} trials on validation data: {split}.\n{edges}"
+
+    @classmethod
+    def read(cls, path: Path) -> "Outcome":
+        text = path.read_text(encoding="utf-8", errors="replace")
+        trials, edges = (
+            re.search(pattern, text) for pattern in (r"# The best of (\d+) trials", r"# At the edge.*: (.+)")
+        )
+        return cls(int(trials[1]) if trials else 0, tuple(edges[1].split(", ")) if edges else ())
+
+
 @dataclass
 class Search:
-    files: Files
-    given: Layer
+    resolve: Callable[..., Options]
+    """Gives the options, with those in its keyword ``on_top`` over all others."""
     base: Options
     space: Space
     algorithm: str  # grid, random or tpe
     trials: int
     prune: bool
+    first: Layer | None = None  # a point to try before any other
 
     def options(self, point: Mapping[str, Any]) -> Options:
-        return resolve(self.base.spec, None, self.files, self.given, on_top=parse_dict(point))
+        return self.resolve(on_top=parse_dict(point))
+
+    def edges(self, point: Mapping[str, Any]) -> tuple[str, ...]:
+        return tuple(name for name, dimension in self.space.items() if dimension.at_edge(point[name]))
 
     def settings(self, point: Mapping[str, Any]) -> Layer:
         """What ``best.yaml`` holds: the point, the fixed options that shaped the model's training, and the split."""
@@ -32,6 +60,7 @@ class Search:
         values, defaults = self.options(point).to_dict(), resolve(self.base.spec, None, None, task).to_dict()
         searched = parse_dict(point)
         changed = {key: value for key, value in values.items() if key in searched or value != defaults[key]}
+        changed = {key: value for key, value in changed.items() if key not in task}
         return {"model": self.base.model, **changed, **task_settings(self.base)}
 
 
@@ -66,4 +95,16 @@ def plan(
         if trials is not None and trials < size:
             raise UserError(f"The grid has {size} points. Leave out --trials, or use --algo=random.")
     trials = size if algorithm == "grid" else min(trials or 20, size or trials or 20)
-    return Search(files, parse_dict(given), base, space, "grid" if trials == size else algorithm, trials, prune)
+    options = partial(resolve, base.spec, None, files, given)
+    return Search(options, base, space, "grid" if trials == size else algorithm, trials, prune)
+
+
+def for_table(options: Callable[..., Options], base: Options, trials: int) -> Search | None:
+    """A benchmark's search, which begins with the defaults and leaves alone what the user has set."""
+    values, space = base.to_dict(), find_space(base.spec, None)[0] if base.spec.search_space else {}
+    space = {name: dimension for name, dimension in space.items() if name.partition(".")[0] not in base.chosen}
+    first = {name: values.get(name) for name in space}
+    if known := None not in first.values():
+        space = {name: dimension.including(first[name]) for name, dimension in space.items()}
+    trials = min(trials, grid_size(space) or trials)
+    return Search(options, base, space, "tpe", trials, True, first if known else None) if space else None

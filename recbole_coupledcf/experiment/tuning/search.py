@@ -5,6 +5,8 @@ import logging
 import time
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -28,7 +30,7 @@ from recbole_coupledcf.experiment.result import Result
 from recbole_coupledcf.experiment.run import execute, load_data
 from recbole_coupledcf.experiment.runtime import runtime
 from recbole_coupledcf.experiment.tuning import slots
-from recbole_coupledcf.experiment.tuning.plan import Search, plan
+from recbole_coupledcf.experiment.tuning.plan import Outcome, Search, plan
 from recbole_coupledcf.experiment.tuning.space import grid_size, shuffled_grid
 from recbole_coupledcf.files import write_atomic
 from recbole_coupledcf.io.atomic import AtomicData
@@ -48,9 +50,10 @@ class Worker:
     """Carries out trials until the search's budget is taken."""
 
     def __init__(self, search: Search, storage: str | None, frames: AtomicData | None) -> None:
-        self.search, self.frames, base = search, frames, search.base
+        self.frames = frames
         self.datasets: dict[str, PreparedData] = {}
-        dataset = self._dataset(base)
+        dataset = self._dataset(search.base)
+        self.search = replace(search, base=(base := dataset.suit(search.base)))
         if not (dataset.task.phase == VALID).any():
             raise UserError("A search needs a validation set.")
         self.data = data_key(base, frames)
@@ -102,6 +105,8 @@ class Worker:
     def _proposals(self, slot: int, seed: int) -> Iterator[dict[str, Any]]:
         """Points for a slot, best first."""
         search, finite = self.search, grid_size(self.search.space)
+        if search.first and not slot:
+            yield search.first
         guided = search.algorithm == "tpe" and slot >= _STARTUP_TRIALS
         if guided or not finite:
             # A scratch study, so that a proposal can be turned down.
@@ -177,9 +182,9 @@ class Worker:
             "cause": attributes.get("cause"),
         }
 
-    def conclude(self) -> Result | None:
-        """Write ``best.yaml`` and test the winner, unless another worker is still at work and will."""
-        trials = slots.counted(self.study)
+    def best_point(self) -> dict[str, Any] | None:
+        """Write it to ``best.yaml``, unless another worker is still at work and will."""
+        trials = [trial for trial in slots.counted(self.study) if trial.user_attrs.get("slot", 0) < self.search.trials]
         write_atomic(self.folder / "trials.csv", csv_text(self.table()))
         if any(trial.state == TrialState.RUNNING for trial in trials):
             return None
@@ -187,25 +192,37 @@ class Worker:
         if not complete:
             raise UserError(f"Every trial failed. The first: {trials[0].user_attrs.get('cause')}")
         sign = -1 if self.bigger else 1
-        point = min(complete, key=lambda trial: (sign * (trial.value or 0), trial.user_attrs["slot"])).user_attrs[
-            "point"
-        ]
-        base, options = self.search.base, self.search.options(point)
-        heading = f"# The best of {len(trials)} trials on validation data: {self._dataset(base).task.description}.\n"
+        best = min(complete, key=lambda trial: (sign * (trial.value or 0), trial.user_attrs["slot"]))
+        point, split = best.user_attrs["point"], self._dataset(self.search.base).task.description
+        heading = Outcome(len(trials), self.search.edges(point)).heading(split)
         write_atomic(self.folder / "best.yaml", heading + yaml.safe_dump(self.search.settings(point), sort_keys=False))
+        return point
+
+    def conclude(self) -> Result | None:
+        """Test the winner."""
+        if (point := self.best_point()) is None:
+            return None
+        options = self.search.options(point)
         winner = self.folder / f"best-{run_key(options, self.data)}"
         with FileLock(self.folder / ".lock"):  # a worker that comes second finds the finished result
             return execute(options.replace(output=str(winner)), (winner / CONFIG).exists(), self._dataset(options))
 
 
-def run_search(
-    search: Search, storage: str | None, frames: AtomicData | None = None
-) -> tuple[Path, pd.DataFrame, Result | None]:
+@contextmanager
+def searching(search: Search, storage: str | None, frames: AtomicData | None) -> Iterator[Worker]:
+    """Yield a worker that has done its share of the trials."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with runtime(search.base), warnings.catch_warnings():
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
         worker = Worker(search, storage, frames)
         worker.work()
+        yield worker
+
+
+def run_search(
+    search: Search, storage: str | None, frames: AtomicData | None = None
+) -> tuple[Path, pd.DataFrame, Result | None]:
+    with searching(search, storage, frames) as worker:
         return worker.folder, worker.table(), worker.conclude()
 
 

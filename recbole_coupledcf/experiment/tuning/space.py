@@ -24,6 +24,22 @@ class Dimension:
     high: float = 0.0
     log: bool = False
 
+    def including(self, value: Any) -> "Dimension":
+        if self.choices:
+            return Dimension(self.choices + [value] * (value not in self.choices))
+        return Dimension([], min(self.low, value), max(self.high, value), self.log and value > 0)
+
+    def at_edge(self, value: Any) -> bool:
+        """Whether ``value`` is at an end that could be moved, which 0 cannot, nor 1 as the top of a share."""
+        if not self.choices:
+            low, high, at = (math.log(x) if self.log else x for x in (self.low, self.high, value))
+            return (at - low < (high - low) / 20 and self.low != 0) or (
+                high - at < (high - low) / 20 and self.high != 1
+            )
+        if len(self.choices) < 3 or not all(type(choice) in (int, float) for choice in self.choices):
+            return False
+        return value == min(self.choices) != 0 or value == max(self.choices) != 1
+
 
 Space = dict[str, Dimension]
 
@@ -36,9 +52,12 @@ def find_space(spec: ModelSpec, params_file: str | Path | Mapping[str, Any] | No
     shipped = {path.stem: path for path in (PROPERTIES / "hyper").glob("*.hyper")}
     is_file = params_file and Path(str(chosen)).is_file()
     if not (path := Path(str(chosen)) if is_file else shipped.get(str(chosen).removesuffix(".hyper"))):
-        problem = f"{params_file} does not exist" if params_file else f"No search space is shipped for {spec.name}"
+        problem = f"{params_file} does not exist" if params_file else f"{spec.name} has no options to search"
         raise UserError(f"{problem}. Give --params_file=FILE.hyper, or one of: {', '.join(sorted(shipped))}.")
-    return read_space(path), str(path)
+    space = read_space(path)
+    if not params_file:  # a shipped file may serve several models
+        space = {name: dimension for name, dimension in space.items() if name in spec.option_names()}
+    return space, str(path)
 
 
 def _declared(name: str, values: Any) -> Dimension:

@@ -64,7 +64,8 @@ def explain_pair(model: SavedModel, user: Any, item: Any) -> PairExplanation:
     def pairs(present: np.ndarray) -> tuple[Queries, Items]:
         rows, attributes = _variants(model.users, user_row, present[:, :split], scorer.device)
         items = Items(*_variants(model.items, item_row, present[:, split:], scorer.device))
-        return Queries(rows, attributes=attributes, ids_left_out=True), items
+        history = (histories := model.histories()) and histories.take(present[:, 0] * user_row)
+        return Queries(rows, history, attributes, ids_left_out=True), items
 
     def value(present: np.ndarray) -> np.ndarray:
         queries, items = pairs(present)

@@ -1,0 +1,4 @@
+# EASE's weights, applied to a history that fades.
+reg_weight: 250.0
+recency_decay: 0.8       # what each later event leaves of an item's weight
+max_dense_items: 20000   # a larger catalogue gets the sparse form, in blocks of related items

@@ -1,0 +1,8 @@
+# On top of RecBole's own options. Some follow the data: see `by_density` in ../models.yaml.
+attn_dropout_prob: 0.0
+softmax_candidates: 1024   # items drawn for each batch; 0 for all
+learner: adamw
+learning_rate: 0.002
+weight_decay: 0.1
+learning_rate_decay: 0.5
+stopping_step: 1000        # much of the gain comes while the rate falls, so a plateau is no reason to stop

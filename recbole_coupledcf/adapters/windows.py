@@ -1,0 +1,52 @@
+"""Batches of windows, for models that predict the next item at every position in one pass."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from recbole.data import Interaction
+
+from recbole_coupledcf.data.history import Histories
+
+WINDOW = ":window"
+"""``[windows, positions]``: the training event to predict at each position, or 0 past a window's end.
+
+The event before it is that position's input. Event 0 is a user's first, so it is never a target.
+"""
+
+
+class WindowLoader:
+    """Every event but a user's first is a target once an epoch, and a batch has about ``batch_size`` of them.
+
+    Long histories are cut at new places each epoch. Windows of like length share a batch, so little of it is padding.
+    """
+
+    def __init__(self, histories: Histories, length: int, batch_size: int, device: torch.device) -> None:
+        self.histories, self.length, self.device = histories, length, device
+        self.targets = int((histories.lengths - 1).clip(0).sum())
+        self.steps = max(1, self.targets // max(batch_size, 2 * length))
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def _windows(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each window's first target and its length."""
+        offsets, targets = self.histories.offsets, (self.histories.lengths - 1).clip(0)
+        shifts = np.random.randint(self.length, size=len(targets)) * (targets > self.length)
+        counts = -(-(targets + shifts) // self.length)
+        owners = np.arange(len(targets)).repeat(counts)
+        numbers = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
+        starts = offsets[owners] + 1 - shifts[owners] + numbers * self.length
+        firsts = np.maximum(starts, offsets[owners] + 1)
+        return firsts, np.minimum(starts + self.length, offsets[owners + 1]) - firsts
+
+    def __iter__(self) -> Iterator[Interaction]:
+        firsts, lengths = self._windows()
+        order = np.lexsort([np.random.permutation(len(lengths)), lengths])
+        firsts, lengths = firsts[order], lengths[order]
+        ends = np.searchsorted(lengths.cumsum(), np.arange(self.steps + 1) * self.targets // self.steps, "right")
+        windows = torch.from_numpy(np.stack([firsts, lengths], 1)).to(self.device)
+        for step in np.random.permutation(self.steps):
+            first, length = windows[ends[step] : ends[step + 1]].split(1, 1)
+            positions = torch.arange(lengths[ends[step + 1] - 1], device=self.device)
+            yield Interaction({WINDOW: (first + positions) * (positions < length)})

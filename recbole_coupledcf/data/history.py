@@ -1,0 +1,96 @@
+"""What some users have had so far, as a query carries it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_matrix
+
+from recbole_coupledcf.data.events import Events
+
+
+@dataclass(frozen=True, eq=False)
+class Histories:
+    """User ``n`` had ``items[offsets[n]:offsets[n + 1]]``, oldest first.
+
+    ``values`` has each event's ``time``, ``rating`` and ``basket``, as far as they are known.
+    """
+
+    offsets: np.ndarray
+    items: np.ndarray
+    values: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, events: Events) -> "Histories":
+        """A history for each user id, from ``events`` that are grouped by user."""
+        values = {name: column for name, column in events.values().items() if name in ("time", "rating", "basket")}
+        return cls(_offsets(np.bincount(events.users, minlength=events.shape[0])), events.items, values)
+
+    @classmethod
+    def of_lists(cls, lists: Sequence[Sequence[int]]) -> "Histories":
+        items = np.array([item for each in lists for item in each], np.int32)
+        return cls(_offsets(np.array([len(each) for each in lists], np.int64)), items)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """Whose each event is."""
+        return np.arange(len(self)).repeat(self.lengths)
+
+    @property
+    def ages(self) -> np.ndarray:
+        """How many later events each one's user has."""
+        return self.offsets[1:].repeat(self.lengths) - 1 - np.arange(len(self.items))
+
+    def baskets(self) -> tuple[np.ndarray, np.ndarray]:
+        """How many later baskets each event's user has, and each user's number of baskets.
+
+        Without a basket column, a basket is the events of one moment.
+        """
+        marks = self.values.get("basket", self.values.get("time", np.arange(len(self.items))))
+        begins = np.ones(len(marks), bool)
+        begins[1:] = (marks[1:] != marks[:-1]) | (self.owners[1:] != self.owners[:-1])
+        so_far = _offsets(begins)
+        return so_far[self.offsets[1:]][self.owners] - so_far[1:], np.diff(so_far[self.offsets])
+
+    def take(self, users: np.ndarray) -> "Histories":
+        lengths = self.lengths[users]
+        offsets = _offsets(lengths)
+        return self._with(offsets, (self.offsets[users] - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1]))
+
+    def keep(self, kept: np.ndarray) -> "Histories":
+        """Only the events that ``kept`` marks."""
+        return self._with(_offsets(kept)[self.offsets], kept)
+
+    def renumbered(self, numbers: np.ndarray) -> "Histories":
+        """With each item's entry in ``numbers``, and without those whose entry is 0."""
+        return Histories(self.offsets, numbers[self.items], self.values).keep(numbers[self.items] > 0)
+
+    def _with(self, offsets: np.ndarray, events: np.ndarray) -> "Histories":
+        return Histories(offsets, self.items[events], {name: column[events] for name, column in self.values.items()})
+
+    def matrix(self, width: int, weights: np.ndarray | None = None) -> csr_matrix:
+        """``[users, width]``: the sum of each item's ``weights``, by default its count."""
+        weights = np.ones(len(self.items), np.float32) if weights is None else weights
+        matrix = csr_matrix((weights, self.items, self.offsets), shape=(len(self), width), copy=True)
+        matrix.sum_duplicates()
+        return matrix
+
+    def latest(self, length: int) -> np.ndarray:
+        """``[users, length]`` items, newest first, padded with 0."""
+        table, recent = np.zeros((len(self), length), np.int64), (ages := self.ages) < length
+        table[self.owners[recent], ages[recent]] = self.items[recent]
+        return table
+
+
+def _offsets(lengths: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets

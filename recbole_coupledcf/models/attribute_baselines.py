@@ -1,0 +1,51 @@
+"""The closed forms for new users and for new items."""
+
+from typing import Any
+
+import numpy as np
+from recbole.config import Config
+from scipy import sparse
+from scipy.linalg import solve
+from sklearn.preprocessing import normalize
+
+from recbole_coupledcf.models.closed_form import ClosedForm
+from recbole_coupledcf.scoring.contract import Queries
+
+
+class AttributeRidge(ClosedForm):
+    """Ridge regression, with an intercept, from a user's attributes to whether they have each item."""
+
+    def __init__(self, config: Config, dataset: Any) -> None:
+        super().__init__(config, dataset)
+        self.x = self.tables["user"].matrix.astype(np.float64)
+        trained = np.diff(self.interactions.indptr) > 0
+        x, y = self.x[trained], self.interactions[trained].sign().astype(np.float64)
+        x_mean, y_mean = np.asarray(x.mean(0)), np.asarray(y.mean(0))
+        gram = (x.T @ x).toarray() - x.shape[0] * x_mean.T @ x_mean + config["reg_weight"] * np.eye(x.shape[1])
+        self.weights = solve(gram, (x.T @ y).toarray() - x.shape[0] * x_mean.T @ y_mean, assume_a="sym")
+        self.intercept = y_mean - x_mean @ self.weights
+
+    def scores(self, queries: Queries) -> np.ndarray:
+        x = self.x[queries.users.cpu().numpy()] if queries.attributes is None else queries.attributes
+        return x @ self.weights + self.intercept
+
+
+class AttributeCosine(ClosedForm):
+    """The cosine between an item's attributes and the sum of those of the user's items, each of unit length."""
+
+    def __init__(self, config: Config, dataset: Any) -> None:
+        super().__init__(config, dataset)
+        x = self.tables["item"].matrix.astype(np.float64)
+        trained = x[np.unique(self.interactions.indices)]
+        idf = 1 + np.log((1 + trained.shape[0]) / (1 + trained.getnnz(0)))
+        self.idf = sparse.diags(idf ** config["idf_exponent"])
+        self.x = normalize(x @ self.idf)
+
+    def _tastes(self, queries: Queries) -> np.ndarray:
+        return normalize(self.history(queries).matrix(self.n_items) @ self.x).toarray()
+
+    def scores(self, queries: Queries) -> np.ndarray:
+        return (self.x @ self._tastes(queries).T).T
+
+    def new_item_scores(self, queries: Queries, attributes: sparse.csr_matrix) -> np.ndarray:
+        return (normalize(attributes @ self.idf) @ self._tastes(queries).T).T

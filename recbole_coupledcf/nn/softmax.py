@@ -1,0 +1,100 @@
+"""A softmax loss over a catalogue, estimated from a sample of it that a whole batch shares."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+_CACHED_LOGITS = 1 << 17
+
+
+def inclusion_chances(weights: np.ndarray, count: int) -> np.ndarray:
+    """Chances that add up to ``count``, in proportion to the ``weights`` but never above 1."""
+    ordered = np.sort(weights)[::-1]
+    scales = (count - np.arange(count)) / ordered[::-1].cumsum()[::-1][:count]
+    return np.minimum(weights * scales[np.argmax(ordered[:count] * scales <= 1 + 1e-12)], 1)
+
+
+class Candidates(nn.Module):
+    """Draws ``count`` distinct items by the square root of their ``events``: the head and the tail both often enough.
+
+    With a ``count`` of 0, or of all the ``offered`` items, the softmax is exact.
+    """
+
+    ends: Tensor
+    offered: Tensor
+    log_chances: Tensor
+
+    def __init__(self, events: np.ndarray, offered: np.ndarray, count: int) -> None:
+        super().__init__()
+        items = np.flatnonzero(offered)
+        self.count = min(count or len(items), len(items))
+        chances = inclusion_chances(np.sqrt(events[items] + 1.0), self.count)
+        arrays = {"ends": chances.cumsum(), "offered": items, "log_chances": np.log(chances).astype(np.float32)}
+        for name, array in arrays.items():
+            self.register_buffer(name, torch.from_numpy(array), persistent=False)
+
+    def draw(self) -> tuple[Tensor, Tensor]:
+        """The items in ascending order, and the log of each one's chance to be among them."""
+        points = torch.arange(self.count, device=self.ends.device) + torch.rand(
+            (), dtype=torch.float64, device=self.ends.device
+        )
+        drawn = torch.searchsorted(self.ends, points, right=True).clamp_(max=len(self.ends) - 1)
+        return self.offered[drawn], self.log_chances[drawn]
+
+
+def plain_softmax_loss(
+    queries: Tensor, own: Tensor, vectors: Tensor, bias: Tensor, column: Tensor, weights: Tensor
+) -> Tensor:
+    """The weighted sum of ``-log softmax`` of each ``own`` score, among itself and ``queries @ vectors' + bias``.
+
+    ``column [n]`` counts the candidates from 1, and says which of them is the target itself, or is 0.
+    """
+    others = F.pad(F.linear(queries, vectors, bias), (1, 0)).scatter(1, column[:, None], -torch.inf)[:, 1:]
+    return (torch.cat([own[:, None], others], 1).logsumexp(1) - own) @ weights
+
+
+class FusedSoftmaxLoss(torch.autograd.Function):
+    """The same with its gradients in one pass, a few rows at a time, so that the logits stay in a CPU's cache."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, queries: Tensor, own: Tensor, vectors: Tensor, bias: Tensor, column: Tensor, weights: Tensor
+    ) -> Tensor:
+        vectors, bias = F.pad(vectors, (0, 0, 1, 0)), F.pad(bias, (1, 0))
+        step = max(_CACHED_LOGITS // len(vectors), 64) if queries.is_cpu else len(queries)
+        of_queries, of_vectors, of_bias = torch.empty_like(queries), torch.zeros_like(vectors), torch.zeros_like(bias)
+        own_chances, weighted = torch.empty_like(own), queries * weights[:, None]
+        for start in range(0, len(queries), step):
+            rows = slice(start, start + step)
+            logits = torch.addmm(bias, queries[rows], vectors.T).scatter_(1, column[rows, None], -torch.inf)
+            logits[:, 0] = own[rows]
+            chances = logits.softmax(1)
+            own_chances[rows] = chances[:, 0]
+            torch.mm(chances, vectors, out=of_queries[rows])
+            of_vectors.addmm_(chances.T, weighted[rows])
+            if ctx.needs_input_grad[3]:
+                of_bias.addmv_(chances.T, weights[rows])
+        ctx.save_for_backward(
+            of_queries.mul_(weights[:, None]), (own_chances - 1) * weights, of_vectors[1:], of_bias[1:]
+        )
+        return -own_chances.clamp_(min=1e-37).log_() @ weights
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return *(each * grads[0] for each in ctx.saved_tensors), None, None
+
+
+def softmax_loss(
+    queries: Tensor, own: Tensor, targets: Tensor, weights: Tensor, drawn: Tensor, vectors: Tensor, bias: Tensor
+) -> Tensor:
+    """The weighted loss of the ``targets``, whose scores are ``own``, against the ``drawn`` items' ``vectors``.
+
+    ``bias`` must take off the log of each item's chance to be drawn, so that the sum stands for the whole catalogue.
+    """
+    found = torch.searchsorted(drawn, targets).clamp_(max=len(drawn) - 1)
+    column = (found + 1) * (drawn[found] == targets)
+    loss = plain_softmax_loss if torch.is_autocast_enabled(queries.device.type) else FusedSoftmaxLoss.apply
+    return loss(queries, own, vectors, bias, column, weights)

@@ -1,0 +1,61 @@
+"""Scoring for all of a data set's ids with a model that was built on some of them."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy.sparse import csr_matrix
+from torch import Tensor
+
+from recbole_coupledcf.scoring.contract import Items, Queries, Scorer
+
+Rows = tuple[np.ndarray, csr_matrix]
+"""Which users or items the model was built on, and everyone's attributes."""
+
+
+class WithLatecomers(Scorer):
+    """The others reach ``inner`` as newcomers. If it cannot serve new items, they score lowest."""
+
+    def __init__(self, inner: Scorer, users: Rows, items: Rows) -> None:
+        super().__init__(inner.device)
+        self.inner, self.user_attributes, self.item_attributes = inner, users[1], items[1]
+        self.serves, self.reads_history, self.explains = inner.serves, inner.reads_history, inner.explains
+        self.whole_rows = inner.whole_rows
+        self.user_numbers, self.item_numbers = (built.cumsum() * built for built, _ in (users, items))
+        self._columns = self._tensor(self.item_numbers)
+        self._late = np.flatnonzero(~items[0])[1:]
+        self._late_items = Items(self._tensor(0 * self._late), self.item_attributes[self._late])
+        self._last: tuple[Items, Items] | None = None
+
+    def _tensor(self, numbers: np.ndarray) -> Tensor:
+        return torch.from_numpy(numbers).to(self.device)
+
+    def _queries(self, queries: Queries) -> Queries:
+        rows, attributes = queries.users.cpu().numpy(), queries.attributes
+        if attributes is None and "new_users" in self.serves and not self.user_numbers[rows].all():
+            attributes = self.user_attributes[rows]
+        history = queries.history and queries.history.renumbered(self.item_numbers)
+        return replace(queries, users=self._tensor(self.user_numbers[rows]), history=history, attributes=attributes)
+
+    def _items(self, items: Items) -> Items:
+        if not self._last or self._last[0] is not items:  # the same object lets ``inner`` keep what it computed
+            rows, attributes = items.rows.cpu().numpy(), items.attributes
+            if attributes is None and "new_items" in self.serves and not self.item_numbers[rows].all():
+                attributes = self.item_attributes[rows]
+            self._last = items, Items(self._columns[items.rows], attributes)
+        return self._last[1]
+
+    def scores(self, queries: Queries, items: Items | None = None) -> Tensor:
+        queries = self._queries(queries)
+        if items is not None:
+            return self.inner.scores(queries, self._items(items))
+        scores, late = self.inner.scores(queries).index_select(1, self._columns), self._tensor(self._late)
+        if len(late) and "new_items" in self.serves:
+            return scores.index_copy_(1, late, self.inner.scores(queries, self._late_items))
+        return scores.index_fill_(1, late, torch.finfo(scores.dtype).min)
+
+    def pair_scores(self, queries: Queries, owners: Tensor, items: Items) -> Tensor:
+        return self.inner.pair_scores(self._queries(queries), owners, self._items(items))
+
+    def attribute_vectors(self, queries: Queries, items: Items) -> tuple[Tensor, Tensor] | None:
+        return self.inner.attribute_vectors(self._queries(queries), self._items(items))

@@ -1,0 +1,199 @@
+"""The rivals that read a history, against RecBole's classes and plain references."""
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+import pytest
+import shop
+import torch
+import torch.nn.functional as F
+from recbole.data import Interaction
+from recbole.data.dataset import SequentialDataset
+from recbole.model.general_recommender import EASE, MultiVAE
+from recbole.utils import get_model
+from sklearn.linear_model import Ridge
+from torch.testing import assert_close
+
+from recbole_coupledcf import UserError
+from recbole_coupledcf.adapters.windows import WINDOW, WindowLoader
+from recbole_coupledcf.data.history import Histories
+from recbole_coupledcf.data.task import TEST, TRAIN, VALID
+from recbole_coupledcf.scoring.contract import Queries
+
+USERS = torch.arange(61)
+
+
+def lists(histories):
+    return [part.tolist() for part in np.split(histories.items, histories.offsets[1:-1])]
+
+
+def scores_at_test(training):
+    return training.built.scorer().scores(Queries(USERS, training.held_out(TEST).histories))
+
+
+def weighted(history, weight):
+    return np.bincount(history[::-1], [weight(age) for age in range(len(history))], 41) if history else np.zeros(41)
+
+
+def test_ease_is_recboles_and_reads_the_validation_item(data):
+    training = shop.training(data, "EASE", reg_weight=5)
+    weights, task = np.asarray(EASE(training.built.config, training.built.dataset).item_similarity), training.data.task
+    np.testing.assert_allclose(scores_at_test(training), task.matrix(TRAIN, VALID) @ weights, atol=1e-5)
+    without = shop.training(data, "EASE", reg_weight=5, valid_in_history=False)
+    np.testing.assert_allclose(scores_at_test(without), task.matrix(TRAIN) @ weights, atol=1e-5)
+    faded = [weighted(history, lambda age: 0.8**age) for history in lists(task.histories(TEST))]
+    np.testing.assert_allclose(
+        scores_at_test(shop.training(data, "RecentEASE", reg_weight=5)), faded @ weights, atol=1e-5
+    )
+
+
+def test_next_item_ridge_is_a_ridge_regression(data):
+    training = shop.training(data, "NextItemRidge", reg_weight=2, history_length=4)
+
+    def inputs(history):
+        return weighted(history[-4:], lambda age: (age + 1) ** -0.75)
+
+    steps = [
+        (inputs(each[:n]), np.eye(41)[each[n]]) for each in lists(training.model.histories) for n in range(len(each))
+    ]
+    ridge = Ridge(2, fit_intercept=False).fit(*map(np.array, zip(*steps, strict=True)))
+    expected = ridge.predict([inputs(history) for history in lists(training.data.task.histories(TEST))])
+    np.testing.assert_allclose(scores_at_test(training), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("model", ["EASE", "NextItemRidge"])
+def test_the_sparse_form_is_exact_for_separate_groups_of_items(tmp_path, model):
+    data = shop.write(tmp_path, shop.planted(users=200, groups=3, size=20))
+    dense, sparse = (shop.training(data, model, reg_weight=3, max_dense_items=items) for items in (60, 40))
+    assert not torch.is_tensor(sparse.model.weights.weights)
+    assert_close(scores_at_test_of(sparse), scores_at_test_of(dense), atol=1e-5, rtol=0)
+
+
+def scores_at_test_of(training):
+    return training.built.scorer().scores(Queries(torch.arange(201)))
+
+
+@pytest.fixture(scope="module")
+def baskets(tmp_path_factory):
+    random = np.random.default_rng(0)
+    rows = [
+        (user, item, day) for user in range(60) for day in range(3 + user % 11) for item in random.choice(40, 3, False)
+    ]
+    inter = pd.DataFrame(rows, columns=["user_id:token", "item_id:token", "timestamp:float"])
+    return shop.write(tmp_path_factory.mktemp("baskets"), {"inter": inter})
+
+
+def by_basket(histories):
+    found = [defaultdict(list) for _ in range(len(histories))]
+    for owner, item, time in zip(histories.owners, histories.items, histories.values["time"], strict=True):
+        found[owner][time].append(item)
+    return [[np.bincount(items, minlength=41) for items in user.values()] for user in found]
+
+
+def test_buy_again_and_recent_popularity_by_hand(baskets):
+    training = shop.training(baskets, "BuyAgain", protocol="next-basket", basket_decay=0.5)
+    task, scores = training.data.task, scores_at_test(training).numpy()
+    for own, row in zip(by_basket(task.histories(TEST))[1:], scores[1:], strict=True):
+        counts = sum(basket * 0.5**age for age, basket in enumerate(own[::-1]))
+        assert np.argsort(-row, kind="stable").tolist() == np.lexsort([-task.item_counts(TRAIN), -counts]).tolist()
+    train = task.events.take(task.phase == TRAIN)
+    expected = np.bincount(train.items, [0.5 ** ((train.time > time).mean() / 0.2) for time in train.time])
+    recent = shop.training(baskets, "RecentPop", protocol="next-basket", half_life=0.2)
+    np.testing.assert_allclose(recent.built.scorer().scores(Queries(USERS))[5], expected)
+
+
+def test_tifuknn_as_its_paper_defines_it(baskets):
+    training = shop.training(baskets, "TIFUKNN", protocol="next-basket", k=5, num_groups=3)
+
+    def vector(own):
+        groups = np.array_split(own[::-1], min(3, len(own)))
+        means = [np.mean([basket * 0.9**age for age, basket in enumerate(group)], 0) for group in groups]
+        return np.mean([mean * 0.7**age for age, mean in enumerate(means)], 0)
+
+    trained, tested = (
+        np.array([vector(own) for own in by_basket(training.data.task.histories(phase))[1:]]) for phase in (VALID, TEST)
+    )
+    for user, row in list(enumerate(scores_at_test(training)[1:])):
+        others = np.delete(trained, user, 0)
+        distances = np.linalg.norm(others - tested[user], axis=1)
+        if np.diff(np.sort(distances))[4] > 1e-5:
+            np.testing.assert_allclose(
+                row, 0.7 * tested[user] + 0.3 * others[distances.argsort()[:5]].mean(0), atol=1e-6
+            )
+
+
+@pytest.mark.parametrize("name", ["SASRec", "GRU4Rec"])
+def test_one_causal_pass_gives_recboles_scores_and_loss_at_every_position(baskets, name):
+    training = shop.training(baskets, name, repeats="keep", MAX_ITEM_LIST_LENGTH=12, softmax_candidates=0, epochs=1)
+    training.fit()
+    ours, stock = training.model.eval(), get_model(name)(training.built.config, training.built.dataset).eval()
+    stock.load_state_dict(ours.state_dict())
+    window = next(batch[WINDOW] for batch in training.loader if not batch[WINDOW].all())
+    items, states, losses = ours.events[window - 1] * window.sign(), [], []
+    for row, position in window.nonzero().tolist():
+        prefix = F.pad(items[row, : position + 1], (0, 11 - position))[None]
+        logits = stock.full_sort_predict(
+            Interaction({"item_id_list": prefix, "item_length": torch.tensor([position + 1])})
+        )
+        states.append(logits[0]), losses.append(F.cross_entropy(logits[0, 1:], ours.events[window[row, position]] - 1))
+    assert_close(
+        ours.states(items)[window.flatten() > 0] @ ours.item_embedding.weight.T,
+        torch.stack(states),
+        atol=1e-4,
+        rtol=1e-4,
+    )
+    loss, expected = ours.window_loss(window), torch.stack(losses).mean()
+    assert_close(loss, expected)
+    ours.zero_grad(), loss.backward(), expected.backward()
+    assert_close([p.grad for p in ours.parameters()], [p.grad for p in stock.parameters()], atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_windows_predict_every_event_once_within_its_user(seed):
+    np.random.seed(seed)
+    histories = Histories.of_lists([[1] * length for length in np.random.randint(0, 40, 50)])
+    loader = WindowLoader(histories, seed + 1, 16, torch.device("cpu"))
+    batches = [batch[WINDOW] for batch in loader]
+    events = torch.cat([batch[batch > 0] for batch in batches]).sort().values.tolist()
+    assert events == sorted(set(range(len(histories.items))) - set(histories.offsets)) and len(batches) == len(loader)
+    assert all(
+        len(row) <= seed + 1 and len(set(histories.owners[row[row > 0].numpy()])) == 1
+        for batch in batches
+        for row in batch
+    )
+
+
+def test_rows_of_prefixes_are_recboles(data):
+    training = shop.training(data, "NARM", MAX_ITEM_LIST_LENGTH=4, shuffle=False, train_batch_size=9999)
+    stock = training.built.dataset.copy(training.built.dataset.inter_feat[:])
+    stock._aug_presets = lambda: SequentialDataset._aug_presets(stock)
+    SequentialDataset.data_augmentation(stock)
+    (batch,) = training.loader
+    for field in ("user_id", "item_id", "item_length", "item_id_list"):
+        assert_close(batch[field], stock.inter_feat[field])
+
+
+def test_sequential_models_take_attributes_and_recboles_other_loss(data):
+    training = shop.training(data, "SASRecF", loss_type="BPR", epochs=1, MAX_ITEM_LIST_LENGTH=4)
+    training.fit()
+    assert training.model.selected_features == ["tags", "price", "size"] and "neg_item_id" in next(
+        iter(training.loader)
+    )
+    assert not torch.is_anomaly_enabled()
+    with pytest.raises(UserError, match="reads the order of events"):
+        shop.training(data, "SASRec", protocol="ratio")
+
+
+class Deeper(MultiVAE):
+    pass
+
+
+class Scaled(MultiVAE):
+    def __init__(self, config, dataset):
+        super().__init__(config, dataset)
+        self.history_item_value = self.history_item_value * torch.rand_like(self.history_item_value)
+
+
+def test_a_subclass_gets_other_histories_only_if_it_keeps_its_parents_tables(data):
+    assert [shop.training(data, kind).built.scorer().reads_history for kind in (Deeper, Scaled)] == [True, False]
