@@ -53,7 +53,7 @@ CoupledCFPlus:
   source: recbole_coupledcf.models.plus:CoupledCFPlus
   family: context
   loss: softmax
-  inputs: [attributes, history]
+  inputs: [attributes, history, labels]
   serves: [new_users, new_items]
   network: recbole_coupledcf.nn.plus:PlusNetwork
   network_options: recbole_coupledcf.options.networks:PlusOptions

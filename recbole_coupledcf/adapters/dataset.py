@@ -18,7 +18,7 @@ class TaskDataset(Dataset):
 
     def __init__(self, config: ResolvedConfig, data: PreparedData, phase: int = TRAIN) -> None:
         super().__init__(config)
-        self.attributes, self.timed = data.attributes, data.task.timed
+        self.attributes, self.timed, self.labeled = data.attributes, data.task.timed, data.task.labeled
         events, columns = data.task.events.take(data.task.phase == phase), {}
         self.histories = data.task.histories(VALID)
         for side, field, ids, numbers in (

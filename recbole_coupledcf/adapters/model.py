@@ -61,6 +61,10 @@ class BuiltModel:
             batch = min(self.options.train_batch_size, rows) * trains
             with AllocationGuard(spec.name, self.device, batch), redirect_stdout(sys.stderr):  # a few models print
                 return spec.model_class()(self.config, self.dataset)
+        except (ValueError, AssertionError, NotImplementedError) as error:  # RecBole's ways to refuse an option
+            if isinstance(error, UserError) or not spec.built_in:
+                raise
+            raise UserError(f"RecBole refuses these options of {spec.name}: {error}") from error
         except TypeError as error:
             if unset := [key for key in self.options.spec.defaults if self.config[key] is None]:
                 error.add_note(f"Options without a value: {', '.join(unset)}. Set them, or declare default_options.")

@@ -11,6 +11,7 @@ from scipy.special import expit
 
 from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.task import TRAIN, Task
+from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.nn.blocks import in_blocks
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.scoring.contract import Items, Queries, Scorer
@@ -83,11 +84,14 @@ class LabelEvaluation:
         means = {name: self._terms(name, rows)[0].mean() for name in map(str.lower, self.options.metrics)}
         means = {name: float(mean ** (0.5 if name == "rmse" else 1)) for name, mean in means.items()}
         places = self.options.metric_decimal_place
-        return {name: round(0.5 if np.isnan(mean) else mean, places) for name, mean in means.items()}
+        return {name: round(mean, places) for name, mean in means.items() if not np.isnan(mean)}
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        return self._metrics(self.rows)
+        """Without GAUC, if no user has rows of both labels."""
+        if self.options.valid_metric.lower() not in (metrics := self._metrics(self.rows)):
+            raise UserError("No user has held-out rows of both labels, so there is no GAUC. Change valid_metric.")
+        return metrics
 
     def per_user(self) -> pd.DataFrame:
         """Each user's influence on a metric, scaled so that the mean over users is the metric.

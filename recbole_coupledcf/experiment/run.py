@@ -120,7 +120,8 @@ def execute(
             fields["full"] = _test(training, out, full=True)
         if options.refit and saved:
             log.info(f"Refitting on all interactions for {fields['best_epoch']} epochs.")
-            refit = Training(options.replace(epochs=fields["best_epoch"]), data.all_for_training())
+            same = options.model_dump(include=set(options.spec.by_density)) | {"epochs": fields["best_epoch"]}
+            refit = Training(options.replace(**same), data.all_for_training())
             earlier_seconds += _train(refit, folder, refit=True)
 
         curve = pd.DataFrame(training.progress.curve)

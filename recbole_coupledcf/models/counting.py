@@ -19,7 +19,7 @@ class Pop(ClosedForm):
 
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
-        labels = dataset.inter_feat[dataset.label_field].numpy() if config.options.labeled else None
+        labels = dataset.inter_feat[dataset.label_field].numpy() if dataset.labeled else None
         self.counts = popularity(dataset.inter_feat[self.ITEM_ID].numpy(), self.n_items, labels)
 
     def scores(self, queries: Queries) -> np.ndarray:

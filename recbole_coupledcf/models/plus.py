@@ -43,13 +43,19 @@ class CoupledCFPlus(AttributeRecommender):
         }  # fmt: skip
         for name, array in arrays.items():
             self.register_buffer(name, torch.from_numpy(array), persistent=False)
-        self.network.log_popularity[1:] = torch.from_numpy(np.log(counts / counts[self.tables["item"].warm].mean()))[1:]
+        self.labeled = getattr(dataset, "labeled", False)
+        if not self.labeled:
+            self.network.log_popularity[1:] = torch.from_numpy(
+                np.log(counts / counts[self.tables["item"].warm].mean())
+            )[1:]
         self.network.new_users.fit(dataset.inter_matrix("csr"), self.users, self.items, self.options.new_user_l2)
         self.network.latest.copy_(self._before(torch.arange(len(sizes)), torch.from_numpy(sizes.cumsum())))
 
     def adjust(self, options: PlusOptions, config: Config, dataset: Any) -> PlusOptions:
         # Where held-out items are drawn at random, a user's latest items say nothing special about them.
-        timed = getattr(dataset, "timed", config["eval_args"]["order"] == "TO")
+        timed = getattr(dataset, "timed", config["eval_args"]["order"] == "TO") and not getattr(
+            dataset, "labeled", False
+        )
         return options if timed else options.model_copy(update={"history_length": 0})
 
     def _before(self, users: Tensor, rows: Tensor) -> Tensor:
@@ -58,6 +64,8 @@ class CoupledCFPlus(AttributeRecommender):
         return self.history.take(earlier.clamp(min=0)) * (earlier >= self.first_row[users, None])
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
+        if self.labeled:
+            return F.binary_cross_entropy_with_logits(self.predict(interaction), interaction[self.LABEL])
         user_ids, item_ids = interaction[self.USER_ID], interaction[self.ITEM_ID]
         if self.LABEL in interaction:  # a loader's own negatives are not needed
             positive = interaction[self.LABEL] > 0

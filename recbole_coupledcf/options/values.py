@@ -43,7 +43,14 @@ Share = Annotated[float, Field(ge=0, lt=1), NUMBER]
 Names = Annotated[tuple[Text, ...], LISTED]
 Counts = Annotated[tuple[Count, ...], LISTED]
 
-_BY_NAME = {"embedding_size": Count, "dropout_prob": Share}
+_BY_NAME = {
+    **dict.fromkeys(("embedding_size", "k", "num_groups", "max_dense_items", "MAX_ITEM_LIST_LENGTH"), Count),
+    **dict.fromkeys(("history_length", "softmax_candidates"), Natural),
+    **dict.fromkeys(("dropout_prob", "hidden_dropout_prob", "attn_dropout_prob"), Share),
+    **dict.fromkeys(
+        ("half_life", "basket_decay", "group_decay", "recency_decay"), Annotated[float, Field(gt=0, le=1), NUMBER]
+    ),
+}
 _COUNTS = re.compile(r"^(k|n_.*|num_.*)$|_(size|num|layers|dim|dimension|steps)$")
 _PROBLEMS = {
     "bool_parsing": "must be true or false",

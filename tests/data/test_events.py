@@ -117,6 +117,8 @@ def test_a_train_and_a_test_file(tmp_path, keep):
         {"protocol": "ratio", "split_seed": 5},
         {"protocol": "paper-random", "threshold": {"rating": 2}},
         {"protocol": "cold-items"},
+        {"protocol": "next-basket", "tie_order": "file"},
+        {"protocol": "ctr", "threshold": 3},
         {"eval_args": {"split": {"LS": "test_only"}, "order": "TO"}, "split_seed": 3},
     ],
     ids=str,

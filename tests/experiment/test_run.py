@@ -89,6 +89,8 @@ def interrupted(monkeypatch, calls, *arguments, **given):
         ("LDiffRec", 2, {"history_num_per_term": 3}),
         ("LINE", 2, {}),
         ("SGL", 2, {}),
+        ("SASRec", 2, {"MAX_ITEM_LIST_LENGTH": 4, "softmax_candidates": 9}),
+        ("S3Rec", 2, {"MAX_ITEM_LIST_LENGTH": 4, "pretrain_epochs": 1, "n_layers": 1, "inner_size": 8}),
     ],
 )
 def test_resume_ends_as_an_uninterrupted_run(data, tmp_path, monkeypatch, model, calls, given):

@@ -183,6 +183,8 @@ def test_sequential_models_take_attributes_and_recboles_other_loss(data):
     assert not torch.is_anomaly_enabled()
     with pytest.raises(UserError, match="reads the order of events"):
         shop.training(data, "SASRec", protocol="ratio")
+    with pytest.raises(UserError, match="number of attention heads"):
+        shop.training(data, "SASRec", n_heads=3)
 
 
 class Deeper(MultiVAE):

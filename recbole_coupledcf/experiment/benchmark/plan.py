@@ -19,6 +19,7 @@ from recbole_coupledcf.options.layers import (
 )
 from recbole_coupledcf.options.own_models import Model, find_model
 from recbole_coupledcf.options.parse import file_list
+from recbole_coupledcf.options.protocols import merge_users
 from recbole_coupledcf.options.registry import ModelSpec, built_in_model, registry
 from recbole_coupledcf.options.resolve import Files, resolve
 from recbole_coupledcf.options.schema import RUNTIME_OPTIONS, TASK_OPTIONS, Options
@@ -51,7 +52,7 @@ def _listed(values: Any) -> list[Any]:
     """From one value, several, or text with commas between them."""
     if isinstance(values, str):
         return [name.strip(" '\"") for name in values.strip("[]").split(",") if name.strip()]
-    return list(values) if isinstance(values, list | tuple | set) or hasattr(values, "__next__") else [values]
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, ModelSpec) else [values]
 
 
 def seed_list(seeds: str | int | Sequence[int], first: int) -> list[int]:
@@ -150,7 +151,7 @@ class Benchmark:
         split = merge(self.files[path] for path in owners if owners[path])
         split = {key: value for key, value in split.items() if key in TASK_OPTIONS}
         shared = [path for path, owner in owners.items() if not owner]
-        task = {key: value for key, value in merge(self.layers).items() if key in TASK_OPTIONS}
+        task = {key: value for key, value in merge_users(self.layers).items() if key in TASK_OPTIONS}
         models = self._models(resolve("Pop", dataset, None, task).labeled, data)
         specs = [model for _, model in models if isinstance(model, ModelSpec)]
         of_variants = {name: variant(name, self.layers, specs)[0] for name, model in models if isinstance(model, str)}

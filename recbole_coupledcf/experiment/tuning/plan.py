@@ -95,7 +95,7 @@ def plan(
         if trials is not None and trials < size:
             raise UserError(f"The grid has {size} points. Leave out --trials, or use --algo=random.")
     trials = size if algorithm == "grid" else min(trials or 20, size or trials or 20)
-    options = partial(resolve, base.spec, None, files, given)
+    options = partial(resolve, None, None, files, given)
     return Search(options, base, space, "grid" if trials == size else algorithm, trials, prune)
 
 
