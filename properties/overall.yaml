@@ -28,6 +28,7 @@ split_seed: 2020
 tie_order: hash           # of a user's events with equal times: hash, or file as most papers have it
 valid_from: ~             # the cuts of the protocol `time`
 test_from: ~
+known_items: 0            # under cold-users, each new user's first items are their history, and no targets
 valid_in_history: true    # at test time, a model that reads a history gets the validation events too
 valid_items: ~            # files of held-out pairs and of candidates, in place of the protocol's own
 test_items: ~

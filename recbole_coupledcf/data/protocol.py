@@ -43,11 +43,8 @@ def _split(events: Events, splitter: Splitter, options: Options, notes: list[str
     """The task, and which of its phases the user's files decided."""
     events = events.take(sort_within_users(events.users, *splitter.order_keys(events)))
     task = Task(events, np.zeros(len(events), np.int8), splitter.timed, csr_matrix(events.shape), splitter.cold)
-    task.repeats, task.labeled, task.valid_in_history = (
-        options.repeats == "keep",
-        options.labeled,
-        options.valid_in_history,
-    )
+    task.repeats, task.labeled = options.repeats == "keep", options.labeled
+    task.valid_in_history, task.known_items = options.valid_in_history, options.known_items
     in_files = {PHASES[name]: supplied_rows(task, options, name, notes) for name in ("valid", "test")}
     listed = {phase: rows for phase, rows in in_files.items() if rows is not None}
     parts = {}
@@ -116,6 +113,7 @@ def _describe(splitter: Splitter, supplied: list[int], options: Options) -> str:
         split = files if len(supplied) == 2 or not splitter.validates else f"{files}, otherwise {split}"
     if options.labeled:
         return f"{split}; labelled rows"
+    split += f", each with a history of {options.known_items}" * bool(options.known_items)
     split += ", repeats kept" * (options.repeats == "keep")
     split += ", validation left out of the test's histories" * (not options.valid_in_history)
     ranking = {}
@@ -139,6 +137,8 @@ def _check_sizes(task: Task, validates: bool, notes: list[str]) -> None:
             raise UserError(f"Every row of the {name} set has the same label, so it cannot be scored.")
         if counts[phase] and phase != TRAIN and task.cuts_catalogue and not task.targets(phase).nnz:
             raise UserError(f"No {name} event has a user and an item that training has seen. Move the cuts later.")
+        if counts[phase] and phase != TRAIN and task.known_items and not task.targets(phase).nnz:
+            raise UserError(f"No user of the {name} set has more than {task.known_items} items. Lower known_items.")
     if task.cuts_catalogue:
         users, items = ((~warm[1:]).sum() for warm in (task.warm_users, task.warm_items))
         notes.append(

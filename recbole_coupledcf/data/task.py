@@ -10,6 +10,7 @@ from scipy.sparse import csr_matrix
 
 from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.history import Histories
+from recbole_coupledcf.data.order import positions_from_end
 
 TRAIN, VALID, TEST, UNUSED = range(4)
 PHASES = {"train": TRAIN, "valid": VALID, "test": TEST}
@@ -32,6 +33,7 @@ class Task:
     labeled: bool = False
     """Whether the events are all rows, each with a label of 1 or 0 to predict, and not only the positives."""
     valid_in_history: bool = True
+    known_items: int = 0
 
     @property
     def cuts_catalogue(self) -> bool:
@@ -51,9 +53,18 @@ class Task:
         rows = np.isin(self.phase, phases)
         return pair_matrix(self.events.users[rows], self.events.items[rows], self.shape)
 
+    @cached_property
+    def given(self) -> np.ndarray:
+        """Marks each held-out user's first ``known_items`` events, which a model is told of and not asked for."""
+        given, rows = np.zeros(len(self.phase), bool), np.flatnonzero(np.isin(self.phase, (VALID, TEST)))
+        if self.known_items and len(rows):
+            from_end, sizes = positions_from_end(self.events.users[rows])
+            given[rows] = sizes - from_end <= self.known_items
+        return given
+
     def targets(self, phase: int, new: str | None = None) -> csr_matrix:
         """The pairs that a phase scores. After a cut in time, ``new`` picks those of new ``users`` or ``items``."""
-        users, items, rows = self.events.users, self.events.items, self.phase == phase
+        users, items, rows = self.events.users, self.events.items, (self.phase == phase) & ~self.given
         if self.cuts_catalogue:
             rows &= (self.warm_users[users] != (new == "users")) & (self.warm_items[items] != (new == "items"))
         return pair_matrix(users[rows], items[rows], self.shape)
@@ -66,7 +77,7 @@ class Task:
     def histories(self, phase: int) -> Histories:
         """What each user had before that phase, of the items that training saw. Past ``UNUSED``, that is everything."""
         before = VALID if phase == TEST and not self.valid_in_history else phase
-        known = (self.phase < before) & self.warm_items[self.events.items] & (self.labels > 0)
+        known = ((self.phase < before) | self.given) & self.warm_items[self.events.items] & (self.labels > 0)
         events = self.events.take(known)
         return Histories.of(events if self.timed else replace(events, time=None))
 
@@ -90,7 +101,8 @@ class Task:
         """What a ranking in that phase leaves out: dislikes and, unless repeats count, what the user had before."""
         if self.repeats:
             return self.disliked(phase)
-        return (self.matrix(*range(phase)) > self.matrix(phase)) + self.disliked(phase)
+        had = self.events.take((self.phase < phase) | self.given)
+        return (pair_matrix(had.users, had.items, self.shape) > self.targets(phase)) + self.disliked(phase)
 
     def user_counts(self, phase: int) -> np.ndarray:
         return np.bincount(self.events.users[self.phase == phase], minlength=self.shape[0])
@@ -113,7 +125,12 @@ class Task:
 
     @cached_property
     def hash(self) -> str:
-        start = self.pairs_hash + " repeats" * self.repeats + " cut" * self.cuts_catalogue
+        start = (
+            self.pairs_hash
+            + " repeats" * self.repeats
+            + " cut" * self.cuts_catalogue
+            + f" {self.known_items} known" * bool(self.known_items)
+        )
         if self.labeled:
             return _digest(start + hashlib.sha256(self.labels.astype("i1").tobytes()).hexdigest(), {})
         if start == self.pairs_hash and not self.disliked(TEST).nnz:

@@ -17,6 +17,7 @@ TASK_OPTIONS = frozenset({
     "rm_dup_inter", "filter_inter_by_user_or_item", "benchmark_filename", "load_col", "unload_col", "encoding",
     "field_separator", "seq_separator", "USER_ID_FIELD", "ITEM_ID_FIELD", "TIME_FIELD", "RATING_FIELD", "LABEL_FIELD",
     "metrics", "topk", "ties", "also_full", "repeats", "tie_order", "valid_from", "test_from", "valid_in_history",
+    "known_items",
 })  # fmt: skip
 # The options that say where and how a run is carried out, not what it computes.
 RUNTIME_OPTIONS = frozenset(
@@ -171,6 +172,7 @@ class Options(Frozen):
     valid_from: Cut | None
     test_from: Cut | None
     valid_in_history: bool
+    known_items: Natural
     valid_items: AbsolutePath | None
     test_items: AbsolutePath | None
     valid_candidates: AbsolutePath | None
@@ -249,6 +251,8 @@ class Options(Frozen):
             raise UserError(f"{self.spec.name} does not predict labels. Context-aware models, NeuMF and Pop do.")
         if (self.valid_from or self.test_from) and "time" not in self.eval_args.split:
             raise UserError("valid_from and test_from are the cuts of --protocol=time, and this is another split.")
+        if self.known_items and "cold_users" not in self.eval_args.split:
+            raise UserError("known_items is for --protocol=cold-users, and this is another split.")
         columns = []
         for metric in map(str.lower, self.metrics):
             if metric not in (known := LABEL_METRICS if self.labeled else _METRICS):

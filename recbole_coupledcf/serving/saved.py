@@ -32,7 +32,7 @@ from recbole_coupledcf.serving.ids import EntityTable
 from recbole_coupledcf.serving.validation import VALUES, check_model_file, require
 
 MODEL_FILE = "model.safetensors"
-_TASK = ("timed", "cold", "repeats", "labeled", "valid_in_history")
+_TASK = ("timed", "cold", "repeats", "labeled", "valid_in_history", "known_items")
 
 
 @dataclass

@@ -38,6 +38,7 @@ class _Task(_Strict, extra="forbid"):
     repeats: bool
     labeled: bool
     valid_in_history: bool
+    known_items: int
 
 
 class _Document(_Strict):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from recbole.data.dataset import Dataset
 
-from recbole_coupledcf import UserError
+from recbole_coupledcf import UserError, load
 from recbole_coupledcf.data import order, splitters
 from recbole_coupledcf.data.task import TEST, TRAIN, UNUSED, VALID
 
@@ -129,3 +129,18 @@ def test_lists_in_the_authors_form(data, tmp_path):
     path.write_text(f"(u3, {a})\t{b}\n")
     with pytest.raises(UserError, match=r"line 1: user 'u3' never had"):
         shop.data(data, test_candidates=str(path))
+
+
+def test_new_users_first_items_are_their_history(tmp_path):
+    frames = shop.planted()
+    result = shop.train(shop.write(tmp_path, frames), tmp_path / "run", "EASE", protocol="cold-users", known_items=3)
+    task = shop.data(tmp_path, protocol="cold-users", known_items=3).task
+    (user, *_), names = task.targets(TEST).nonzero()[0], task.events.item_ids
+    own = frames["inter"][frames["inter"][USER] == int(task.events.user_ids[user])][ITEM].astype(str).tolist()
+    assert names[task.histories(TEST).take(np.array([user])).items].tolist() == own[:3]
+    assert set(names[task.targets(TEST)[user].indices]) == set(own[3:])
+    served = load(result.path).recommend(task.events.user_ids[user], k=9, exclude="history")["item_id"]
+    assert set(own[3:]) <= set(served) and not set(own[:3]) & set(served) and result.test["recall@10"] == 1
+    assert result.split_hash != shop.data(tmp_path, protocol="cold-users").task.hash
+    with pytest.raises(UserError, match="Lower known_items"):
+        shop.data(tmp_path, protocol="cold-users", known_items=8)

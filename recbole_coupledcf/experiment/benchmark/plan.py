@@ -26,6 +26,7 @@ from recbole_coupledcf.options.schema import RUNTIME_OPTIONS, TASK_OPTIONS, Opti
 
 if TYPE_CHECKING:
     from recbole_coupledcf.data.prepared import PreparedData
+    from recbole_coupledcf.data.task import Task
 
 # Options that leave a model "on default settings": they set the task, or how long it may train.
 _NOT_SETTINGS = TASK_OPTIONS | RUNTIME_OPTIONS | {
@@ -74,12 +75,13 @@ def _row_names(specs: Sequence[ModelSpec]) -> list[str]:
     return names
 
 
-def _kind(data: "PreparedData") -> str:
-    """As ``ModelSpec.strong`` names it."""
-    task = data.task
-    if task.labeled or task.cold in ("users", "items"):
-        return "labels" if task.labeled else str(task.cold)
-    return "repeats" if task.repeats else task.cold or ("next_item" if task.timed else "unordered")
+def _kinds(task: "Task") -> set[str]:
+    """As ``ModelSpec.strong`` names them. New users with a history have the rivals of ``time`` too."""
+    if task.labeled:
+        return {"labels"}
+    if task.cold in ("users", "items"):
+        return {str(task.cold), *["time"] * bool(task.known_items)}
+    return {"repeats" if task.repeats else task.cold or ("next_item" if task.timed else "unordered")}
 
 
 def _members(group: str, labeled: bool, data: "PreparedData | None") -> list[ModelSpec]:
@@ -91,7 +93,7 @@ def _members(group: str, labeled: bool, data: "PreparedData | None") -> list[Mod
     if not data:
         return [built_in_model("Pop")]
     absent = {side for side, table in data.attributes.items() if not table.schema.attributes}
-    return [spec for spec in specs if _kind(data) in spec.strong and not absent.intersection(spec.needs)]
+    return [spec for spec in specs if _kinds(data.task) & set(spec.strong) and not absent.intersection(spec.needs)]
 
 
 class Benchmark:
