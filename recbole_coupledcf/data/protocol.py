@@ -8,7 +8,7 @@ from scipy.sparse import csr_matrix
 from recbole_coupledcf.data.candidates import draw_candidates
 from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.order import sort_within_users
-from recbole_coupledcf.data.splitters import SPLITTERS, Splitter
+from recbole_coupledcf.data.splitters import SPLITTERS, ByTime, Splitter
 from recbole_coupledcf.data.supplied import supplied_candidates, supplied_rows
 from recbole_coupledcf.data.task import PHASES, TEST, TRAIN, UNUSED, VALID, Task
 from recbole_coupledcf.errors import UserError
@@ -19,14 +19,16 @@ _NAMES = {TRAIN: "training", VALID: "validation", TEST: "test"}
 
 def make_task(events: Events, others: Events, options: Options, notes: list[str]) -> Task:
     """``events`` are those to split, and ``others`` the rest of their users' events."""
-    splitter, events = _choose_splitter(events, options).fitted(events, options, notes)
+    splitter = _choose_splitter(events, options)
+    others = others if splitter.timed else replace(others, time=None)
+    splitter, events = splitter.fitted(events, options, notes)
     task, supplied = _split(events, splitter, options, notes)
     if splitter.timed and events.basket is None and len(supplied) == 2 and not _holds_out_the_latest(task):
         notes.append("The held-out items are not their users' latest, so the order of events is not used.")
         splitter = replace(splitter, timed=False)
         task, supplied = _split(events, splitter, options, [])
     _check_sizes(task, splitter.validates, notes)
-    task.others = _known_from(task, others)
+    task.others = _known_from(task, others, splitter)
     _add_candidates(task, options, notes)
     task.description = _describe(splitter, supplied, options)
     return task
@@ -91,11 +93,16 @@ def _holds_out_the_latest(task: Task) -> bool:
     return len(np.unique(train.users[later])) <= 0.1 * int(np.count_nonzero(task.user_counts(TEST)))
 
 
-def _known_from(task: Task, others: Events) -> csr_matrix:
+def _known_from(task: Task, others: Events, splitter: Splitter) -> csr_matrix:
     """A dislike or a return is hidden once it has happened. What was only shown, with a label of 0, never is."""
     phase = np.full(len(others), UNUSED, np.int8)
     for known in (TEST, VALID) if len(others) else ():
-        phase[others.time < _first_times(task, known)[others.users] if task.timed else slice(None)] = known
+        if not task.timed or others.time is None:
+            phase[:] = known
+        elif isinstance(splitter, ByTime):
+            phase[others.time < splitter.cuts[known - VALID]] = known
+        else:
+            phase[others.time < _first_times(task, known)[others.users]] = known
     phase[~(task.warm_users[others.users] & task.warm_items[others.items])] = UNUSED
     if others.label is not None:
         phase[others.label == 0] = UNUSED

@@ -69,6 +69,15 @@ def test_latecomers_are_reported_apart_and_served(dated, tmp_path, model):
     assert result.test["hit@10"] == pytest.approx(expected, abs=1e-6)
 
 
+def test_a_dislike_is_hidden_only_if_it_came_before_the_cut(dated):
+    path, inter = dated
+    task = shop.data(path, test_from="2024-03-31", threshold=2).task
+    users, items = task.disliked(TEST).nonzero()
+    disliked = inter[inter["rating:float"] < 2]
+    hidden = set(zip(task.events.user_ids[users], task.events.item_ids[items], strict=True))
+    assert set() < hidden <= pairs_of(disliked[disliked[TIME] < START + 90 * DAY])
+
+
 def orders():
     """Ann's second basket has a line twice, and one that was entered after her third basket began."""
     rows = [
@@ -80,11 +89,13 @@ def orders():
 
 @pytest.mark.parametrize("columns", [["InvoiceNo", "time"], ["InvoiceNo"]])
 def test_data_with_baskets_is_split_by_them(tmp_path, columns):
-    import_data("shop", orders()[["user", "item", *columns]][::-1], data_path=tmp_path)
+    returned = pd.DataFrame([("cy", "a", 15, 9, -1)], columns=[*orders(), "qty"])
+    rows = pd.concat([orders().assign(qty=1), returned])
+    import_data("shop", rows[["user", "item", "qty", *columns]][::-1], data_path=tmp_path)
     task = shop.data(tmp_path).task
     assert shop.pairs(task, TRAIN) == {("ann", "a"), ("ann", "b"), ("bob", "b"), ("cy", "e")}
     assert shop.pairs(task, VALID) == {("ann", "a"), ("ann", "c")} and (task.phase == VALID).sum() == 2
-    assert shop.pairs(task, TEST) == {("ann", "a"), ("ann", "d"), ("bob", "b")} and not task.hidden(TEST).nnz
+    assert shop.pairs(task, TEST) == {("ann", "a"), ("ann", "d"), ("bob", "b")} and task.hidden(TEST).nnz == 1
     result = shop.train(tmp_path, tmp_path / "run", "BuyAgain", topk=1)
     assert (result.protocol, result.dataset["interactions"], result.test["recall@1"]) == ("next-basket", 6, 0.75)
     assert [(group["count"], group["recall@1"]) for group in result.breakdown["repeats"]] == [(2, 1), (1, 0)]
