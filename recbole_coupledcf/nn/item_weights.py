@@ -92,7 +92,7 @@ class ItemWeights:
         self.weights: Tensor | csr_matrix
         if items <= dense_items:
             remedy = "Lower max_dense_items, to get the sparse form."
-            require_memory(16 * items**2, device, f"A dense inverse for {items:,} items", remedy)
+            require_memory(12 * items**2, device, f"A dense inverse for {items:,} items", remedy)
             self.weights = _solve(x, y, l2, device)
         else:
             self.weights = _in_blocks(x, y, l2, max(2, min(dense_items, _BLOCK)), device)
