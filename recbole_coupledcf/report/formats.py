@@ -1,5 +1,6 @@
 """Tables, one for each data set, and the lines under them as terminal text, Markdown and LaTeX."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from recbole_coupledcf.report.tables import P_COLUMN, Cell, Table
 from recbole_coupledcf.report.text import latex_text, markdown_text, plain_table
 
 PLACES = "The best value in each column is bold, and the second is underlined."
+_PAGE_ROWS = 44  # in small print, these leave room on a page for a long caption and the notes
 
 
 def _headings(tables: Sequence[Table]) -> list[str]:
@@ -59,7 +61,10 @@ def as_markdown(tables: Sequence[Table], failures: Sequence[str] = (), facts: Se
 
 
 def as_latex(tables: Sequence[Table], label: str, failures: Sequence[str] = (), facts: Sequence[str] = ()) -> str:
-    """Return a ``table`` float that needs only booktabs. With graphicx loaded, it also shrinks to the line's width."""
+    """Return a ``table`` float that needs only booktabs. With graphicx loaded, it also shrinks to the line's width.
+
+    A table too long for a page goes on in further floats with the same number.
+    """
 
     def show(cell: Cell) -> str:
         value = ("{}", r"\textbf{{{}}}", r"\underline{{{}}}")[cell.place].format(latex_text(cell.text))
@@ -72,15 +77,31 @@ def as_latex(tables: Sequence[Table], label: str, failures: Sequence[str] = (), 
         name = rf"\multicolumn{{{len(headings)}}}{{l}}{{\textit{{{latex_text(table.name)}}}}} \\"
         body += [r"\midrule", *[name] * (len(tables) > 1), *rows]
     notes = notes_of(tables) + [line if line.endswith(".") else line + "." for line in failures]
+    caption = " ".join(latex_text(table.title) + "." for table in tables)
     lines = [
         r"% Needs \usepackage{booktabs}. With \usepackage{graphicx}, a wide table shrinks to the line's width.",
         *(f"% {latex_text(line)}" for line in facts),
-        r"\begin{table}[tp]",
-        r"\centering",
-        rf"\caption{{{' '.join(latex_text(table.title) + '.' for table in tables)}}}",
-        rf"\label{{tab:{re.sub('[^A-Za-z0-9]+', '-', label).strip('-')[:60]}}}",
-        r"\smallskip\setlength{\tabcolsep}{4pt}",
-        r"\small" if len(body) <= 36 else r"\scriptsize\renewcommand{\arraystretch}{0.9}",
+    ]
+    first = rf"\caption{{{caption}}}" + "\n" + rf"\label{{tab:{re.sub('[^A-Za-z0-9]+', '-', label).strip('-')[:60]}}}"
+    per_page = math.ceil(len(body) / math.ceil(len(body) / _PAGE_ROWS))
+    for start in range(0, len(body), per_page):
+        page = body[start : start + per_page]
+        lines += [
+            r"\begin{table}[tp]",
+            r"\centering",
+            r"\addtocounter{table}{-1}\caption[]{Continued.}" if start else first,
+            r"\smallskip\setlength{\tabcolsep}{4pt}",
+            r"\small" if len(body) <= 30 else r"\scriptsize",
+            *_tabular(headings, page if page[0] == r"\midrule" else [r"\midrule", *page]),
+        ]
+        if start + per_page >= len(body):
+            lines += [r"\par\smallskip", r"\parbox{\linewidth}{\scriptsize\raggedright", *map(latex_text, notes), "}"]
+        lines.append(r"\end{table}")
+    return "\n".join(lines) + "\n"
+
+
+def _tabular(headings: Sequence[str], body: Sequence[str]) -> list[str]:
+    return [
         r"\providecommand{\resizebox}[3]{#3}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{'l' * len(headings)}}}",
@@ -89,10 +110,4 @@ def as_latex(tables: Sequence[Table], label: str, failures: Sequence[str] = (), 
         *body,
         r"\bottomrule",
         r"\end{tabular}}",
-        r"\par\smallskip",
-        r"\parbox{\linewidth}{\scriptsize\raggedright",
-        *map(latex_text, notes),
-        "}",
-        r"\end{table}",
     ]
-    return "\n".join(lines) + "\n"

@@ -48,7 +48,6 @@ def test_plan(data, tmp_path):
         ({"protocol": "ctr", "threshold": 4}, {"DeepFM", "FM"}, {"EASE"}),
         ({"protocol": "cold-items"}, {"AttributeCosine"}, {"EASE"}),
     ],
-    ids=str,
 )
 def test_strong_follows_the_kind_of_data(data, given, present, absent):
     names = {row.name for row in rows(data, "strong", read=shop.data(data, **given), **given)}

@@ -241,6 +241,14 @@ def test_latex_compiles_and_fits_a_page(tmp_path, hostile_names, packages):
     assert "graphicx" not in packages or "Overfull" not in result.stdout
 
 
+def test_a_long_table_goes_on_in_further_floats():
+    names = [f"Model{number:03}" for number in range(100)]
+    latex = as_latex([main_table(section([run(name, 0, 0.9 - n / 200) for n, name in enumerate(names)]))], "long")
+    pages = [[line[:8] for line in page.splitlines() if line[:8] in names] for page in latex.split(r"\end{table}")[:-1]]
+    assert len(pages) == 3 and sorted(name for page in pages for name in page) == names
+    assert latex.count(r"\label") == latex.count("is bold") == 1 and latex.count(r"\toprule") == 3
+
+
 def test_reports_need_no_recbole_torch_or_pyplot():
     code = (
         "import sys, recbole_coupledcf.report.benchmark, recbole_coupledcf.report.couplings;"
