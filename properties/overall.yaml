@@ -16,6 +16,9 @@ user_attributes: ~        # columns of NAME.user; by default all that can help
 item_attributes: ~        # columns of NAME.item; by default all that can help
 title_field: ~            # the column of NAME.item that `recommend --titles` shows; by default a title or name
 float_seq_scaling: shared # one factor for a whole vector, which keeps its geometry; or `rank`, for each position
+text_columns: ~           # the attributes to read as text; by default titles and descriptions, and [] for none
+text_encoder: tfidf       # or a sentence-transformers model, by name or folder
+text_size: 256            # numbers that a text becomes
 load_col: ~
 repeats: merge            # or keep: having an item again is an event to predict, and is not hidden
 rm_dup_inter: first       # which of a repeated (user, item) pair to keep: first or last; ~ keeps all, as in RecBole

@@ -76,9 +76,7 @@ def _summed_fields(model: Any, fields: list[Tensor]) -> Tensor:
 
 
 def _mean_vectors(model: Any, fields: list[Tensor]) -> Tensor:
-    """RecBole's mean over each float_seq, without a constant from the host. Ours have a number in every position."""
+    """RecBole's mean over each float_seq, without a constant from the host. Every row has all positions, in order."""
     pairs = zip(model.float_seq_embedding_table, fields, strict=True)
-    means = torch.stack(
-        [(cells[..., :1] * table(cells[..., 1].long())).sum(1) / cells.shape[1] for table, cells in pairs], 1
-    )
+    means = torch.stack([cells[..., 0] @ table(cells[0, :, 1].long()) / cells.shape[1] for table, cells in pairs], 1)
     return means.sum(1, keepdim=True) if isinstance(model, FMFirstOrderLinear) else means

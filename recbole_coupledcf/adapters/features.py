@@ -15,6 +15,7 @@ from recbole_coupledcf.data.events import PADDING
 
 log = logging.getLogger(__name__)
 _SHORT_ROW, _BINS = 128, 10
+_TEXT_FIELDS = 16  # a text's strongest directions, for a model whose cost grows with the square of its fields
 TRAINING_ROW = ":training row"  # in a batch without negatives: each pair's row in the training set
 ROW_SUFFIX = ":row"  # after an id field's name: the true id, where the field itself says 0 for a new user or item
 
@@ -45,21 +46,25 @@ def _fields(
 ) -> Iterator[tuple[str, str, torch.Tensor, list[str]]]:
     """Each field's name, type, ``[n, length]`` cells and vocabulary."""
     for attribute in table.schema.attributes:
-        name, cells = attribute.name, attribute.cells(table.frame[attribute.name])[0]
+        name, type = attribute.name, attribute.type.replace("text", "float_seq")
         if not attribute.is_numeric:
-            yield name, attribute.type, padded(cells)[0], attribute.values
+            yield name, type, padded(attribute.cells(table.frame[name])[0])[0], attribute.values
             continue
-        values = torch.tensor(cells.toarray()).float()
+        if not attribute.text:
+            values = torch.tensor(attribute.cells(table.frame[name])[0].toarray()).float()
+        elif scalar_fields:
+            values = torch.tensor(table.text_vectors(name)[:, :_TEXT_FIELDS])
+        else:  # RecBole takes the mean over a vector's positions, which would leave next to nothing of it
+            values = torch.tensor(table.text_vectors(name)) * attribute.text.size
         if only_tokens:  # RecBole's sequential layers fail on most numeric fields, so each number becomes its bin
             edges = values[torch.from_numpy(table.warm)].quantile(torch.arange(1, _BINS) / _BINS, dim=0)
             bins = torch.searchsorted(edges.T.contiguous(), values.T.contiguous()).T
             tokens = [f"{position}:{number}" for position in range(values.shape[1]) for number in range(_BINS)]
-            kind = attribute.type.replace("float", "token")
-            yield name, kind, 1 + bins + _BINS * torch.arange(values.shape[1]), tokens
-        elif scalar_fields and attribute.type == "float_seq":
+            yield name, type.replace("float", "token"), 1 + bins + _BINS * torch.arange(values.shape[1]), tokens
+        elif scalar_fields and type == "float_seq":
             yield from ((f"{name}[{n}]", "float", values[:, n, None], []) for n in range(values.shape[1]))
         else:
-            yield name, attribute.type, values, []
+            yield name, type, values, []
 
 
 def add_feature_fields(dataset: Any, scalar_fields: bool, only_tokens: bool) -> None:

@@ -57,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("columns", "users.COLUMN or items.COLUMN names one file's column.").add_argument
     for option, value, text in (
-        ("types", "TYPE", "token, float, token_seq, float_seq or date"),
+        ("types", "TYPE", "token, float, token_seq, float_seq, text or date"),
         ("separators", "MARK", "what divides multi-valued cells, such as 'tags=|' or tags=comma"),
         ("rename", "NEW", "new names for attributes"),
     ):

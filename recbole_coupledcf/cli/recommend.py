@@ -77,9 +77,11 @@ def main(argv: list[str]) -> None:
     if args.users:
         users = read_ids(Path(args.users).expanduser(), model.users.field, encoding=args.encoding)
     elif args.user:
-        users = [user for text in args.user for user in ([text] if text in model.users.ids else text.split(","))]
+        users = [user for text in args.user for user in ([text] if text in recommender.users.ids else text.split(","))]
     if args.allowed is not None:
-        is_list = args.allowed in model.items.ids or "," in args.allowed or not Path(args.allowed).suffix
+        is_list = (
+            args.allowed in recommender.catalogue.items.ids or "," in args.allowed or not Path(args.allowed).suffix
+        )
         is_file = len(args.allowed) < 255 and Path(args.allowed).expanduser().is_file()
         allowed = (
             read_ids(Path(args.allowed).expanduser(), model.items.field, encoding=args.encoding)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from recbole_coupledcf.data.attributes.columns import choose_attributes, find_titles
+from recbole_coupledcf.data.attributes.columns import check_text_columns, choose_attributes, find_titles
 from recbole_coupledcf.data.attributes.table import AttributeTable
 from recbole_coupledcf.data.events import Events, value_columns
 from recbole_coupledcf.data.filters import filter_events
@@ -25,6 +25,8 @@ from recbole_coupledcf.options.schema import Options
 @dataclass
 class PreparedData:
     """``attributes`` has the tables ``user`` and ``item``. ``notes`` says what was dropped or changed.
+
+    ``titles`` are those of the task's items, and then of the newcomers.
 
     Attribute files never change the task: users and items are those with interactions, numbered in sorted order.
     """
@@ -114,10 +116,11 @@ def prepare(options: Options, files: AtomicData | None = None) -> PreparedData:
     if unused := [name for name in files.inter.types if name not in used]:
         notes.append(f"Columns of {files.inter.path.name} that no model uses: {', '.join(unused)}.")
     attributes = {
-        "user": choose_attributes("user", files.user, events.user_ids, task.warm_users, options, notes),
-        "item": choose_attributes("item", files.item, events.item_ids, task.warm_items, options, notes),
+        "user": choose_attributes("user", files, events.user_ids, task.warm_users, options, notes),
+        "item": choose_attributes("item", files, events.item_ids, task.warm_items, options, notes),
     }
-    titles = find_titles(files.item, events.item_ids, options)
+    check_text_columns(files, attributes.values(), options)
+    titles = find_titles(files.item, events.item_ids.append(attributes["item"].newcomers.index), options)
     return PreparedData(options.dataset, task, attributes, titles, notes, has_baskets)
 
 

@@ -18,6 +18,7 @@ from recbole_coupledcf.options.schema import PATH_OPTIONS, RUNTIME_OPTIONS, Opti
 from recbole_coupledcf.serving.saved import matching_model
 
 _SEAL = "# options checksum: "
+_AS_IN_0_1: Layer = {"float_seq_scaling": "rank", "text_columns": []}
 _MOVABLE = RUNTIME_OPTIONS | PATH_OPTIONS  # the data's fingerprint covers what the paths lead to
 
 
@@ -43,7 +44,7 @@ def stored_options(folder: Path, given: Mapping[str, Any]) -> Options:
         raise UserError(f"{folder} holds no run to resume.")
     values, text, given = read_yaml(path), path.read_text(encoding="utf-8", errors="replace"), parse_dict(given)
     if _SEAL not in text and "float_seq_scaling" not in values:  # release 0.1 had neither, and spelt any GPU as 0
-        given = {"float_seq_scaling": "rank"} | ({"gpu_id": None} if values.get("gpu_id") == "0" else {}) | given
+        given = _AS_IN_0_1 | ({"gpu_id": None} if values.get("gpu_id") == "0" else {}) | given
     elif _seal(values) not in text:
         raise UserError(
             f"{path} was edited after the run began. Undo that, or start a new run with --config_files={path}."

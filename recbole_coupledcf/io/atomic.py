@@ -200,6 +200,6 @@ def _concatenate(tables: list[Table]) -> Table:
     columns = {}
     for name, kind in first.types.items():
         pieces = [table.frame[name] for table in tables]
-        columns[name] = union_categoricals(pieces) if kind == "token" else np.concatenate(pieces)
+        columns[name] = union_categoricals(pieces) if kind in ("token", "text") else np.concatenate(pieces)
     columns[PART] = np.repeat(np.linspace(0, 2, len(tables)), [len(table.frame) for table in tables])
     return Table(first.path, pd.DataFrame(columns), {**first.types, PART: "float"})

@@ -1,4 +1,4 @@
-"""From a sheet's text to columns of the four atomic types."""
+"""From a sheet's text to columns of the atomic types."""
 
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ def read_column(
     sheet: Sheet, name: str, kind: str, separator: str | None = None, decimal: str | None = None
 ) -> pd.Categorical | np.ndarray:
     """Read a column as ``kind``. ``separator`` divides multi-valued cells; by default the cells show which."""
-    if kind == "token":
+    if kind in ("token", "text"):
         return read_tokens(sheet, name)
     if kind == "float":
         return read_numbers(sheet, name, decimal)

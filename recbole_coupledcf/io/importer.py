@@ -260,7 +260,7 @@ class _Conversion:
         elif key in self.types or key in self.separators:
             column.type, column.separator = self.types.get(key, "token_seq"), self.separators.get(key)
         else:
-            column.type, column.separator = find_type(sheet, source)
+            column.type, column.separator = find_type(sheet, source, column.table == "items")
         if column.type == "date":
             return read_dates(sheet, source, self.options.date_order)
         if column.type.endswith("_seq"):

@@ -13,6 +13,7 @@ from recbole_coupledcf.io.cells import LIST_MARK, is_bracketed, read_tokens
 from recbole_coupledcf.io.dates import is_date
 from recbole_coupledcf.io.feedback import as_labels
 from recbole_coupledcf.io.numbers import is_missing, is_number, matches, without_unit
+from recbole_coupledcf.io.prose import is_named_text, is_prose, name_words
 from recbole_coupledcf.io.sheet import SAMPLE_ROWS, Rows, Sheet, is_typed, simplify
 
 _KEY = "(id|no|nr|num|number|code|key|index|idx)?"
@@ -124,14 +125,14 @@ def find_key(sheet: Sheet, role: str, inter_column: str, used: pd.Index) -> str:
     )
 
 
-def find_type(sheet: Sheet, name: str) -> tuple[str, str | None]:
+def find_type(sheet: Sheet, name: str, of_items: bool) -> tuple[str, str | None]:
     """Return an attribute's type (``date`` too) and, where it has to be told, the separator of its values."""
     if name in sheet.declared:
         return sheet.declared[name], None
     cells = sheet.columns[name]
     present = ~is_missing(cells)
     values = pc.unique(cells.filter(present))
-    in_order = re.findall("[a-z]+", re.sub("([a-z])([A-Z])", r"\1 \2", name).lower())
+    in_order = name_words(name)
     words = set(in_order)
     if not len(values):
         return "token", None
@@ -146,7 +147,10 @@ def find_type(sheet: Sheet, name: str) -> tuple[str, str | None]:
             remedy = f"Correct it, or keep the column as text with --types={name}=token."
             sheet.refuse(name, present & ~numeric, f"is not a number, as most of the column is. {remedy}")
             return "float", None
-    return _find_list_type(values, bool(words & _LIST_WORDS))
+    kind, separator = _find_list_type(values, bool(words & _LIST_WORDS))
+    # A title may hold pipes or commas, and still be no list.
+    could_be_text = kind == "token" or (is_named_text(name) and separator != LIST_MARK and not is_bracketed(values))
+    return ("text", None) if could_be_text and is_prose(name, cells.filter(present), of_items) else (kind, separator)
 
 
 def _find_list_type(values: pa.Array, named_like_a_list: bool) -> tuple[str, str | None]:

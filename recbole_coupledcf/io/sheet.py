@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from recbole_coupledcf.errors import Faults, UserError, suggestion
 from recbole_coupledcf.io import limits
 
-TYPES = ("token", "token_seq", "float", "float_seq")
+TYPES = ("token", "token_seq", "float", "float_seq", "text")
 SAMPLE_ROWS = 100
 _SHOWN = 5  # of the faults of one kind
 _PADDING = " \t\n\r\xa0\u3000\u200b\ufeff"
@@ -20,7 +20,7 @@ _PADDING = " \t\n\r\xa0\u3000\u200b\ufeff"
 
 def is_typed(cell: str) -> bool:
     """Tell whether ``cell`` is a header cell of an atomic file, such as ``age:float``."""
-    return re.fullmatch(r"[^:]+:\s*(token|float)(_seq)?\s*", cell, re.IGNORECASE) is not None
+    return re.fullmatch(r"[^:]+:\s*((token|float)(_seq)?|text)\s*", cell, re.IGNORECASE) is not None
 
 
 def simplify(name: str) -> str:
@@ -204,7 +204,7 @@ def fill(sheet: Sheet, header: list[str], columns: Iterable[pa.Array]) -> Sheet:
         if kind and kind not in TYPES:
             raise UserError(
                 f"{sheet.label}, header, column {name!r}: unknown type {kind!r}. "
-                "Write float for numbers, token for categories, and float_seq or token_seq for several of them."
+                "Write float for numbers, token for categories, float_seq or token_seq for several of them, or text."
             )
         sheet.columns[name] = cells
         kept_header.append(title)

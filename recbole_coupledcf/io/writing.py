@@ -49,7 +49,7 @@ def _write_table(path: Path, table: Table) -> None:
 
 
 def _as_text(column: pd.Series, kind: str) -> pa.Array:
-    if kind == "token":
+    if kind in ("token", "text"):
         codes = column.cat.codes.to_numpy()
         return _quoted(pa.array(column.cat.categories.tolist(), pa.string())).take(pa.array(codes, mask=codes < 0))
     if kind == "float":

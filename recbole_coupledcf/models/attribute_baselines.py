@@ -38,7 +38,12 @@ class AttributeCosine(ClosedForm):
         x = self.tables["item"].matrix.astype(np.float64)
         trained = x[np.unique(self.interactions.indices)]
         idf = 1 + np.log((1 + trained.shape[0]) / (1 + trained.getnnz(0)))
-        self.idf = sparse.diags(idf ** config["idf_exponent"])
+        weights, schema = idf ** config["idf_exponent"], self.tables["item"].schema
+        of_text = np.zeros(len(weights), bool)
+        for attribute in schema.attributes:
+            of_text[schema.columns(attribute.name)][: len(attribute.scales)] = bool(attribute.text)
+        typical = np.sqrt((trained.power(2) @ (weights**2 * ~of_text)).mean()) or 1
+        self.idf = sparse.diags(np.where(of_text, config["text_weight"] * typical, weights))
         self.x = normalize(x @ self.idf)
 
     def _tastes(self, queries: Queries) -> np.ndarray:

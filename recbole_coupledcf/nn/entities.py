@@ -12,6 +12,7 @@ from torch import Tensor
 
 _DENSE_CELLS = 1 << 17  # below this, a dense product is faster than a sparse one
 _NARROW = 128  # and so it is for a batch of rows this short, however many others there are
+_FULL = 6  # and for rows with a value in one of this many cells, as embeddings and texts give
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class Profiles:
     def times(self, weight: Tensor, rows: Tensor) -> Tensor:
         """``matrix[rows] @ weight``."""
         cells_in_all = len(self) * self.width
-        if cells_in_all <= _DENSE_CELLS or (self.width <= _NARROW and cells_in_all <= _DENSE_CELLS * _NARROW):
+        narrow = self.width <= _NARROW and cells_in_all <= _DENSE_CELLS * _NARROW
+        if cells_in_all <= max(_DENSE_CELLS, _FULL * len(self.values)) or narrow:
             dense = self._dense.to(weight.dtype)
             few = len(self) <= len(rows)  # multiply whichever is fewer: all profiles, or those asked for
             return (dense @ weight).index_select(0, rows) if few else dense.index_select(0, rows) @ weight

@@ -15,7 +15,8 @@ MAX_DEPTH, _MAX_VALUES, _MAX_BYTES = 32, 100_000, 1 << 20
 # Names and paths stay text even when they look like numbers.
 _TEXT = re.compile(
     r"model|dataset|protocol|output|resume|device|encoding|config_files|gpu_id|.*_(path|dir|separator|FIELD|PREFIX)"
-    r"|title_field|(valid|test)_(items|candidates)|(user|item)_attributes|.*_num_interval"
+    r"|title_field|text_(columns|encoder)|(valid|test)_(items|candidates)|(user|item)_attributes"
+    r"|.*_num_interval"
 )
 
 

@@ -19,6 +19,11 @@ TASK_OPTIONS = frozenset({
     "metrics", "topk", "ties", "also_full", "repeats", "tie_order", "valid_from", "test_from", "valid_in_history",
     "known_items",
 })  # fmt: skip
+# Further options that change how the attributes are read, and so what is loaded.
+ATTRIBUTE_OPTIONS = frozenset({
+    "user_attributes", "item_attributes", "seq_len", "unused_col", "float_seq_scaling", "text_columns", "text_encoder",
+    "text_size",
+})  # fmt: skip
 # The options that say where and how a run is carried out, not what it computes.
 RUNTIME_OPTIONS = frozenset(
     {"output", "checkpoint_dir", "device", "use_gpu", "gpu_id", "threads", "show_progress", "state", "worker"}
@@ -154,6 +159,9 @@ class Options(Frozen):
     item_attributes: Names | None
     title_field: Text | None
     float_seq_scaling: Literal["shared", "rank"]
+    text_columns: Names | None
+    text_encoder: Text
+    text_size: Count
     load_col: Columns | None
     unload_col: Columns | None
     unused_col: Columns | None

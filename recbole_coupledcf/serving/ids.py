@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
+from scipy.sparse import csr_matrix, vstack
 
 from recbole_coupledcf.data.attributes.schema import Schema
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.nn.entities import Entities
+from recbole_coupledcf.nn.entities import Entities, Profiles
 
 
 def as_text(value: Any) -> str:
@@ -35,6 +37,17 @@ class EntityTable:
     @cached_property
     def _rows(self) -> dict[str, int]:
         return {name: row for row, name in enumerate(self.ids) if row}
+
+    def followed_by(self, ids: pd.Index, attributes: csr_matrix) -> "EntityTable":
+        """With further rows, for some that the model has only the attributes of."""
+        if not len(ids):
+            return self
+        old, new = self.entities, Entities.of(np.zeros(len(ids), np.int64), attributes)
+        profiles = Profiles.of(vstack([old.profiles.matrix(), new.profiles.matrix()], format="csr"))
+        both = Entities(
+            torch.cat([old.ids, new.ids]), torch.cat([old.profile, new.profile + len(old.profiles)]), profiles
+        )
+        return EntityTable(self.field, self.ids.append(ids), self.schema, both)
 
     def find(self, ids: Any, kind: str) -> np.ndarray:
         """The rows of one id or several."""

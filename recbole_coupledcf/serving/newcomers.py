@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,17 +10,33 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix, vstack
 
-from recbole_coupledcf.data.attributes.columns import as_titles
 from recbole_coupledcf.data.attributes.schema import Attribute, Schema
 from recbole_coupledcf.data.attributes.selection import find_title
+from recbole_coupledcf.data.attributes.text import as_texts
 from recbole_coupledcf.errors import UserError, suggestion, unknown
 from recbole_coupledcf.io.atomic import read_attributes
-from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.serving.ids import EntityTable, as_text
+
+
+@dataclass
+class Newcomers:
+    """Users or items without events: their ids, encoded attributes and titles."""
+
+    ids: pd.Index
+    attributes: csr_matrix
+    titles: list[str]
+
+    def updated(self, later: "Newcomers") -> "Newcomers":
+        """With ``later`` added, and in place of those with the same ids."""
+        kept = np.flatnonzero(~self.ids.isin(later.ids))
+        attributes = vstack([self.attributes[kept], later.attributes], format="csr")
+        return Newcomers(self.ids[kept].append(later.ids), attributes, [self.titles[n] for n in kept] + later.titles)
 
 
 def _cell(attribute: Attribute, value: Any) -> Any:
     """A value as typed or as Python gives it, in the form that the schema encodes."""
+    if attribute.text:
+        return " ".join(map(str, value)) if isinstance(value, list | tuple | np.ndarray) else value
     if isinstance(value, str) and attribute.type.endswith("_seq") and value.strip() not in attribute.values:
         value = value.split("|" if "|" in value else None)
     several = isinstance(value, list | tuple | set | np.ndarray)
@@ -55,10 +72,7 @@ def encode(schema: Schema, records: Iterable[tuple[str, Mapping[str, Any]]]) -> 
     return schema.encode(pd.DataFrame(rows, index=range(len(rows)), dtype=object))
 
 
-def with_new_items(
-    items: EntityTable, source: str | Path | pd.DataFrame, encoding: str | None
-) -> tuple[EntityTable, list[str]]:
-    """The known items followed by those in ``source``, and the new ones' titles."""
+def read_new_items(items: EntityTable, source: str | Path | pd.DataFrame, encoding: str | None) -> Newcomers:
     schema, label = items.schema, "new_items" if isinstance(source, pd.DataFrame) else str(source)
     if isinstance(source, pd.DataFrame):
         frame = source
@@ -80,10 +94,6 @@ def with_new_items(
         )
     records = frame[schema.names].to_dict("records") if schema.names else [{}] * len(ids)
     rows = encode(schema, zip((f"{label}, item {item!r}" for item in ids), records, strict=True))
-    entities = Entities.of(
-        np.r_[items.entities.ids.numpy(), np.zeros(len(ids), np.int64)],
-        vstack([items.entities.attributes(), rows], format="csr"),
-    )
     title = find_title({str(name): "token" for name in frame if name != items.field})
-    titles = as_titles(frame[title]) if title else [""] * len(ids)
-    return EntityTable(items.field, everyone, schema, entities), titles
+    titles = as_texts(frame[title]) if title else [""] * len(ids)
+    return Newcomers(ids, rows, titles)

@@ -37,6 +37,7 @@ def prepared_data(document: dict[str, Any], task: Task, users: EntityTable, item
         side: AttributeTable(
             pd.DataFrame(document["cells"][side], index=range(len(known.ids))),
             known.schema,
+            known.entities.attributes(),
             known.trained,
             "it had none",
         )

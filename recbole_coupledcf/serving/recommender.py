@@ -1,6 +1,8 @@
 """Recommendations from a saved model, in the user's own ids."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from recbole_coupledcf.options.registry import registry
 from recbole_coupledcf.scoring.contract import Items, Queries
 from recbole_coupledcf.scoring.lists import open_scores, top_k
 from recbole_coupledcf.serving.ids import EntityTable
-from recbole_coupledcf.serving.newcomers import encode, with_new_items
+from recbole_coupledcf.serving.newcomers import Newcomers, encode, read_new_items
 from recbole_coupledcf.serving.saved import SavedModel, read_model
 
 _PAIRS_PER_BLOCK = 1 << 20
@@ -30,6 +32,23 @@ def load(path: str | Path, device: str = "cpu", model: Model | None = None) -> "
     return Recommender(read_model(Path(path).expanduser(), named_device(device), model))
 
 
+@dataclass
+class Catalogue:
+    """The model's items and then some newcomers. ``given`` is what the scorer needs, if there are any."""
+
+    items: EntityTable
+    titles: list[str]
+    given: Items | None
+
+    @classmethod
+    def of(cls, model: SavedModel, newcomers: Newcomers | None) -> "Catalogue":
+        if newcomers is None or not len(newcomers.ids):
+            return cls(model.items, model.titles or [], None)
+        items = model.items.followed_by(newcomers.ids, newcomers.attributes)
+        given = Items(items.entities.ids.to(model.scorer.device), items.entities.attributes())
+        return cls(items, (model.titles or []) + newcomers.titles, given)
+
+
 class Recommender:
     def __init__(self, model: SavedModel) -> None:
         self.model = model
@@ -37,6 +56,16 @@ class Recommender:
         self.serves_new_users, self.serves_new_items = (
             new in model.scorer.serves for new in ("new_users", "new_items")
         )
+
+    @cached_property
+    def users(self) -> EntityTable:
+        """Everyone who can be asked for by id."""
+        new = self.model.newcomers["user"]
+        return self.model.users.followed_by(new.ids, new.attributes)
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue.of(self.model, self.model.newcomers["item"] if self.serves_new_items else None)
 
     def recommend(self, users: Iterable[Any] | str | int | None = None, k: int = 10, **choices: Any) -> pd.DataFrame:
         """All the rows of ``stream``, which describes the arguments, in one frame."""
@@ -61,6 +90,7 @@ class Recommender:
         ``exclude`` hides ``all`` of a user's items, only the ``history`` that the test hid, or ``none``. The default
         is ``all``, or only dislikes for a model that was trained with repeats.
         ``allowed`` limits the items, and ``new_items`` adds some from a file or frame of their attributes.
+        Under ``history``, the lists are the evaluator's, so they leave out whoever was only in an attribute file.
         """
         model = self.model
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
@@ -69,14 +99,18 @@ class Recommender:
             raise unknown("value of exclude", exclude, _EXCLUDE)
         if titles and model.titles is None:
             raise UserError("This model has no titles. Train it with --title_field=COLUMN.")
-        items, catalogue, names, device = model.items, None, model.titles or [], model.scorer.device
+        as_tested, device = exclude == "history", model.scorer.device
         if new_items is not None:
             self._require(self.serves_new_items, "items")
-            items, new_names = with_new_items(items, new_items, encoding)
-            catalogue, names = Items(items.entities.ids.to(device), items.entities.attributes()), names + new_names
+            added = read_new_items(model.items, new_items, encoding)
+            catalogue = Catalogue.of(model, added if as_tested else model.newcomers["item"].updated(added))
+        else:
+            catalogue = Catalogue.of(model, None) if as_tested and allowed is None else self.catalogue
+        items, names = catalogue.items, catalogue.titles
         offered, described = self._offered(items, allowed), None
         if attributes is None:
-            rows, user_ids = self._user_rows(users), model.users.ids.to_numpy()
+            rows, user_ids = self._user_rows(users), self.users.ids.to_numpy()
+            rows = rows[rows < len(model.users.ids)] if as_tested and users is None else rows
         else:
             if users is not None:
                 raise UserError("Give either users or the attributes of a new one, not both.")
@@ -89,13 +123,14 @@ class Recommender:
         if exclude not in self._had:
             self._had[exclude] = self._hidden(exclude)
 
-        histories = model.histories(TEST) if exclude == "history" else model.histories()
+        histories = model.histories(TEST) if as_tested else model.histories()
 
         def best_of(part: slice) -> tuple[np.ndarray, ...]:
-            queries = Queries(
-                torch.from_numpy(rows[part]).to(device), histories and histories.take(rows[part]), described
-            )
-            scores = open_scores(model.scorer, queries, catalogue, offered, self._had[exclude][rows[part]])
+            known, given = rows[part] * (rows[part] < len(model.users.ids)), described
+            if (known != rows[part]).any():
+                given = self.users.entities.take(torch.from_numpy(rows[part])).attributes()
+            queries = Queries(torch.from_numpy(known).to(device), histories and histories.take(known), given)
+            scores = open_scores(model.scorer, queries, catalogue.given, offered, self._had[exclude][known])
             return rows[part], *(found.cpu().numpy() for found in top_k(scores, int(k)))
 
         for block, values, best in in_blocks(best_of, len(rows), max(1, _PAIRS_PER_BLOCK // len(items.ids))):
@@ -116,16 +151,14 @@ class Recommender:
             )
 
     def _user_rows(self, users: Iterable[Any] | str | int | None) -> np.ndarray:
-        served = self.model.users.trained | self.serves_new_users
+        served = self.users.trained | self.serves_new_users
         if histories := self.model.histories():
-            served |= histories.lengths > 0
+            served[: len(histories.lengths)] |= histories.lengths > 0
         if users is None:
             return np.flatnonzero(served[1:]) + 1
-        rows = self.model.users.find(users, "user")
+        rows = self.users.find(users, "user")
         if not served[rows].all():
-            self._require(
-                False, "users", f", and {self.model.users.ids[rows[~served[rows]][0]]!r} was held out of training"
-            )
+            self._require(False, "users", f", and {self.users.ids[rows[~served[rows]][0]]!r} was held out of training")
         return rows
 
     def _offered(self, items: EntityTable, allowed: Iterable[Any] | None) -> np.ndarray:

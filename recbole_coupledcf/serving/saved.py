@@ -29,6 +29,7 @@ from recbole_coupledcf.scoring.latecomers import WithLatecomers
 from recbole_coupledcf.scoring.network import NetworkScorer
 from recbole_coupledcf.serving import rebuild
 from recbole_coupledcf.serving.ids import EntityTable
+from recbole_coupledcf.serving.newcomers import Newcomers
 from recbole_coupledcf.serving.validation import VALUES, check_model_file, require
 
 MODEL_FILE = "model.safetensors"
@@ -46,6 +47,8 @@ class SavedModel:
     """Every event that the run had, with its phase."""
     in_order: bool
     """Whether the file has the events in the split's order, so that they can serve as histories."""
+    newcomers: dict[str, Newcomers]
+    """The users, and the items, that were only in the attribute files, if the model serves such."""
     _histories: dict[int, Histories] = field(default_factory=dict)
 
     def histories(self, before: int = UNUSED + 1) -> Histories | None:
@@ -64,7 +67,8 @@ class ModelWriter:
         arrays = {"offsets": offsets, "items": events.items, "phase": data.task.phase}
         arrays |= {name: column for name, column in events.values().items() if name in VALUES}
         task = {name: getattr(data.task, name) for name in _TASK}
-        self.document: dict[str, Any] = {"model": options.model, "titles": data.titles, "task": task}
+        titles = data.titles and data.titles[: len(events.item_ids)]
+        self.document: dict[str, Any] = {"model": options.model, "titles": titles, "task": task}
         if options.spec.network:
             self.document["options"] = module.options.model_dump(mode="json")
         else:
@@ -81,7 +85,19 @@ class ModelWriter:
             entities = Entities.of(table.trained_ids, table.matrix)
             profiles = {name: getattr(entities.profiles, name) for name in ("offsets", "columns", "values")}
             self.tensors |= store.prefixed(side, {"ids": entities.ids, "profile": entities.profile, **profiles})
+            projections = {number: torch.tensor(array) for number, array in table.schema.projections().items()}
+            self.tensors |= store.prefixed(f"{side}.text", projections)
             self.document[side] = {"field": id_field, "ids": ids.tolist(), "attributes": table.schema.to_json()}
+            # Items without attributes would all score the same.
+            if (
+                len(table.newcomers)
+                and f"new_{side}s" in options.spec.serves
+                and (side == "user" or table.schema.names)
+            ):
+                rows = Profiles.of(table.schema.encode(table.newcomers))
+                self.tensors |= store.prefixed(f"{side}.newcomers", {name: getattr(rows, name) for name in profiles})
+                names = data.titles[len(ids) :] if data.titles and side == "item" else None
+                self.document[side]["newcomers"] = {"ids": table.newcomers.index.tolist(), "titles": names}
 
     def save(self, path: Path, weights: dict[str, Tensor]) -> None:
         store.save(path, "model", self.tensors | store.prefixed("weights", weights), self.document)
@@ -107,7 +123,19 @@ def read_model(path: Path, device: torch.device, model: Model | None = None) -> 
             scorer = rebuild.scorer(spec, document["options"], data, store.section("weights", tensors), device)
         else:
             raise UserError(f"{path} holds the baseline {spec.name} without its options, as release 0.1 saved it.")
-    return SavedModel(spec, scorer, users, items, document["titles"], task, "task" in document)
+        newcomers = {
+            side: _newcomers(store.section(f"{side}.newcomers", tensors), document[side].get("newcomers"), table)
+            for side, table in (("user", users), ("item", items))
+        }
+    return SavedModel(spec, scorer, users, items, document["titles"], task, "task" in document, newcomers)
+
+
+def _newcomers(parts: dict[str, Tensor], entry: dict[str, Any] | None, known: EntityTable) -> Newcomers:
+    width = known.entities.profiles.width
+    if not entry:
+        return Newcomers(known.ids[:0], csr_matrix((0, width), dtype=np.float32), [])
+    attributes = Profiles(parts["offsets"], parts["columns"], parts["values"], width).matrix()
+    return Newcomers(pd.Index(entry["ids"], dtype=object), attributes, entry["titles"] or [""] * len(entry["ids"]))
 
 
 def _built_on(trained: np.ndarray, attributes: csr_matrix) -> Entities:
@@ -160,7 +188,7 @@ def matching_model(path: Path, stored: str, given: Model | None) -> ModelSpec:
 
 
 def _entity_table(parts: dict[str, Tensor], entry: dict[str, Any]) -> EntityTable:
-    schema = Schema.from_json(entry["attributes"])
+    schema = Schema.from_json(entry["attributes"], {k: v.numpy() for k, v in store.section("text", parts).items()})
     width = sum(attribute.width for attribute in schema.attributes)
     profiles = Profiles(parts["offsets"], parts["columns"], parts["values"], width)
     ids = pd.Index(entry["ids"], dtype=object)

@@ -8,6 +8,8 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
+from recbole_coupledcf.data.attributes.text import OFFLINE
+
 VALUES = ("time", "rating", "label", "basket")
 """The columns that a file keeps of its interactions."""
 
@@ -16,20 +18,33 @@ class _Strict(BaseModel):
     model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
 
 
+class _Text(_Strict, extra="forbid"):
+    name: str
+    terms: list[str]
+    probe: list[float]
+
+
 class _Attribute(_Strict, extra="forbid"):
     name: str
-    type: Literal["token", "token_seq", "float", "float_seq"]
+    type: Literal["token", "token_seq", "float", "float_seq", "text"]
     values: list[str]
     scales: list[Annotated[list[Annotated[list[float], Field(min_length=1)]], Field(min_length=2, max_length=2)]]
     has_missing: bool
     average: list[float]
     factor: float | None = None
+    text: _Text | None = None
+
+
+class _Newcomers(_Strict, extra="forbid"):
+    ids: list[str]
+    titles: list[str] | None
 
 
 class _Entities(_Strict):
     field: str
     ids: Annotated[list[str], Field(min_length=2)]
     attributes: list[_Attribute]
+    newcomers: _Newcomers | None = None
 
 
 class _Task(_Strict, extra="forbid"):
@@ -63,19 +78,23 @@ def check_model_file(tensors: dict[str, Tensor], raw: dict[str, Any]) -> None:
     require(document.titles is None or len(document.titles) == items, "there is not one title for each item")
     for side, entities in (("user", document.user), ("item", document.item)):
         count, width = len(entities.ids), sum(map(_width, entities.attributes))
-        require(len(set(entities.ids)) == count, f"a {side} id is repeated")
+        everyone = entities.ids + (entities.newcomers.ids if entities.newcomers else [])
+        require(len(set(everyone)) == len(everyone), f"a {side} id is repeated")
         require(
             len({each.name for each in entities.attributes}) == len(entities.attributes), "an attribute is repeated"
         )
+        for number, attribute in enumerate(entities.attributes):
+            require((attribute.type == "text") == bool(attribute.text), f"{attribute.name} has the wrong type")
+            if attribute.text:
+                _check_text(attribute, attribute.text, tensors[f"{side}.text.{number}"])
         ids = _indices(tensors, f"{side}.ids", count, count, (torch.int64,))
         require(((ids == 0) | (ids == np.arange(count))).all() and ids.any(), f"{side}.ids are out of place")
         profiles = tensors[f"{side}.offsets"].numel() - 1
         _indices(tensors, f"{side}.profile", count, profiles, (torch.int64,))
-        cells = _rows(tensors, side, "columns", profiles, width, (torch.int64,))
-        values = tensors[f"{side}.values"]
-        require(
-            values.shape == (cells,) and values.dtype == torch.float32, f"{side}.values has the wrong shape or type"
-        )
+        _check_profiles(tensors, side, profiles, width)
+        if new := entities.newcomers:
+            _check_profiles(tensors, f"{side}.newcomers", len(new.ids), width)
+            require(new.titles is None or len(new.titles) == len(new.ids), "there is not one title for each newcomer")
         for name, column in document.cells[side].items() if document.cells else ():
             require(len(column) == count, f"{name} has not one cell for each {side}")
     for part in ("interactions", "others")[: 1 + any(name.startswith("others.") for name in tensors)]:
@@ -92,8 +111,21 @@ def check_model_file(tensors: dict[str, Tensor], raw: dict[str, Any]) -> None:
             require(not bad.any(), f"{name} holds a number that is not finite")
 
 
+def _check_profiles(tensors: dict[str, Tensor], part: str, rows: int, width: int) -> None:
+    cells, values = _rows(tensors, part, "columns", rows, width, (torch.int64,)), tensors[f"{part}.values"]
+    require(values.shape == (cells,) and values.dtype == torch.float32, f"{part}.values has the wrong shape or type")
+
+
+def _check_text(attribute: _Attribute, text: _Text, projection: Tensor) -> None:
+    inputs, unused = (set(text.terms), text.probe) if text.name == OFFLINE else (text.probe, text.terms)
+    fits = inputs and not unused and len(set(text.terms)) == len(text.terms) and attribute.factor == 1
+    fits = fits and projection.shape == (len(inputs), len(attribute.scales)) and projection.dtype == torch.float16
+    require(fits, f"the encoder of {attribute.name} is not described in full")
+
+
 def _width(attribute: _Attribute) -> int:
-    width, numeric = len(attribute.values) + len(attribute.scales) + attribute.has_missing, "float" in attribute.type
+    width = len(attribute.values) + len(attribute.scales) + attribute.has_missing
+    numeric = "token" not in attribute.type
     fits = bool(attribute.scales) and not attribute.values if numeric else not attribute.scales
     fits &= len(attribute.average) == width and len(set(attribute.values)) == len(attribute.values)
     require(fits and all(len(x) == len(y) for x, y in attribute.scales), f"{attribute.name} is not described in full")

@@ -7,7 +7,7 @@ import shop
 from scipy.stats import rankdata
 
 from recbole_coupledcf import UserError
-from recbole_coupledcf.data.attributes.schema import Schema
+from recbole_coupledcf.data.attributes.schema import Encoding, Schema
 
 
 def test_encoding_by_hand():
@@ -19,14 +19,18 @@ def test_encoding_by_hand():
             "size": [[1.0, 9.0], [2.0, 8.0], [3.0, np.nan]],
         }
     )
-    schema = Schema.fit(frame, {"colour": "token", "tags": "token_seq", "price": "float", "size": "float_seq"}, True)
+    schema = Schema.fit(
+        frame,
+        {"colour": "token", "tags": "token_seq", "price": "float", "size": "float_seq"},
+        Encoding(ranks_vectors=True),
+    )
     assert schema.encode(frame).toarray().tolist() == [
         # blue, red, missing; a, b; price, missing; size
         [0, 1, 0, 1, 1, 0, 0, 0, 1],
         [0, 0, 1, 0, 1, 1, 0, 0.5, 0],
         [1, 0, 0, 0, 1, 0.5, 1, 1, 0.5],
     ]
-    nothing_known = Schema.from_json(schema.to_json()).encode(pd.DataFrame(index=[0])).toarray()[0]
+    nothing_known = Schema.from_json(schema.to_json(), {}).encode(pd.DataFrame(index=[0])).toarray()[0]
     np.testing.assert_allclose(nothing_known, [0, 0, 1, 1 / 3, 1, 0.5, 1, 0.5, 0.5], atol=1e-6)
 
 
@@ -40,11 +44,11 @@ def test_skewed_numbers_become_their_ranks(seed):
 def test_columns_that_cannot_help_are_left_out_and_listed(tmp_path):
     frames = shop.tables()
     frames["item"] = frames["item"].assign(
-        **{"blank:token": "", "same:float": 3, "text:token_seq": [f"a fine word{n}" for n in range(40)]}
+        **{"blank:token": "", "same:float": 3, "note:token_seq": [f"a fine word{n}" for n in range(40)]}
     )
     dataset = shop.data(shop.write(tmp_path, frames))
     assert dataset.summary()["item_attributes"] == ["tags", "price", "size"]
-    for reason in ("title (it is near-unique", "blank (it is empty", "same (it has one value", "text (it is free text"):
+    for reason in ("title (it is near-unique", "blank (it is empty", "same (it has one value", "note (it is free text"):
         assert reason in " ".join(dataset.notes)
 
 
@@ -86,7 +90,7 @@ def test_describe(cli, data):
 def test_an_embedding_keeps_its_geometry():
     vectors = np.random.default_rng(0).normal(size=(50, 6)) * [9, 3, 1, 1, 0.1, 0.1]
     frame = pd.DataFrame({"text": vectors.tolist()})
-    schema = Schema.from_json(Schema.fit(frame, {"text": "float_seq"}).to_json())
+    schema = Schema.from_json(Schema.fit(frame, {"text": "float_seq"}).to_json(), {})
     encoded = schema.encode(frame).toarray()
     np.testing.assert_allclose(encoded, vectors / np.sqrt((vectors**2).sum(1).mean()), rtol=1e-5)
     np.testing.assert_allclose(schema.encode(pd.DataFrame(index=[0])).toarray()[0], encoded.mean(0), atol=1e-6)

@@ -148,5 +148,8 @@ def test_every_format_version_still_opens(path):
     frames = [recommender.recommend(k=2)]
     if path.stem.endswith("CoupledCFPlus"):
         frames.append(recommender.recommend(attributes={"region": "north", "age": 30}, k=2))
+    if "text" in path.stem:
+        new = pd.DataFrame({"item_id": ["new"], "title": ["Red music box"], "tags": "toys", "price": 3, "size": "1 2"})
+        frames.append(recommender.recommend("u1", new_items=new, allowed=["new", "unsold"]))
     expected = pd.read_csv(path.with_suffix(".csv"))
     pd.testing.assert_frame_equal(pd.concat(frames, ignore_index=True), expected, check_dtype=False, atol=1e-5)

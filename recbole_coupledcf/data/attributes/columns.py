@@ -1,13 +1,16 @@
 """From an attribute file to the columns that a run uses."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
-from recbole_coupledcf.data.attributes.schema import token_cells
-from recbole_coupledcf.data.attributes.selection import find_title, why_useless
+from recbole_coupledcf.data.attributes.schema import Encoding, token_cells
+from recbole_coupledcf.data.attributes.selection import find_title, reads_as_text, why_useless, why_useless_text
 from recbole_coupledcf.data.attributes.table import AttributeTable
+from recbole_coupledcf.data.attributes.text import OFFLINE, as_texts
 from recbole_coupledcf.errors import UserError, unknown
-from recbole_coupledcf.io.atomic import Table
+from recbole_coupledcf.io.atomic import AtomicData, Table
 from recbole_coupledcf.options.resolve import dataset_folder
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.resources import PROPERTIES
@@ -17,10 +20,37 @@ def _aligned(table: Table, id_field: str, ids: pd.Index) -> pd.DataFrame:
     return table.frame.set_index(table.frame[id_field].astype(object)).reindex(ids).reset_index(drop=True)
 
 
+def _is_text(name: str, column: pd.Series, type: str, side: str, chosen: bool, options: Options) -> bool:
+    if options.text_columns is not None:
+        return name in options.text_columns and not type.startswith("float")
+    if chosen and type == "token_seq":  # as in RecBole, it is a set of words
+        return False
+    return type == "text" or reads_as_text(name, column, type, side)
+
+
+def check_text_columns(files: AtomicData, tables: Iterable[AttributeTable], options: Options) -> None:
+    """Refuse options about text that would do nothing."""
+    types = {name: type for table in (files.user, files.item) if table for name, type in table.types.items()}
+    for name in options.text_columns or ():
+        if name not in types:
+            raise unknown("column in text_columns", name, types)
+    used = {attribute.name for table in tables for attribute in table.schema.attributes if attribute.text}
+    if idle := [name for name in options.text_columns or () if name not in used]:
+        raise UserError(
+            f"text_columns names {idle[0]!r}, which is not among the attributes, or holds no text that can help. "
+            "Name it in item_attributes or user_attributes too."
+        )
+    if options.text_encoder != OFFLINE and not used:
+        raise UserError(
+            "text_encoder has no text to encode. Name a column in text_columns, and in item_attributes if that is set."
+        )
+
+
 def choose_attributes(
-    side: str, table: Table | None, ids: pd.Index, warm: np.ndarray, options: Options, notes: list[str]
+    side: str, files: AtomicData, ids: pd.Index, warm: np.ndarray, options: Options, notes: list[str]
 ) -> AttributeTable:
     """The columns that the options name, or else all that can help. ``notes`` gets what is left out, and why."""
+    table: Table | None = getattr(files, side)
     id_field, wanted = getattr(options, f"{side.upper()}_ID_FIELD"), getattr(options, f"{side}_attributes")
     path = table.path if table else dataset_folder(options) / f"{options.dataset}.{side}"
     listed = (options.load_col or {}).get(side, "*")
@@ -37,15 +67,30 @@ def choose_attributes(
     for name in [*(wanted or []), *unwanted]:
         if name not in types:
             raise unknown(f"column of {path.name}", name, types)
-    frame = _aligned(table, id_field, ids)
-    if idle := len(table.frame) - frame[id_field].count():
-        notes.append(f"{idle:,} {side}s in {path.name} have no interactions and are left out.")
+    # One whose events were all filtered out is no newcomer: it could be recommended to someone who has had it.
+    newcomers = table.frame[id_field].cat.categories.difference(files.inter.frame[id_field].cat.categories)
+    frame, new_frame = _aligned(table, id_field, ids), _aligned(table, id_field, newcomers).set_index(newcomers)
+    if len(newcomers):
+        notes.append(
+            f"{len(newcomers):,} {side}s in {path.name} have no interactions. "
+            f"They are not evaluated, but a model that serves new {side}s keeps them."
+        )
+    if idle := len(table.frame) - frame[id_field].count() - len(newcomers):
+        notes.append(f"{idle:,} {side}s in {path.name} have no interactions that count, and are left out.")
 
     reasons = {}
-    for name, type in types.items():
+    for name, type in list(types.items()):
+        types[name] = type.replace("text", "token")
         if name in unwanted or (wanted is not None and name not in wanted):
             reasons[name] = "not chosen"
-        elif (reason := why_useless(frame[name][warm], type)) and wanted is None:
+        elif _is_text(name, frame[name][warm], type, side, wanted is not None, options):
+            if not (reason := why_useless_text(frame[name][warm], options.text_encoder == OFFLINE)):
+                types[name] = "text"
+            elif wanted is None:
+                reasons[name] = reason
+            elif type == "text" or options.text_columns:
+                raise UserError(f"{name!r} in {path.name} cannot help: {reason}. Take it out of {side}_attributes.")
+        elif (reason := why_useless(frame[name][warm], types[name])) and wanted is None:
             reasons[name] = reason
         elif reason == "it is empty":
             raise UserError(f"Column {name!r} of {path.name} is empty. Take it out of {side}_attributes.")
@@ -55,13 +100,18 @@ def choose_attributes(
     types = {name: types[name] for name in dict.fromkeys(types if wanted is None else wanted) if name not in reasons}
     for name, length in (options.seq_len or {}).items():
         if types.get(name, "").endswith("_seq"):
-            frame[name] = frame[name].map(lambda cell, length=length: cell[:length], na_action="ignore")
+            for rows in (frame, new_frame):
+                rows[name] = rows[name].map(lambda cell, length=length: cell[:length], na_action="ignore")
             notes.append(f"seq_len keeps the first {length} values of {name}.")
 
     absence = f"{path.name} has no usable column: {left_out or 'only ids'}"
-    result = AttributeTable.fit(frame[list(types)], types, warm, absence, options.float_seq_scaling == "rank")
+    encoding = Encoding(options.float_seq_scaling == "rank", options.text_encoder, options.text_size)
+    result = AttributeTable.fit(frame[list(types)], types, warm, absence, encoding)
+    result.newcomers = new_frame[list(types)]
     for attribute in result.schema.attributes:
-        if not attribute.is_numeric and (
+        if text := attribute.text:
+            notes.append(f"{attribute.name} is read as text, which {text.name} turns into {text.size} numbers.")
+        elif not attribute.is_numeric and (
             new := token_cells(frame[attribute.name])[1].nunique() - len(attribute.values)
         ):
             notes.append(f"{new:,} values of {attribute.name} occur only outside training and count as missing.")
@@ -74,8 +124,4 @@ def find_titles(table: Table | None, ids: pd.Index, options: Options) -> list[st
     name = options.title_field or find_title(types)
     if name is not None and name not in types:
         raise unknown("title_field", name, types)
-    return as_titles(_aligned(table, options.ITEM_ID_FIELD, ids)[name]) if table and name else None
-
-
-def as_titles(column: pd.Series) -> list[str]:
-    return [" ".join(cell) if isinstance(cell, list) else "" if pd.isna(cell) else str(cell) for cell in column]
+    return as_texts(_aligned(table, options.ITEM_ID_FIELD, ids)[name]) if table and name else None

@@ -1,13 +1,14 @@
 """How each attribute becomes columns of numbers, fitted once and stored with the model."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from recbole_coupledcf.data.attributes.text import OFFLINE, TextEncoder, as_texts
 from recbole_coupledcf.errors import unknown
 
 _KNOTS = 129  # a rank scale is piecewise linear between this many quantiles
@@ -42,12 +43,21 @@ def _rank_scale(numbers: np.ndarray) -> list[list[float]]:
     return [knots.tolist(), ((ranks - ranks[0]) / (ranks[-1] - ranks[0])).tolist()]
 
 
+@dataclass(frozen=True)
+class Encoding:
+    """The choices that options make about how attributes become numbers."""
+
+    ranks_vectors: bool = False
+    text_encoder: str = OFFLINE
+    text_size: int = 256
+
+
 @dataclass
 class Attribute:
     """A column per token in ``values``, or per position in ``scales``; then one for "missing" if training had any.
 
     A vector has a ``factor`` for all its positions, which keeps its angles and distances. Its ``scales`` then hold only
-    what stands in for a missing number.
+    what stands in for a missing number. A text is the vector that ``text`` makes of it.
     """
 
     name: str
@@ -57,11 +67,15 @@ class Attribute:
     has_missing: bool = False
     average: list[float] = field(default_factory=list)
     factor: float | None = None
+    text: TextEncoder | None = None
 
     @classmethod
-    def fit(cls, name: str, type: str, column: pd.Series, ranks_vectors: bool) -> "Attribute":
+    def fit(cls, name: str, type: str, column: pd.Series, encoding: Encoding) -> "Attribute":
         attribute = cls(name, type)
-        if type == "float_seq" and not ranks_vectors and (numbers := number_cells(column)).shape[1] > 1:
+        if type == "text":
+            attribute.text = TextEncoder.fit(column, encoding.text_encoder, encoding.text_size)
+            attribute.factor, attribute.scales = 1.0, [[[0.0], [0.0]]] * attribute.text.size
+        elif type == "float_seq" and not encoding.ranks_vectors and (numbers := number_cells(column)).shape[1] > 1:
             present = pd.DataFrame(numbers)
             attribute.factor = float((present**2).mean().sum() or 1) ** -0.5  # a typical vector gets length 1
             attribute.scales = [[[0.0], [mean * attribute.factor]] for mean in present.mean().fillna(0).tolist()]
@@ -76,7 +90,8 @@ class Attribute:
 
     @property
     def is_numeric(self) -> bool:
-        return self.type.startswith("float")
+        """Whether its columns hold numbers, and not one value each."""
+        return not self.type.startswith("token")
 
     @property
     def width(self) -> int:
@@ -84,7 +99,7 @@ class Attribute:
 
     def scaled(self, column: pd.Series) -> np.ndarray:
         """``[rows, positions]``, with NaN for what is missing."""
-        numbers = number_cells(column, len(self.scales))
+        numbers = self.text.vectors(column) if self.text else number_cells(column, len(self.scales))
         if self.factor:
             return numbers * self.factor
         ranks = [np.interp(position, x, y) for position, (x, y) in zip(numbers.T, self.scales, strict=True)]
@@ -113,7 +128,9 @@ class Attribute:
         return cells
 
     def describe(self, column: pd.Series) -> dict[str, Any]:
-        if self.is_numeric:
+        if self.text:
+            distinct, values = len(set(as_texts(column)) - {""}), f"{self.text.size} numbers from {self.text.name}"
+        elif self.is_numeric:
             numbers = pd.Series(number_cells(column).ravel()).dropna()
             distinct, values = numbers.nunique(), f"{numbers.min():g} to {numbers.max():g}, median {numbers.median():g}"
         else:
@@ -133,15 +150,28 @@ class Schema:
     attributes: list[Attribute]
 
     @classmethod
-    def fit(cls, frame: pd.DataFrame, types: Mapping[str, str], ranks_vectors: bool = False) -> "Schema":
-        return cls([Attribute.fit(name, type, frame[name], ranks_vectors) for name, type in types.items()])
+    def fit(cls, frame: pd.DataFrame, types: Mapping[str, str], encoding: Encoding | None = None) -> "Schema":
+        return cls([Attribute.fit(name, type, frame[name], encoding or Encoding()) for name, type in types.items()])
 
     @classmethod
-    def from_json(cls, entries: Iterable[dict[str, Any]]) -> "Schema":
-        return cls([Attribute(**entry) for entry in entries])
+    def from_json(cls, entries: Sequence[dict[str, Any]], projections: Mapping[str, np.ndarray]) -> "Schema":
+        attributes = [Attribute(**entry) for entry in entries]
+        for number, (attribute, entry) in enumerate(zip(attributes, entries, strict=True)):
+            if text := entry.get("text"):
+                attribute.text = TextEncoder(**text, projection=projections[str(number)])
+        return cls(attributes)
 
     def to_json(self) -> list[dict[str, Any]]:
-        return [{key: value for key, value in asdict(each).items() if value is not None} for each in self.attributes]
+        """Everything but the ``projections``."""
+        entries = [{key: value for key, value in vars(each).items() if value is not None} for each in self.attributes]
+        for entry in entries:
+            if text := entry.get("text"):
+                entry["text"] = {"name": text.name, "terms": text.terms, "probe": text.probe}
+        return entries
+
+    def projections(self) -> dict[str, np.ndarray]:
+        """Those of the texts' encoders, by the attribute's number."""
+        return {str(number): each.text.projection for number, each in enumerate(self.attributes) if each.text}
 
     @property
     def names(self) -> list[str]:

@@ -5,8 +5,24 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from recbole_coupledcf.data.attributes.schema import number_cells, token_cells
+from recbole_coupledcf.data.attributes.text import as_texts, shares_words
+from recbole_coupledcf.io.prose import is_prose
+
+
+def reads_as_text(name: str, column: pd.Series, type: str, side: str) -> bool:
+    """Whether a column of tokens is no use as such, and holds prose."""
+    if not type.startswith("token") or not why_useless(column, type):
+        return False
+    return is_prose(name, pa.array(list(filter(None, as_texts(column))), pa.large_string()), side == "item")
+
+
+def why_useless_text(column: pd.Series, counts_words: bool) -> str | None:
+    if len(distinct := set(as_texts(column)) - {""}) < 2:
+        return "it has one value" if distinct else "it is empty"
+    return "its texts share no word" if counts_words and not shares_words(column) else None
 
 
 def why_useless(column: pd.Series, type: str) -> str | None:
@@ -33,6 +49,6 @@ def why_useless(column: pd.Series, type: str) -> str | None:
 
 def find_title(types: Mapping[str, str]) -> str | None:
     """The text column that most likely names an item."""
-    texts = [name for name, type in types.items() if type.startswith("token")]
+    texts = [name for name, type in types.items() if not type.startswith("float")]
     matches = (name for word in ("title", "name") for name in texts if word in re.split(r"[\W_]+", name.lower()))
     return next(matches, None)

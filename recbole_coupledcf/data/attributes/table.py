@@ -1,50 +1,61 @@
 """The users, or the items, of a data set with their attributes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix, vstack
 
-from recbole_coupledcf.data.attributes.schema import Schema
+from recbole_coupledcf.data.attributes.schema import Encoding, Schema
 
 
 @dataclass
 class AttributeTable:
-    """Row ``n`` of ``frame`` belongs to RecBole's id ``n``; row 0 is the padding.
+    """Row ``n`` of ``frame``, and of its encoded form ``matrix``, belongs to RecBole's id ``n``; row 0 is the padding.
 
     ``warm`` marks the ids that training sees. ``absence`` says why there are no attributes, if there are none.
+    ``newcomers`` has the cells of those who are only in the attribute file, by their ids.
     """
 
     frame: pd.DataFrame
     schema: Schema
+    matrix: csr_matrix
     warm: np.ndarray
     absence: str
-    ranks_vectors: bool = False
+    encoding: Encoding = field(default_factory=Encoding)
+    newcomers: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @classmethod
     def fit(
-        cls, frame: pd.DataFrame, types: Mapping[str, str], warm: np.ndarray, absence: str, ranks_vectors: bool = False
+        cls,
+        frame: pd.DataFrame,
+        types: Mapping[str, str],
+        warm: np.ndarray,
+        absence: str,
+        encoding: Encoding | None = None,
     ) -> "AttributeTable":
         """Learn vocabularies and scales from the warm rows only."""
-        return cls(frame, Schema.fit(frame[warm], types, ranks_vectors), warm, absence, ranks_vectors)
+        schema = Schema.fit(frame[warm], types, encoding)
+        rows = schema.encode(frame[1:])
+        matrix = vstack([csr_matrix((1, rows.shape[1]), dtype=rows.dtype), rows], format="csr")
+        return cls(frame, schema, matrix, warm, absence, encoding or Encoding())
 
     def refit(self) -> "AttributeTable":
         """The same attributes, learned from every row."""
         types = {attribute.name: attribute.type for attribute in self.schema.attributes}
-        return AttributeTable.fit(self.frame, types, np.arange(len(self.warm)) > 0, self.absence, self.ranks_vectors)
+        table = AttributeTable.fit(self.frame, types, np.arange(len(self.warm)) > 0, self.absence, self.encoding)
+        return replace(table, newcomers=self.newcomers)
 
     def warm_rows(self) -> "AttributeTable":
         """The padding and the ids that training sees, renumbered."""
         kept = np.r_[0, np.flatnonzero(self.warm)]
-        return replace(self, frame=self.frame.iloc[kept].reset_index(drop=True), warm=self.warm[kept])
+        frame = self.frame.iloc[kept].reset_index(drop=True)
+        return replace(self, frame=frame, matrix=self.matrix[kept], warm=self.warm[kept])
 
-    @cached_property
-    def matrix(self) -> csr_matrix:
-        rows = self.schema.encode(self.frame[1:])
-        return vstack([csr_matrix((1, rows.shape[1]), dtype=rows.dtype), rows], format="csr")
+    def text_vectors(self, name: str) -> np.ndarray:
+        """``[rows, size]``, with zeros for a missing text. They are not encoded again, which may need a large model."""
+        return self.matrix[:, self.schema.columns(name)][:, : len(self.schema[name].scales)].toarray()
 
     @property
     def trained_ids(self) -> np.ndarray:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _NOT_SETTINGS = TASK_OPTIONS | RUNTIME_OPTIONS | {
     "seed", "epochs", "stopping_step", "eval_step", "valid_metric", "valid_users", "eval_batch_size", "export_split",
     "user_attributes", "item_attributes", "title_field", "metric_decimal_place", "tail_ratio", "refit",
+    "text_columns", "text_encoder",
 }  # fmt: skip
 TIME_LIMIT = 14400
 _GROUPS = ("all", "paper", "strong")

@@ -37,7 +37,7 @@ from recbole_coupledcf.io.atomic import AtomicData
 from recbole_coupledcf.nn.blocks import is_out_of_memory
 from recbole_coupledcf.options.own_models import Model
 from recbole_coupledcf.options.resolve import Files
-from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.options.schema import ATTRIBUTE_OPTIONS, Options
 from recbole_coupledcf.report.summary import smaller_is_better
 from recbole_coupledcf.report.text import csv_text
 from recbole_coupledcf.training.training import Training
@@ -84,12 +84,7 @@ class Worker:
                 time.sleep(1)
 
     def _dataset(self, options: Options) -> PreparedData:
-        key = digest(
-            [
-                getattr(options, name)
-                for name in ("user_attributes", "item_attributes", "seq_len", "unused_col", "float_seq_scaling")
-            ]
-        )
+        key = digest([getattr(options, name) for name in sorted(ATTRIBUTE_OPTIONS)])
         if key not in self.datasets:
             self.datasets[key] = load_data(options, self.frames)
         return self.datasets[key]

@@ -47,7 +47,7 @@ def _bins(attribute: Attribute, columns: csr_matrix) -> tuple[list[str], csr_mat
 
 
 def _groups(table: EntityTable, rows: np.ndarray, activity: np.ndarray) -> list[_Groups]:
-    """Each attribute's most active values. A float_seq has no values to name, so it is left out."""
+    """Each attribute's most active values. Vectors and texts have no values to name, so they are left out."""
     matrix, found = table.entities.attributes()[rows], []
     for attribute in table.schema.attributes:
         columns = matrix[:, table.schema.columns(attribute.name)]
