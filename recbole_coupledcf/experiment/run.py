@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from recbole_coupledcf import __version__
+from recbole_coupledcf.data.attributes.text import OFFLINE
 from recbole_coupledcf.data.prepared import PreparedData, prepare
 from recbole_coupledcf.data.supplied import export_split
 from recbole_coupledcf.errors import UserError
@@ -79,6 +80,13 @@ def load_data(options: Options, frames: AtomicData | None = None) -> PreparedDat
     return data
 
 
+def load_for_model(options: Options, frames: AtomicData | None = None) -> PreparedData:
+    """The data, without the cost of encoding and saving texts that the model would not read."""
+    if not options.spec.reads_attributes:
+        options = options.model_copy(update={"text_columns": (), "text_encoder": OFFLINE})
+    return load_data(options, frames)
+
+
 def execute(
     options: Options, resume: bool = False, source: PreparedData | AtomicData | None = None, saved: bool = True
 ) -> Result:
@@ -91,7 +99,7 @@ def execute(
         run_log = stack.enter_context(runtime(options, quiet=distributed.is_follower()))
         stack.enter_context(distributed.process_group(choose_device(options)))
         first = distributed.rank() == 0
-        data = source if isinstance(source, PreparedData) else load_data(options, source)
+        data = source if isinstance(source, PreparedData) else load_for_model(options, source)
         options = data.suit(options)
         load_seconds = time.perf_counter() - started
         if folder:

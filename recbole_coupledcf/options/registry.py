@@ -76,6 +76,10 @@ class ModelSpec(Frozen):
         return isinstance(self.source, str)
 
     @property
+    def reads_attributes(self) -> bool:
+        return bool(self.inputs & {"attributes", "feature_fields"})
+
+    @property
     def closed_form(self) -> bool:
         return self.loss == "none"
 

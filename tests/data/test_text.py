@@ -145,6 +145,11 @@ def test_serving_encodes_a_new_text_as_training_did(tmp_path, model):
         assert scores["copy"] != scores["blank"]
 
 
+def test_a_model_that_reads_no_attributes_loads_no_encoder(tmp_path):
+    result = shop.train(shop.write(tmp_path, worded("text")), tmp_path / "run", "EASE", text_encoder="absent/model")
+    assert result["dataset"]["item_attributes"] == []
+
+
 def test_a_sequential_model_and_explain_take_text(tmp_path, cli):
     data = shop.write(tmp_path, worded())
     folder = shop.train(data, tmp_path / "a", "SASRecF", epochs=1, MAX_ITEM_LIST_LENGTH=3, hidden_size=8).path

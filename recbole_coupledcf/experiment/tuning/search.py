@@ -27,7 +27,7 @@ from recbole_coupledcf.experiment.arguments import Dataset, as_options, read_fra
 from recbole_coupledcf.experiment.folder import CONFIG, claim
 from recbole_coupledcf.experiment.identity import data_key, digest, run_key
 from recbole_coupledcf.experiment.result import Result
-from recbole_coupledcf.experiment.run import execute, load_data
+from recbole_coupledcf.experiment.run import execute, load_for_model
 from recbole_coupledcf.experiment.runtime import runtime
 from recbole_coupledcf.experiment.tuning import slots
 from recbole_coupledcf.experiment.tuning.plan import Outcome, Search, plan
@@ -86,7 +86,7 @@ class Worker:
     def _dataset(self, options: Options) -> PreparedData:
         key = digest([getattr(options, name) for name in sorted(ATTRIBUTE_OPTIONS)])
         if key not in self.datasets:
-            self.datasets[key] = load_data(options, self.frames)
+            self.datasets[key] = load_for_model(options, self.frames)
         return self.datasets[key]
 
     def _suggest(self, trial: optuna.Trial) -> dict[str, Any]:
