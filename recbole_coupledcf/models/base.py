@@ -44,18 +44,18 @@ class AttributeRecommender(ContextRecommender):
         """The options that the network is built with, on this data."""
         return options
 
-    def _beside_weights(self, side: int) -> Entities:
-        if self._entities[side].ids.device != (device := next(self.parameters()).device):
+    def _on(self, side: int, device: torch.device) -> Entities:
+        if self._entities[side].ids.device != device:
             self._entities[side] = self._entities[side].to(device)
         return self._entities[side]
 
     @property
     def users(self) -> Entities:
-        return self._beside_weights(0)
+        return self._on(0, next(self.parameters()).device)
 
     @property
     def items(self) -> Entities:
-        return self._beside_weights(1)
+        return self._on(1, next(self.parameters()).device)
 
     def train(self, mode: bool = True) -> Any:
         self._kept_scorer = None
@@ -65,7 +65,7 @@ class AttributeRecommender(ContextRecommender):
         return NetworkScorer(self.spec, self.network, self.users, self.items, self.options.tuned)
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
-        return self.network(self.users.take(users), self.items.take(items))
+        return self.network(self._on(0, users.device).take(users), self._on(1, items.device).take(items))
 
     def predict(self, interaction: Interaction) -> Tensor:
         return self(true_ids(interaction, self.USER_ID), true_ids(interaction, self.ITEM_ID))
