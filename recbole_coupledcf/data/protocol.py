@@ -8,7 +8,7 @@ from scipy.sparse import csr_matrix
 from recbole_coupledcf.data.candidates import draw_candidates
 from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.order import sort_within_users
-from recbole_coupledcf.data.splitters import SPLITTERS, ByTime, Splitter
+from recbole_coupledcf.data.splitters import SPLITTERS, Splitter
 from recbole_coupledcf.data.supplied import supplied_candidates, supplied_rows
 from recbole_coupledcf.data.task import PHASES, TEST, TRAIN, UNUSED, VALID, Task
 from recbole_coupledcf.errors import UserError
@@ -23,7 +23,7 @@ def make_task(events: Events, others: Events, options: Options, notes: list[str]
     others = others if splitter.timed else replace(others, time=None)
     splitter, events = splitter.fitted(events, options, notes)
     task, supplied = _split(events, splitter, options, notes)
-    if splitter.timed and events.basket is None and len(supplied) == 2 and not _holds_out_the_latest(task):
+    if splitter.timed and events.basket is None and len(supplied) == 2 and not _holds_out_the_latest(task, splitter):
         notes.append("The held-out items are not their users' latest, so the order of events is not used.")
         splitter = replace(splitter, timed=False)
         task, supplied = _split(events, splitter, options, [])
@@ -79,17 +79,10 @@ def _phases(events: Events, splitter: Splitter, supplied: dict[int, np.ndarray])
     return phases
 
 
-def _first_times(task: Task, phase: int) -> np.ndarray:
-    """When each user's first event of that phase is, or infinity."""
-    events, first = task.events.take(task.phase == phase), np.full(task.shape[0], np.inf)
-    np.minimum.at(first, events.users, np.asarray(events.time, float))
-    return first
-
-
-def _holds_out_the_latest(task: Task) -> bool:
+def _holds_out_the_latest(task: Task, splitter: Splitter) -> bool:
     """Whether it does so for nearly everyone. If it does not, a model that reads order would read the future."""
     train = task.events.take(task.phase == TRAIN)
-    later = np.asarray(train.time, float) > _first_times(task, TEST)[train.users]
+    later = np.asarray(train.time, float) > splitter.starts(task, TEST)[train.users]
     return len(np.unique(train.users[later])) <= 0.1 * int(np.count_nonzero(task.user_counts(TEST)))
 
 
@@ -99,10 +92,8 @@ def _known_from(task: Task, others: Events, splitter: Splitter) -> csr_matrix:
     for known in (TEST, VALID) if len(others) else ():
         if not task.timed or others.time is None:
             phase[:] = known
-        elif isinstance(splitter, ByTime):
-            phase[others.time < splitter.cuts[known - VALID]] = known
         else:
-            phase[others.time < _first_times(task, known)[others.users]] = known
+            phase[others.time < splitter.starts(task, known)[others.users]] = known
     phase[~(task.warm_users[others.users] & task.warm_items[others.items])] = UNUSED
     if others.label is not None:
         phase[others.label == 0] = UNUSED

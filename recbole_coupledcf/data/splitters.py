@@ -10,7 +10,7 @@ import pandas as pd
 from recbole_coupledcf.data.cuts import find_cuts, show_time
 from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.order import id_hashes, pair_hashes, positions_from_end
-from recbole_coupledcf.data.task import TEST, TRAIN, UNUSED, VALID
+from recbole_coupledcf.data.task import TEST, TRAIN, UNUSED, VALID, Task
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.options.schema import Options
 
@@ -60,6 +60,12 @@ class Splitter:
         """``events`` are sorted by user and ``order_keys``. The user's files already fill the ``supplied`` phases."""
         raise NotImplementedError
 
+    def starts(self, task: Task, phase: int) -> np.ndarray:
+        """When validation or the test begins for each user: with their first event in it, or else never."""
+        events, first = task.events.take(task.phase == phase), np.full(task.shape[0], np.inf)
+        np.minimum.at(first, events.users, np.asarray(events.time, float))
+        return first
+
 
 class LeaveOneOut(Splitter):
     def describe(self) -> str:
@@ -100,6 +106,9 @@ class ByTime(Splitter):
 
     def phases(self, events: Events, supplied: Collection[int]) -> np.ndarray:
         return np.searchsorted(self.cuts, np.asarray(events.time), "right").astype(np.int8)
+
+    def starts(self, task: Task, phase: int) -> np.ndarray:
+        return np.full(task.shape[0], self.cuts[phase - VALID])
 
 
 class NextBasket(Splitter):
