@@ -83,7 +83,7 @@ class ModelWriter:
         ):
             table = data.attributes[side]
             entities = Entities.of(table.trained_ids, table.matrix)
-            profiles = {name: getattr(entities.profiles, name) for name in ("offsets", "columns", "values")}
+            profiles = _profile_tensors(entities.profiles)
             self.tensors |= store.prefixed(side, {"ids": entities.ids, "profile": entities.profile, **profiles})
             projections = {number: torch.tensor(array) for number, array in table.schema.projections().items()}
             self.tensors |= store.prefixed(f"{side}.text", projections)
@@ -95,12 +95,20 @@ class ModelWriter:
                 and (side == "user" or table.schema.names)
             ):
                 rows = Profiles.of(table.schema.encode(table.newcomers))
-                self.tensors |= store.prefixed(f"{side}.newcomers", {name: getattr(rows, name) for name in profiles})
+                self.tensors |= store.prefixed(f"{side}.newcomers", _profile_tensors(rows))
                 names = data.titles[len(ids) :] if data.titles and side == "item" else None
                 self.document[side]["newcomers"] = {"ids": table.newcomers.index.tolist(), "titles": names}
 
     def save(self, path: Path, weights: dict[str, Tensor]) -> None:
         store.save(path, "model", self.tensors | store.prefixed("weights", weights), self.document)
+
+
+def _profile_tensors(profiles: Profiles) -> dict[str, Tensor]:
+    return {"offsets": profiles.offsets, "columns": profiles.columns, "values": profiles.values}
+
+
+def _profiles(parts: dict[str, Tensor], width: int) -> Profiles:
+    return Profiles(parts["offsets"], parts["columns"], parts["values"], width)
 
 
 def read_model(path: Path, device: torch.device, model: Model | None = None) -> SavedModel:
@@ -134,7 +142,7 @@ def _newcomers(parts: dict[str, Tensor], entry: dict[str, Any] | None, known: En
     width = known.entities.profiles.width
     if not entry:
         return Newcomers(known.ids[:0], csr_matrix((0, width), dtype=np.float32), [])
-    attributes = Profiles(parts["offsets"], parts["columns"], parts["values"], width).matrix()
+    attributes = _profiles(parts, width).matrix()
     return Newcomers(pd.Index(entry["ids"], dtype=object), attributes, entry["titles"] or [""] * len(entry["ids"]))
 
 
@@ -190,6 +198,6 @@ def matching_model(path: Path, stored: str, given: Model | None) -> ModelSpec:
 def _entity_table(parts: dict[str, Tensor], entry: dict[str, Any]) -> EntityTable:
     schema = Schema.from_json(entry["attributes"], {k: v.numpy() for k, v in store.section("text", parts).items()})
     width = sum(attribute.width for attribute in schema.attributes)
-    profiles = Profiles(parts["offsets"], parts["columns"], parts["values"], width)
+    profiles = _profiles(parts, width)
     ids = pd.Index(entry["ids"], dtype=object)
     return EntityTable(entry["field"], ids, schema, Entities(parts["ids"], parts["profile"], profiles))
