@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_coupledcf.data.attributes.schema import Encoding, token_cells
-from recbole_coupledcf.data.attributes.selection import find_title, reads_as_text, why_useless, why_useless_text
+from recbole_coupledcf.data.attributes.selection import find_title, holds_prose, why_useless, why_useless_text
 from recbole_coupledcf.data.attributes.table import AttributeTable
 from recbole_coupledcf.data.attributes.text import OFFLINE, as_texts
 from recbole_coupledcf.errors import UserError, unknown
@@ -20,12 +20,13 @@ def _aligned(table: Table, id_field: str, ids: pd.Index) -> pd.DataFrame:
     return table.frame.set_index(table.frame[id_field].astype(object)).reindex(ids).reset_index(drop=True)
 
 
-def _is_text(name: str, column: pd.Series, type: str, side: str, chosen: bool, options: Options) -> bool:
+def _is_text(name: str, column: pd.Series, type: str, side: str, chosen: bool, useless: bool, options: Options) -> bool:
+    """``useless`` says that the column cannot help as the type that it has."""
     if options.text_columns is not None:
         return name in options.text_columns and not type.startswith("float")
     if chosen and type == "token_seq":  # as in RecBole, it is a set of words
         return False
-    return type == "text" or reads_as_text(name, column, type, side)
+    return type == "text" or (type.startswith("token") and useless and holds_prose(name, column, side))
 
 
 def check_text_columns(files: AtomicData, tables: Iterable[AttributeTable], options: Options) -> None:
@@ -83,14 +84,17 @@ def choose_attributes(
         types[name] = type.replace("text", "token")
         if name in unwanted or (wanted is not None and name not in wanted):
             reasons[name] = "not chosen"
-        elif _is_text(name, frame[name][warm], type, side, wanted is not None, options):
-            if not (reason := why_useless_text(frame[name][warm], options.text_encoder == OFFLINE)):
+            continue
+        column = frame[name][warm]
+        reason = why_useless(column, types[name])
+        if _is_text(name, column, type, side, wanted is not None, bool(reason), options):
+            if not (reason := why_useless_text(column, options.text_encoder == OFFLINE)):
                 types[name] = "text"
             elif wanted is None:
                 reasons[name] = reason
             elif type == "text" or options.text_columns:
                 raise UserError(f"{name!r} in {path.name} cannot help: {reason}. Take it out of {side}_attributes.")
-        elif (reason := why_useless(frame[name][warm], types[name])) and wanted is None:
+        elif reason and wanted is None:
             reasons[name] = reason
         elif reason == "it is empty":
             raise UserError(f"Column {name!r} of {path.name} is empty. Take it out of {side}_attributes.")

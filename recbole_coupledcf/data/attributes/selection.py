@@ -12,10 +12,7 @@ from recbole_coupledcf.data.attributes.text import as_texts, shares_words
 from recbole_coupledcf.io.prose import is_prose
 
 
-def reads_as_text(name: str, column: pd.Series, type: str, side: str) -> bool:
-    """Whether a column of tokens is no use as such, and holds prose."""
-    if not type.startswith("token") or not why_useless(column, type):
-        return False
+def holds_prose(name: str, column: pd.Series, side: str) -> bool:
     return is_prose(name, pa.array(list(filter(None, as_texts(column))), pa.large_string()), side == "item")
 
 
