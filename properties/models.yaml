@@ -57,7 +57,24 @@ CoupledCFPlus:
   serves: [new_users, new_items]
   network: recbole_coupledcf.nn.plus:PlusNetwork
   network_options: recbole_coupledcf.options.networks:PlusOptions
+  scorer: recbole_coupledcf.scoring.plus:PlusScorer
+  trainer: recbole_coupledcf.training.rehearsing:RehearsingTrainer
   search_space: CoupledCFPlus
+  by_density:
+    embedding_size: {60: 64, 250: 128}
+    history_length: {13: 20, 60: 50}
+    dropout_prob: {13: 0.4, 60: 0.3, 250: 0.15}
+    weight_decay: {13: 0.3, 60: 0.2, 250: 0.05}
+    epochs: {13: 14, 60: 20, 250: 12}
+    softmax_candidates: {60: 1024, 250: 512}
+  by_kind:  # beyond the next item, the blend gives a network on dense data little weight
+    time: &briefly {embedding_size: {60: 64}, epochs: {13: 14, 250: 4}, softmax_candidates: {13: 1024, 60: 256}}
+    unordered: *briefly
+    users: *briefly
+    items: *briefly
+    repeats: {<<: *briefly, epochs: {13: 8, 60: 4}}
+    labels: {embedding_size: {60: 32}, epochs: {60: 12, 250: 8}, dropout_prob: {60: 0.3}, weight_decay: {60: 0.2, 250: 0.1}}
+  formerly: {history_reader: sum, blend: false, likeness: true, link_l2: 45.0}
 
 # Baselines that RecBole lacks, or gets wrong
 AttributeRidge:
@@ -124,6 +141,7 @@ SASRec:
   <<: *sequential
   source: recbole_coupledcf.models.causal:SASRec
   search_space: SASRec
+  formerly: {hide_own_items: false}
   by_density:
     hidden_dropout_prob: {13: 0.5, 60: 0.3, 250: 0.1}
     weight_decay: {13: 0.3, 60: 0.18, 250: 0.05}
@@ -135,6 +153,7 @@ GRU4Rec:
   <<: *sequential
   source: recbole_coupledcf.models.causal:GRU4Rec
   search_space: GRU4Rec
+  formerly: {hide_own_items: false}
   by_density: {dropout_prob: {13: 0.5, 60: 0.3, 250: 0.1}, epochs: {60: 30, 250: 20}}
   strong: [next_item]
 NGCF:

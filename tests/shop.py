@@ -15,6 +15,8 @@ PROGRAM = [sys.executable, str(ROOT / "run.py")]
 ENV = os.environ | {"OMP_NUM_THREADS": "1"}
 OURS = ["CoupledCF", "lCoupledCF", "gCoupledCF", "DeepCF", "CoupledCFPlus"]
 QUICK = {"epochs": 2, "train_batch_size": 256, "show_progress": False, "threads": 1, "device": "cpu"}
+SMALL = {"S3Rec": {"pretrain_epochs": 1}, **{name: {"reranker_CAN_NUM": 5} for name in ("SASRecCPR", "GRU4RecCPR")}}
+SMALL |= {"RaCT": {"metrics_k": 5}, "xDeepFM": {"cin_layer_size": [4, 4]}, "NNCF": {"num_conv_kernel": 4}}
 TAGS = ["books", "food", "music", "toys"]
 
 

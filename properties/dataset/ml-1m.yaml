@@ -3,6 +3,3 @@ user_attributes: [age, gender, occupation]
 item_attributes: [genre]
 
 labeled: {threshold: {rating: 4}}  # under the protocol ctr, as in RecBole
-
-models:
-  CoupledCFPlus: {epochs: 5}  # validation NDCG@10 gains under 1% after that

@@ -1,5 +1,6 @@
 # On top of RecBole's own options. Some follow the data: see `by_density` in ../models.yaml.
 softmax_candidates: 1024   # items drawn for each batch; 0 for all
+hide_own_items: true       # a user's other items are not among those they are ranked against, unless repeats count
 learner: adamw
 learning_rate: 0.005
 weight_decay: 0.1

@@ -1,6 +1,7 @@
 # On top of RecBole's own options. Some follow the data: see `by_density` in ../models.yaml.
 attn_dropout_prob: 0.0
 softmax_candidates: 1024   # items drawn for each batch; 0 for all
+hide_own_items: true       # a user's other items are not among those they are ranked against, unless repeats count
 learner: adamw
 learning_rate: 0.002
 weight_decay: 0.1

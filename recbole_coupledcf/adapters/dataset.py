@@ -9,6 +9,7 @@ from recbole.utils import FeatureSource, FeatureType
 from recbole_coupledcf.adapters.config import ResolvedConfig
 from recbole_coupledcf.adapters.features import add_feature_fields
 from recbole_coupledcf.adapters.sequences import add_list_fields
+from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.prepared import PreparedData
 from recbole_coupledcf.data.task import TRAIN, VALID
 
@@ -20,7 +21,7 @@ class TaskDataset(Dataset):
         super().__init__(config)
         self.attributes, self.timed, self.labeled = data.attributes, data.task.timed, data.task.labeled
         events, columns = data.task.events.take(data.task.phase == phase), {}
-        self.histories = data.task.histories(VALID)
+        self.histories, self.training_task = data.task.histories(VALID), data.task.training()
         for side, field, ids, numbers in (
             ("user", self.uid_field, events.user_ids, events.users),
             ("item", self.iid_field, events.item_ids, events.items),
@@ -50,3 +51,12 @@ class TaskDataset(Dataset):
         self._get_field_from_config()
         self.user_feat = self.item_feat = None
         self.feat_name_list: list[str] = []
+
+
+def histories_of(dataset: Dataset) -> Histories:
+    """Each user's training events. A stock data set gives only their items, in its own order."""
+    if isinstance(dataset, TaskDataset):
+        return dataset.histories
+    users, items = (np.asarray(dataset.inter_feat[field]) for field in (dataset.uid_field, dataset.iid_field))
+    offsets = np.r_[0, np.bincount(users, minlength=dataset.user_num).cumsum()]
+    return Histories(offsets, items[users.argsort(kind="stable")])

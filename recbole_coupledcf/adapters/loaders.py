@@ -95,18 +95,17 @@ class PrefixLoader(TensorLoader):
         return self.config.batch_transform(self.dataset, batch)
 
 
-def train_loader(config: ResolvedConfig, dataset: TaskDataset, task: Task, windows: bool = False) -> Any:
+def train_loader(config: ResolvedConfig, dataset: TaskDataset, task: Task, window_length: int = 0) -> Any:
     """Our loader, or RecBole's own for models that train on whole users, for dynamic negatives and when not tuned.
 
-    ``windows`` says that the model can train on every position of a window at once.
+    A ``window_length`` says that the model can train on every position of such a window at once.
     """
     options = config.options
     spec, sampling = options.spec, options.train_neg_sample_args
     if "order" in spec.needs and dataset.histories.lengths.max() < 2:
         raise UserError(f"{spec.name} has nothing to learn from: no user has two training events.")
-    if windows:
-        length = config["MAX_ITEM_LIST_LENGTH"]
-        return WindowLoader(dataset.histories, length, options.train_batch_size, config["device"])
+    if window_length:
+        return WindowLoader(dataset.histories, window_length, options.train_batch_size, config["device"])
     if spec.loss == "per_user":
         return UserDataLoader(config, dataset, None, shuffle=True)
     if spec.built_in and spec.negatives and not sampling and not options.labeled:

@@ -77,7 +77,8 @@ class BuiltModel:
         """Windows, if the model has a loss for them that no subclass has outdated; or else RecBole's rows."""
         current = depth(self.module, "window_loss") <= min(depth(self.module, name) for name in _TRAINING_CODE)
         windows = current and self.options.tuned and not self.options.train_neg_sample_args
-        return train_loader(self.config, self.dataset, self._own_data.task, windows)
+        length = getattr(self.module, "window_length", self.config["MAX_ITEM_LIST_LENGTH"]) if windows else 0
+        return train_loader(self.config, self.dataset, self._own_data.task, length)
 
     def scorer(self) -> Scorer:
         """For all the ids of the data."""

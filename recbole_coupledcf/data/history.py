@@ -1,7 +1,7 @@
 """What some users have had so far, as a query carries it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,18 +14,21 @@ from recbole_coupledcf.data.events import Events
 class Histories:
     """User ``n`` had ``items[offsets[n]:offsets[n + 1]]``, oldest first.
 
-    ``values`` has each event's ``time``, ``rating`` and ``basket``, as far as they are known.
+    ``values`` has each event's ``time``, ``rating`` and ``basket``, as far as they are known. ``disliked`` has what
+    the same users disliked or returned, if anyone did.
     """
 
     offsets: np.ndarray
     items: np.ndarray
     values: dict[str, np.ndarray] = field(default_factory=dict)
+    disliked: "Histories | None" = None
 
     @classmethod
-    def of(cls, events: Events) -> "Histories":
+    def of(cls, events: Events, disliked: csr_matrix | None = None) -> "Histories":
         """A history for each user id, from ``events`` that are grouped by user."""
         values = {name: column for name, column in events.values().items() if name in ("time", "rating", "basket")}
-        return cls(_offsets(np.bincount(events.users, minlength=events.shape[0])), events.items, values)
+        dislikes = cls(disliked.indptr, disliked.indices) if disliked is not None and disliked.nnz else None
+        return cls(_offsets(np.bincount(events.users, minlength=events.shape[0])), events.items, values, dislikes)
 
     @classmethod
     def of_lists(cls, lists: Sequence[Sequence[int]]) -> "Histories":
@@ -63,7 +66,8 @@ class Histories:
     def take(self, users: np.ndarray) -> "Histories":
         lengths = self.lengths[users]
         offsets = _offsets(lengths)
-        return self._with(offsets, (self.offsets[users] - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1]))
+        taken = self._with(offsets, (self.offsets[users] - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1]))
+        return replace(taken, disliked=self.disliked and self.disliked.take(users))
 
     def keep(self, kept: np.ndarray) -> "Histories":
         """Only the events that ``kept`` marks."""
@@ -71,10 +75,16 @@ class Histories:
 
     def renumbered(self, numbers: np.ndarray) -> "Histories":
         """With each item's entry in ``numbers``, and without those whose entry is 0."""
-        return Histories(self.offsets, numbers[self.items], self.values).keep(numbers[self.items] > 0)
+        disliked = self.disliked and self.disliked.renumbered(numbers)
+        return replace(self, items=numbers[self.items], disliked=disliked).keep(numbers[self.items] > 0)
+
+    def reordered(self, order: np.ndarray) -> "Histories":
+        """With the events in ``order``, which must leave each among their user's."""
+        return self._with(self.offsets, order)
 
     def _with(self, offsets: np.ndarray, events: np.ndarray) -> "Histories":
-        return Histories(offsets, self.items[events], {name: column[events] for name, column in self.values.items()})
+        values = {name: column[events] for name, column in self.values.items()}
+        return Histories(offsets, self.items[events], values, self.disliked)
 
     def matrix(self, width: int, weights: np.ndarray | None = None) -> csr_matrix:
         """``[users, width]``: the sum of each item's ``weights``, by default its count."""
@@ -83,10 +93,11 @@ class Histories:
         matrix.sum_duplicates()
         return matrix
 
-    def latest(self, length: int) -> np.ndarray:
-        """``[users, length]`` items, newest first, padded with 0."""
-        table, recent = np.zeros((len(self), length), np.int64), (ages := self.ages) < length
-        table[self.owners[recent], ages[recent]] = self.items[recent]
+    def latest(self, length: int, column: np.ndarray | None = None) -> np.ndarray:
+        """``[users, length]`` items, or their rows of ``column``, newest first and padded with 0."""
+        column, recent = self.items if column is None else column, (ages := self.ages) < length
+        table = np.zeros((len(self), length, *column.shape[1:]), np.int64)
+        table[self.owners[recent], ages[recent]] = column[recent]
         return table
 
 

@@ -12,3 +12,10 @@ def popularity(items: np.ndarray, count: int, labels: np.ndarray | None = None) 
         return rows
     share = (np.bincount(items, labels, count) + _PRIOR_ROWS * labels.mean()) / (rows + _PRIOR_ROWS)
     return np.log(share / (1 - share))
+
+
+def recent_popularity(items: np.ndarray, times: np.ndarray, count: int, half_life: float) -> np.ndarray:
+    """Each item's events, where one counts half once ``half_life`` of all the events have followed it."""
+    _, moment, sizes = np.unique(times, return_inverse=True, return_counts=True)
+    later = 1 - sizes.cumsum()[moment] / len(items)
+    return np.bincount(items, 0.5 ** (later / half_life), count)

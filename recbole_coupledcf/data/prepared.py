@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
 from recbole_coupledcf.data.attributes.columns import check_text_columns, choose_attributes, find_titles
 from recbole_coupledcf.data.attributes.table import AttributeTable
@@ -41,17 +40,15 @@ class PreparedData:
     @cached_property
     def traits(self) -> Traits:
         counts = self.task.item_counts(TRAIN)
-        return Traits(self.has_baskets, counts[counts > 0].mean())
+        return Traits(self.has_baskets, counts[counts > 0].mean(), self.task.kind)
 
     def suit(self, options: Options) -> Options:
         return suited(options, self.traits)
 
     def for_model(self) -> "PreparedData":
         """What a model is built on. After a cut in time, it must not even know how many users and items follow."""
-        if not (task := self.task).cuts_catalogue:
+        if (task := self.task.for_model()) is self.task:
             return self
-        events = task.events.take(task.phase == TRAIN).without_unused_ids()
-        task = Task(events, np.full(len(events), TRAIN, np.int8), True, csr_matrix(events.shape), repeats=task.repeats)
         return PreparedData(
             self.name, task, {side: table.warm_rows() for side, table in self.attributes.items()}, None, []
         )

@@ -19,7 +19,8 @@ _NAMES = {TRAIN: "training", VALID: "validation", TEST: "test"}
 
 def make_task(events: Events, others: Events, options: Options, notes: list[str]) -> Task:
     """``events`` are those to split, and ``others`` the rest of their users' events."""
-    splitter = _choose_splitter(events, options)
+    timed = options.eval_args.order == "TO" and events.time is not None and bool(events.time.min() < events.time.max())
+    splitter = choose_splitter(options, timed, options.split_seed)
     others = others if splitter.timed else replace(others, time=None)
     splitter, events = splitter.fitted(events, options, notes)
     task, supplied = _split(events, splitter, options, notes)
@@ -34,11 +35,10 @@ def make_task(events: Events, others: Events, options: Options, notes: list[str]
     return task
 
 
-def _choose_splitter(events: Events, options: Options) -> Splitter:
+def choose_splitter(options: Options, timed: bool, seed: int) -> Splitter:
     args = options.eval_args
-    timed = args.order == "TO" and events.time is not None and bool(events.time.min() < events.time.max())
     ((kind, setting),) = args.split.items()
-    return SPLITTERS[kind](setting, options.split_seed, timed, args.group_by == "user", options.tie_order == "file")
+    return SPLITTERS[kind](setting, seed, timed, args.group_by == "user", options.tie_order == "file")
 
 
 def _split(events: Events, splitter: Splitter, options: Options, notes: list[str]) -> tuple[Task, list[int]]:

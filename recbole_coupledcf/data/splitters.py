@@ -60,6 +60,11 @@ class Splitter:
         """``events`` are sorted by user and ``order_keys``. The user's files already fill the ``supplied`` phases."""
         raise NotImplementedError
 
+    def rehearsed(self, events: Events) -> np.ndarray:
+        """Phases that hold out a test, and no validation set, from the training ``events`` alone."""
+        phases = self.phases(events, [VALID])
+        return np.where(phases == VALID, TRAIN, phases).astype(np.int8)
+
     def starts(self, task: Task, phase: int) -> np.ndarray:
         """When validation or the test begins for each user: with their first event in it, or else never."""
         events, first = task.events.take(task.phase == phase), np.full(task.shape[0], np.inf)
@@ -106,6 +111,10 @@ class ByTime(Splitter):
 
     def phases(self, events: Events, supplied: Collection[int]) -> np.ndarray:
         return np.searchsorted(self.cuts, np.asarray(events.time), "right").astype(np.int8)
+
+    def rehearsed(self, events: Events) -> np.ndarray:
+        times = np.asarray(events.time)
+        return np.where(times > np.quantile(times, 0.9), TEST, TRAIN).astype(np.int8)
 
     def starts(self, task: Task, phase: int) -> np.ndarray:
         return np.full(task.shape[0], self.cuts[phase - VALID])

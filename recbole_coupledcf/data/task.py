@@ -41,6 +41,15 @@ class Task:
         return self.cold == "time" and not self.labeled
 
     @property
+    def kind(self) -> str:
+        """As the registry names it."""
+        if self.labeled:
+            return "labels"
+        if self.cold in ("users", "items"):
+            return self.cold
+        return "repeats" if self.repeats else self.cold or ("next_item" if self.timed else "unordered")
+
+    @property
     def labels(self) -> np.ndarray:
         return self.events.label if self.labeled and self.events.label is not None else np.ones(len(self.events))
 
@@ -79,7 +88,21 @@ class Task:
         before = VALID if phase == TEST and not self.valid_in_history else phase
         known = ((self.phase < before) | self.given) & self.warm_items[self.events.items] & (self.labels > 0)
         events = self.events.take(known)
-        return Histories.of(events if self.timed else replace(events, time=None))
+        return Histories.of(events if self.timed else replace(events, time=None), self.disliked(min(before, TEST)))
+
+    def training(self) -> "Task":
+        """The training events alone, with the dislikes that were known by their end."""
+        events = self.events.take(self.phase == TRAIN)
+        phase = np.full(len(events), TRAIN, np.int8)
+        return Task(events, phase, self.timed, self.disliked(VALID) * np.int8(VALID), repeats=self.repeats)
+
+    def for_model(self) -> "Task":
+        """After a cut in time, the training events with their own users and items renumbered; otherwise itself."""
+        if not self.cuts_catalogue:
+            return self
+        users, items = (np.r_[0, np.flatnonzero(warm)] for warm in (self.warm_users, self.warm_items))
+        task = self.training()
+        return replace(task, events=task.events.without_unused_ids(), others=task.others[users][:, items])
 
     @cached_property
     def tied_share(self) -> float | None:

@@ -50,6 +50,7 @@ def stored_options(folder: Path, given: Mapping[str, Any]) -> Options:
             f"{path} was edited after the run began. Undo that, or start a new run with --config_files={path}."
         )
     spec = matching_model(folder, str(values.get("model")), given.get("model"))
+    given = {key: value for key, value in spec.formerly.items() if key not in values} | given
     movable = {key: value for key, value in given.items() if key in _MOVABLE or key not in values}
     stored, wanted = (resolve(spec, None, [path], layer) for layer in (movable, given))
     if changed := [key for key, value in stored.to_dict().items() if value != wanted.to_dict()[key]]:

@@ -35,16 +35,9 @@ class AttributeCosine(ClosedForm):
 
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
-        x = self.tables["item"].matrix.astype(np.float64)
-        trained = x[np.unique(self.interactions.indices)]
-        idf = 1 + np.log((1 + trained.shape[0]) / (1 + trained.getnnz(0)))
-        weights, schema = idf ** config["idf_exponent"], self.tables["item"].schema
-        of_text = np.zeros(len(weights), bool)
-        for attribute in schema.attributes:
-            of_text[schema.columns(attribute.name)][: len(attribute.scales)] = bool(attribute.text)
-        typical = np.sqrt((trained.power(2) @ (weights**2 * ~of_text)).mean()) or 1
-        self.idf = sparse.diags(np.where(of_text, config["text_weight"] * typical, weights))
-        self.x = normalize(x @ self.idf)
+        table, trained = self.tables["item"], np.unique(self.interactions.indices)
+        self.idf = sparse.diags(table.column_weights(trained, config["idf_exponent"], config["text_weight"]))
+        self.x = normalize(table.matrix.astype(np.float64) @ self.idf)
 
     def _tastes(self, queries: Queries) -> np.ndarray:
         return normalize(self.history(queries).matrix(self.n_items) @ self.x).toarray()

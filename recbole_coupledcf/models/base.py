@@ -10,12 +10,13 @@ from torch import Tensor
 
 from recbole_coupledcf.adapters.attributes import attribute_tables
 from recbole_coupledcf.adapters.features import true_ids
+from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.nn.network import build_network
 from recbole_coupledcf.nn.private import version
 from recbole_coupledcf.options.registry import entry_of, general_defaults
 from recbole_coupledcf.scoring.contract import Queries, Scorer
-from recbole_coupledcf.scoring.network import NetworkScorer
+from recbole_coupledcf.scoring.network import network_scorer
 
 
 class AttributeRecommender(ContextRecommender):
@@ -23,6 +24,9 @@ class AttributeRecommender(ContextRecommender):
 
     Scores are logits, because a sigmoid would round the best ones to a tie.
     """
+
+    histories: Histories | None = None
+    """Those in training, if the network reads any."""
 
     def __init__(self, config: Config, dataset: Any) -> None:
         # ContextRecommender's own constructor builds embedding tables and a linear term that would go unused.
@@ -62,9 +66,19 @@ class AttributeRecommender(ContextRecommender):
         return super().train(mode)
 
     def make_scorer(self) -> Scorer:
-        return NetworkScorer(self.spec, self.network, self.users, self.items, self.options.tuned)
+        return network_scorer(self.spec, self.network, self.users, self.items, self.histories, self.options.tuned)
+
+    def _scorer(self) -> Scorer:
+        """RecBole's trainer asks for a user or two at a time, so keep what all users share while the weights stand."""
+        versions = [next(self.parameters()).device, *map(version, (*self.parameters(), *self.buffers()))]
+        if self._kept_scorer is None or self._kept_scorer[0] != versions:
+            self._kept_scorer = versions, self.make_scorer()
+        return self._kept_scorer[1]
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
+        return self._pair_scores(users, items)
+
+    def _pair_scores(self, users: Tensor, items: Tensor) -> Tensor:
         return self.network(self._on(0, users.device).take(users), self._on(1, items.device).take(items))
 
     def predict(self, interaction: Interaction) -> Tensor:
@@ -75,8 +89,4 @@ class AttributeRecommender(ContextRecommender):
         if self.training or type(self).forward is not AttributeRecommender.forward:
             items = torch.arange(len(self.items), device=users.device)
             return self(users.repeat_interleave(len(items)), items.repeat(len(users)))
-        # RecBole's trainer asks for a user or two at a time, so keep what all users share while the weights stand.
-        versions = [users.device, *map(version, (*self.parameters(), *self.buffers()))]
-        if self._kept_scorer is None or self._kept_scorer[0] != versions:
-            self._kept_scorer = versions, self.make_scorer()
-        return self._kept_scorer[1].scores(Queries(users)).view(-1)
+        return self._scorer().scores(Queries(users)).view(-1)

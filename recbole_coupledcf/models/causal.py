@@ -13,18 +13,20 @@ from torch import Tensor, nn
 
 from recbole_coupledcf.adapters.windows import WINDOW
 from recbole_coupledcf.nn.softmax import Candidates, softmax_loss
+from recbole_coupledcf.nn.timeline import Timeline
 
 
 class _EveryPosition(nn.Module):
     """Subclasses give ``states(items [n, length]) -> [n * length, size]``, each from the items up to its own."""
 
-    events: Tensor
     item_embedding: nn.Embedding
 
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
         items, count = dataset.histories.items, dataset.item_num
-        self.register_buffer("events", torch.from_numpy(items).long(), persistent=False)
+        self.timeline = Timeline(
+            dataset.histories, count, config["hide_own_items"] and not dataset.training_task.repeats
+        )
         self.candidates = Candidates(
             np.bincount(items, minlength=count), np.arange(count) > 0, config["softmax_candidates"]
         )
@@ -33,12 +35,13 @@ class _EveryPosition(nn.Module):
         raise NotImplementedError
 
     def window_loss(self, window: Tensor) -> Tensor:
-        real = window.sign()
-        states, targets = self.states(self.events[window - 1] * real), self.events[window.flatten()]
+        real, events = window.sign(), self.timeline.items
+        states, targets = self.states(events[window - 1] * real), events[window.flatten()]
         drawn, log_chances = self.candidates.draw()
         own, shared = self.item_embedding(torch.cat([targets, drawn])).split([len(targets), len(drawn)])
         weights = real.flatten() / real.sum()
-        return softmax_loss(states, (states * own).sum(1), targets, weights, drawn, shared, -log_chances)
+        bias = self.timeline.without_own_items(window, drawn, -log_chances)
+        return softmax_loss(states, (states * own).sum(1), targets, weights, drawn, shared, bias)
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
         if WINDOW in interaction:

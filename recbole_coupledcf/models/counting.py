@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from recbole.config import Config
 from scipy.sparse import csr_matrix
-from scipy.stats import rankdata
 
 from recbole_coupledcf.data.history import Histories
-from recbole_coupledcf.data.popularity import popularity
+from recbole_coupledcf.data.popularity import popularity, recent_popularity
 from recbole_coupledcf.models.closed_form import ClosedForm
 from recbole_coupledcf.scoring.contract import Queries
 
@@ -33,8 +32,8 @@ class RecentPop(Pop):
 
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
-        later = 1 - rankdata(self.histories.values["time"], "max") / len(self.histories.items)
-        self.counts = np.bincount(self.histories.items, 0.5 ** (later / config["half_life"]), self.n_items)
+        events = self.histories
+        self.counts = recent_popularity(events.items, events.values["time"], self.n_items, config["half_life"])
 
 
 class BuyAgain(Pop):

@@ -1,6 +1,7 @@
 """CoupledCFPlus: how it trains. ``nn/plus.py`` has the network."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,22 @@ from recbole.config import Config
 from recbole.data import Interaction
 from torch import Tensor
 
+from recbole_coupledcf.adapters.dataset import histories_of
 from recbole_coupledcf.adapters.features import TRAINING_ROW
+from recbole_coupledcf.adapters.windows import WINDOW
+from recbole_coupledcf.data.history import Histories
+from recbole_coupledcf.data.order import sort_within_users
+from recbole_coupledcf.data.rehearsal import rehearsal
 from recbole_coupledcf.models.base import AttributeRecommender
+from recbole_coupledcf.models.rehearsing import Rehearsal
 from recbole_coupledcf.nn.plus import PlusNetwork
+from recbole_coupledcf.nn.softmax import Candidates, softmax_loss
+from recbole_coupledcf.nn.timeline import Timeline
 from recbole_coupledcf.options.networks import PlusOptions
+from recbole_coupledcf.scoring.contract import Items, Queries
+
+_REHEARSED_USERS = 5000
+_BUSY_USER_POWER = -0.3  # an event's weight, as a power of its user's events
 
 
 class CoupledCFPlus(AttributeRecommender):
@@ -24,73 +37,105 @@ class CoupledCFPlus(AttributeRecommender):
 
     network: PlusNetwork
     options: PlusOptions
+    histories: Histories
+    marks: Tensor
+    event_weights: Tensor
 
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
-        users, items = (np.asarray(dataset.inter_feat[field]) for field in (self.USER_ID, self.ITEM_ID))
-        by_user = users.argsort(kind="stable")  # the training set is in time order wherever history is used
-        users, items = users[by_user], items[by_user]
-        sizes = np.bincount(users, minlength=len(self.users))
-        keys = users * len(self.items) + items
-        by_key = keys.argsort(kind="stable")
-        # Candidates are drawn by the square root of popularity: often enough for the head, and for the tail.
-        counts = np.bincount(items, minlength=len(self.items)) + 1.0
-        shares = np.sqrt(counts) * self.tables["item"].warm
-        shares /= shares.sum()
-        arrays = {
-            "keys": keys[by_key], "row_of_key": by_key, "history": items, "first_row": sizes.cumsum() - sizes,
-            "share_ends": shares.cumsum(), "log_share": np.log(np.maximum(shares, 1e-30)).astype(np.float32),
-        }  # fmt: skip
-        for name, array in arrays.items():
-            self.register_buffer(name, torch.from_numpy(array), persistent=False)
-        self.labeled = getattr(dataset, "labeled", False)
+        network, table = self.network, self.tables["item"]
+        self.labeled, self.window_length = getattr(dataset, "labeled", False), self.options.history_length
+        self.window_length *= self.options.mixes
+        self._task, self._run_options = getattr(dataset, "training_task", None), getattr(config, "options", None)
+        self.histories = histories = histories_of(dataset)
+        events = np.bincount(histories.items, minlength=len(self.items))
+        self.timeline = Timeline(histories, len(events), hides=not (self._task and self._task.repeats))
+        self.candidates = Candidates(events, table.warm, self.options.softmax_candidates)
         if not self.labeled:
-            self.network.log_popularity[1:] = torch.from_numpy(
-                np.log(counts / counts[self.tables["item"].warm].mean())
-            )[1:]
-        self.network.new_users.fit(dataset.inter_matrix("csr"), self.users, self.items, self.options.new_user_l2)
-        self.network.latest.copy_(self._before(torch.arange(len(sizes)), torch.from_numpy(sizes.cumsum())))
+            logs = np.log((events + 1) / (events + 1)[table.warm].mean()) * (0.5 if network.mixer else 1)
+            network.log_popularity[1:] = torch.from_numpy(logs[1:])
+        network.new_users.fit(dataset.inter_matrix("csr"), self.users, self.items, self.options.new_user_l2)
+        network.latest.copy_(torch.from_numpy(histories.latest(network.summed)))
+        if network.mixer:
+            network.mixer.fit_ratings(histories)
+        if network.counts:
+            network.counts.fit(histories, table, self.options, self.device)
+        for name, array in self._event_columns(histories, True).items():
+            self.register_buffer(name, torch.from_numpy(array), persistent=False)
 
     def adjust(self, options: PlusOptions, config: Config, dataset: Any) -> PlusOptions:
+        labeled = getattr(dataset, "labeled", False)
         # Where held-out items are drawn at random, a user's latest items say nothing special about them.
-        timed = getattr(dataset, "timed", config["eval_args"]["order"] == "TO") and not getattr(
-            dataset, "labeled", False
-        )
-        return options if timed else options.model_copy(update={"history_length": 0})
+        timed = getattr(dataset, "timed", config["eval_args"]["order"] == "TO") and not labeled
+        blend = options.blend and hasattr(dataset, "training_task") and not labeled
+        return options.model_copy(update={"history_length": options.history_length * timed, "blend": blend})
 
-    def _before(self, users: Tensor, rows: Tensor) -> Tensor:
-        """``[n, history_length]``: each user's items before that row in ``history``, newest first, padded with 0."""
-        earlier = rows[:, None] - torch.arange(1, self.options.history_length + 1, device=rows.device)
-        return self.history.take(earlier.clamp(min=0)) * (earlier >= self.first_row[users, None])
+    def _event_columns(self, histories: Histories, taught: np.ndarray | bool) -> dict[str, np.ndarray]:
+        mixer = self.network.mixer
+        weights = histories.lengths[histories.owners] ** _BUSY_USER_POWER * taught
+        marks = mixer.marks_of(histories) if mixer else np.zeros((len(weights), 0), np.int8)
+        return {"marks": marks, "event_weights": weights.astype(np.float32)}
+
+    @cached_property
+    def rehearsal(self) -> Rehearsal | None:
+        """None without a blend, or with too few events to hold any out."""
+        if not (self.network.blend and self._task and self._run_options):
+            return None
+        task, asked = rehearsal(self._task, self._run_options, _REHEARSED_USERS)
+        return Rehearsal(task, asked, self.users, self.items, self.tables["item"], self.options) if len(asked) else None
+
+    def begin_epoch(self, rehearsing: bool) -> None:
+        """Leave out the rehearsal's events or take them in, and put events of one moment in a new order."""
+        if self.labeled:
+            return
+        histories, count = self.histories, len(self.histories.items)
+        withheld = self.rehearsal.withheld if rehearsing and self.rehearsal else np.zeros(count, bool)
+        keys = [withheld]  # these come last, so that no other event is predicted from them
+        if self.network.mixer and self._run_options and self._run_options.tie_order != "file":
+            keys += [-histories.baskets()[0], np.random.random(count)]
+        order = sort_within_users(histories.owners, *keys)
+        histories, taught = histories.reordered(order), ~withheld[order]
+        self.timeline.rearrange(histories, taught)
+        for name, array in self._event_columns(histories, taught).items():
+            self.get_buffer(name).copy_(torch.from_numpy(array))
+
+    def _pair_scores(self, users: Tensor, items: Tensor) -> Tensor:
+        if not (self.network.history_length or self.network.blend):
+            return super()._pair_scores(users, items)
+        users, owners = users.unique(return_inverse=True)
+        return self._scorer().pair_scores(Queries(users), owners, Items(items))
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
         if self.labeled:
             return F.binary_cross_entropy_with_logits(self.predict(interaction), interaction[self.LABEL])
-        user_ids, item_ids = interaction[self.USER_ID], interaction[self.ITEM_ID]
-        if self.LABEL in interaction:  # a loader's own negatives are not needed
-            positive = interaction[self.LABEL] > 0
-            user_ids, item_ids = user_ids[positive], item_ids[positive]
-        count, item_dropout = self.options.softmax_candidates, self.options.item_id_dropout
-        users, positives = self.users.take(user_ids), self.items.take(item_ids)
-        positives = replace(
-            positives, ids=item_ids * (torch.rand(len(item_ids), device=item_ids.device) >= item_dropout)
-        )
-        if TRAINING_ROW in interaction:  # our training set is grouped by user, like `history`
-            rows = interaction[TRAINING_ROW]
+        if WINDOW in interaction:
+            return self.window_loss(interaction[WINDOW])
+        if TRAINING_ROW in interaction:  # our training set is grouped by user, like the timeline
+            events = interaction[TRAINING_ROW]
         else:
-            found = torch.searchsorted(self.keys, user_ids * len(self.items) + item_ids)
-            rows = self.row_of_key[found.clamp_(max=len(self.keys) - 1)]
-        latest = self._before(user_ids, rows)
+            positive = interaction[self.LABEL] > 0 if self.LABEL in interaction else slice(None)
+            events = self.timeline.find(interaction[self.USER_ID][positive], interaction[self.ITEM_ID][positive])
+        earlier, own = self.timeline.before(events, self.network.history_length)
+        users, latest = self.users.take(self.timeline.owners[events]), self.timeline.items[earlier] * own
+        vectors = self.network.user_vectors(users, self.items, latest, self.marks[earlier].long())
+        return self._loss(vectors, events[:, None], self.event_weights[events])
 
-        # Evenly spaced points, shuffled: every stretch of the catalogue is drawn from, and few items twice.
-        points = torch.randperm(count, device=item_ids.device) + torch.rand(
-            count, device=item_ids.device, dtype=torch.float64
+    def window_loss(self, window: Tensor) -> Tensor:
+        inputs, users = (window - 1).clamp(min=0), self.users.take(self.timeline.owners[window[:, 0]])
+        vectors = self.network.window_vectors(users, self.items, self.timeline.items[inputs], self.marks[inputs].long())
+        return self._loss(vectors, window, (self.event_weights[window] * window.sign()).flatten())
+
+    def _loss(self, vectors: Tensor, events: Tensor, weights: Tensor) -> Tensor:
+        """``events [windows, positions]`` are the targets of the users' ``vectors``."""
+        targets, (drawn, log_chances) = self.timeline.items[events.flatten()], self.candidates.draw()
+        items = self.items.take(torch.cat([targets, drawn]))
+        shown = torch.rand(len(items), device=drawn.device) >= self.options.item_id_dropout
+        (own, shared), (own_prior, prior) = (
+            part.split([len(targets), len(drawn)])
+            for part in self.network.item_vectors(replace(items, ids=items.ids * shown))
         )
-        drawn = torch.searchsorted(self.share_ends, points / count * self.share_ends[-1], right=True)
-        drawn.clamp_(max=len(self.items) - 1)
-        own, shared = self.network.softmax_logits(
-            users, latest, positives, self.items.take(drawn), round(count * item_dropout), self.log_share[drawn]
-        )
-        shared = shared.masked_fill_(item_ids[:, None] == drawn, -torch.inf)
-        logits = torch.cat([(own - self.log_share[item_ids])[:, None], shared], 1)
-        return F.cross_entropy(logits, torch.zeros_like(item_ids))
+        bias = prior - log_chances
+        if self.network.mixer:
+            bias = self.timeline.without_own_items(events, drawn, bias)
+        scores, weights = (vectors * own).sum(1) + own_prior, weights / weights.sum().clamp(min=1e-6)
+        return softmax_loss(vectors, scores, targets, weights, drawn, shared, bias)

@@ -68,15 +68,11 @@ def _sum_bags(columns: Tensor, weight: Tensor, offsets: Tensor, values: Tensor) 
 
 @dataclass(frozen=True)
 class Entities:
-    """``ids [n]`` index the id embeddings, with 0 for anyone never trained on; ``profile [n]`` indexes ``profiles``.
-
-    ``history [n, length]``, if given, replaces the users' latest items in training: newest first, padded with 0.
-    """
+    """``ids [n]`` index the id embeddings, with 0 for anyone never trained on; ``profile [n]`` indexes ``profiles``."""
 
     ids: Tensor
     profile: Tensor
     profiles: Profiles
-    history: Tensor | None = None
 
     @classmethod
     def of(cls, ids: np.ndarray, attributes: csr_matrix) -> "Entities":

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from scipy.sparse import csc_matrix, csr_matrix, hstack
 from torch import Tensor
 
+from recbole_coupledcf.data.order import sort_within_users
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.nn.blocks import require_memory
 
@@ -96,6 +97,20 @@ class ItemWeights:
             self.weights = _solve(x, y, l2, device)
         else:
             self.weights = _in_blocks(x, y, l2, max(2, min(dense_items, _BLOCK)), device)
+
+    def largest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """``[outputs, count]``: the inputs with the largest weights, and those weights. Zeros fill a short row."""
+        if isinstance(self.weights, Tensor):
+            best = [block.abs().topk(count).indices for block in self.weights.T.split(256)]
+            return torch.cat(best).cpu().numpy(), self.weights.T.gather(1, torch.cat(best)).cpu().numpy()
+        by_output = self.weights.tocsc()
+        outputs = np.arange(by_output.shape[1]).repeat(np.diff(by_output.indptr))
+        order = sort_within_users(outputs, -abs(by_output.data))
+        kept = (ranks := np.arange(len(order)) - by_output.indptr[outputs]) < count
+        inputs, weights = (np.zeros((by_output.shape[1], count), kind) for kind in (np.int32, np.float32))
+        inputs[outputs[kept], ranks[kept]] = by_output.indices[order[kept]]
+        weights[outputs[kept], ranks[kept]] = by_output.data[order[kept]]
+        return inputs, weights
 
     def __call__(self, rows: csr_matrix) -> Tensor:
         if isinstance(self.weights, Tensor):

@@ -15,14 +15,8 @@ Ranker = Callable[[Entities], Tensor]
 class Network(nn.Module):
     """``forward(users [n], items [n])`` gives the pairs' scores ``[n]``."""
 
-    knows_new_items = False
-    history_length = 0
     widest: int
     """About the most numbers that a layer holds for one pair."""
-
-    def learned(self, users: Entities, items: Entities) -> Tensor:
-        """As ``forward``, but an id of 0 is a trained user's id left out, not a newcomer."""
-        return self(users, items)
 
     def indices_in_range(self) -> bool:
         """Whether what the weights hold as indices, if anything, is safe to use."""

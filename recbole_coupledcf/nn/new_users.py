@@ -6,7 +6,6 @@ from scipy.sparse import csr_matrix
 from torch import Tensor, nn
 
 from recbole_coupledcf.nn.entities import Entities
-from recbole_coupledcf.nn.network import Ranker
 
 
 class NewUserScorer(nn.Module):
@@ -45,19 +44,15 @@ class NewUserScorer(nn.Module):
         )
         self.item_weights.copy_(_ridge(items.attributes()[known], self.item_vectors.numpy()[known], l2))
 
-    def _users(self, users: Entities) -> Tensor:
+    def user_vectors(self, users: Entities) -> Tensor:
         return users.profiles.times(self.user_weights[:-1], users.profile) + self.user_weights[-1]
 
-    def _items(self, items: Entities) -> Tensor:
+    def vectors_of(self, items: Entities) -> Tensor:
         regressed = items.profiles.times(self.item_weights[:-1], items.profile) + self.item_weights[-1]
         return torch.where(items.ids[:, None] > 0, self.item_vectors[items.ids], regressed)
 
     def forward(self, users: Entities, items: Entities) -> Tensor:
-        return (self._users(users) * self._items(items)).sum(1)
-
-    def ranker(self, items: Entities) -> Ranker:
-        vectors = self._items(items).double()
-        return lambda users: (self._users(users).double() @ vectors.T).float()
+        return (self.user_vectors(users) * self.vectors_of(items)).sum(1)
 
 
 def _ridge(x: csr_matrix, y: np.ndarray, l2: float) -> Tensor:

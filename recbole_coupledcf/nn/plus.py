@@ -1,27 +1,32 @@
-"""The network of CoupledCFPlus: every term is a product of a user's vector and an item's."""
-
-from dataclasses import replace
+"""The network of CoupledCFPlus. What it learns by gradient is a product of a user's vector and an item's."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from recbole_coupledcf.nn.blend import Blend
+from recbole_coupledcf.nn.counts import Counts
 from recbole_coupledcf.nn.encoder import AttributeEncoder
 from recbole_coupledcf.nn.entities import Entities
-from recbole_coupledcf.nn.layers import Dropout, id_embedding, linear
-from recbole_coupledcf.nn.network import Network, Ranker
+from recbole_coupledcf.nn.layers import Dropout, id_embedding
+from recbole_coupledcf.nn.mixer import Mixer
+from recbole_coupledcf.nn.network import Network
 from recbole_coupledcf.nn.new_users import NewUserScorer
 from recbole_coupledcf.options.networks import PlusOptions
 
 
 class PlusNetwork(Network):
-    """``score = (p + c + r) . (q + B b) + u' W v + bias + log popularity``.
+    """``learned score = (h + c) . (q + B b) + u' W v + bias + prior``.
 
-    ``p`` and ``q`` are id vectors, ``c`` is shared by all users, and ``b`` holds the item's encoded attributes. ``r``
-    is a weighted sum of vectors for the user's latest items. ``u`` and ``v`` are the paper's attribute vectors, so
-    ``u' W v`` is a learned weighting of its coupling matrix.
+    ``h`` is the state in which the mixer leaves the user's latest events, and ``c`` is shared by all users. ``q`` is an
+    item's id vector and ``b`` holds its encoded attributes. ``u`` and ``v`` are the paper's attribute vectors, so
+    ``u' W v`` is a learned weighting of its coupling matrix. The prior is a multiple of the log of popularity. For a
+    new item, ``q``, the bias and the prior are zero.
 
-    For a new item, ``q``, ``bias`` and ``r`` are zero and the popularity is average. New users have their own scorer.
+    Without the mixer, ``h`` is the user's id vector ``p``. For known items, a weighted sum of vectors for the latest
+    items is then added to it.
+
+    ``new_users``, ``counts`` and ``blend`` are fitted apart from the gradient. ``scoring/plus.py`` joins them all.
     """
 
     latest: Tensor
@@ -29,101 +34,96 @@ class PlusNetwork(Network):
 
     def __init__(self, options: PlusOptions, users: Entities, items: Entities) -> None:
         super().__init__()
-        self.size, length = options.embedding_size, options.history_length
-        self.history_length = length
-        user_width, item_width = users.profiles.width, items.profiles.width
-        self.p = id_embedding(len(users), self.size)
-        self.c = nn.Parameter(torch.zeros(self.size))
-        self.q = id_embedding(len(items), self.size + 1)  # with the bias as its last column
-        self.widest = self.size + options.new_user_size + length
+        self.size, self.history_length = size, length = options.embedding_size, options.history_length
+        self.summed = 0 if options.mixes else length
+        self.widest = 2 * size + options.new_user_size
         self.knows_new_items = options.item_id_dropout > 0
+        user_width, item_width = users.profiles.width, items.profiles.width
+        # A checkpoint has the optimiser's state in the order of these parameters.
+        self.p = None if options.mixes else id_embedding(len(users), size)
+        self.c = nn.Parameter(torch.zeros(size))
+        self.q = id_embedding(len(items), size + 1)  # with the bias as its last column
         self.dropout = Dropout(options.dropout_prob)
-        self.new_users = NewUserScorer(options.new_user_size, users, items)
-        offsets = item_width and options.item_offsets
-        self.item_offset = nn.Parameter(torch.randn(item_width, self.size) * 0.01) if offsets else None
+        self.item_offset = _offsets(item_width * options.item_offsets, size)
         self.coupled = bool(options.attribute_size and user_width and item_width)
         if self.coupled:
             self.user_encoder = AttributeEncoder(user_width, options.attribute_size)
             self.item_encoder = AttributeEncoder(item_width, options.attribute_size)
             self.coupling = nn.Parameter(torch.eye(options.attribute_size) * 0.1)
-        self.register_buffer("log_popularity", torch.zeros(len(items)))
-        # Each user's latest training items, newest first, padded with 0.
-        self.register_buffer("latest", torch.zeros(len(users), length, dtype=torch.long))
-        if length:
-            self.context = id_embedding(len(items), self.size)
+        if self.summed:
+            self.context = id_embedding(len(items), size)
             self.recency = nn.Parameter(torch.arange(1.0, length + 1) ** -0.5)
+        self.mixer = Mixer(size, length, options.dropout_prob) if options.mixes else None
+        self.user_offset = _offsets(user_width * options.mixes, size)
+
+        self.register_buffer("log_popularity", torch.zeros(len(items)))
+        # For the sum, each user's latest training items, newest first, padded with 0.
+        self.register_buffer("latest", torch.zeros(len(users), self.summed, dtype=torch.long))
+        self.new_users = NewUserScorer(options.new_user_size, users, items)
+        self.counts = Counts(items) if options.blend else None
+        self.blend = Blend() if options.blend else None
 
     def indices_in_range(self) -> bool:
-        return bool(((self.latest >= 0) & (self.latest < self.q.num_embeddings)).all())
+        tables = [self.latest, *([self.counts.link_sources] if self.counts else [])]
+        return all(bool(((table >= 0) & (table < self.q.num_embeddings)).all()) for table in tables)
 
-    def _latest(self, users: Entities) -> Tensor:
-        return self.latest[users.ids] if users.history is None else users.history
-
-    def user_vectors(self, users: Entities, latest: Tensor) -> tuple[Tensor, Tensor]:
-        """What multiplies the vector of a new item, and of a known one."""
-        taste = self.dropout(self.p(users.ids)) + self.c
-        rest = [taste.new_ones(len(taste), 1)]
-        if self.coupled:
-            rest.append(self.user_encoder(users.profiles, users.profile) @ self.coupling)
-        for_new = torch.cat([taste, *rest], 1)
-        if not latest.shape[1]:
-            return for_new, for_new
-        recent = self.context.sum_bags(latest, self.recency.expand_as(latest))
-        return for_new, torch.cat([taste + self.dropout(recent), *rest], 1)
+    def _described(self, items: Entities) -> Tensor:
+        """``[q + B b, bias]``."""
+        if self.item_offset is None:
+            return self.q(items.ids)
+        return self.q(items.ids) + items.profiles.times(F.pad(self.item_offset, (0, 1)), items.profile)
 
     def item_vectors(self, items: Entities) -> tuple[Tensor, Tensor]:
-        """The vectors ``[q + B b, bias, v]``, and the log of each item's popularity."""
-        vectors = self.q(items.ids)
-        if self.item_offset is not None:
-            offset = F.pad(self.item_offset, (0, 1))
-            vectors = vectors + items.profiles.times(offset, items.profile)
+        """The vectors ``[q + B b, bias, v]``, and each item's prior."""
+        parts = [self._described(items)]
         if self.coupled:
-            vectors = torch.cat([vectors, self.item_encoder(items.profiles, items.profile)], 1)
-        return vectors, self.log_popularity.index_select(0, items.ids)
+            parts.append(self.item_encoder(items.profiles, items.profile))
+        if self.summed:
+            parts.append(parts[0][:, :-1] * items.ids[:, None].sign())
+        return torch.cat(parts, 1), self.log_popularity.index_select(0, items.ids)
+
+    def _for_mixer(self, users: Entities, items: Entities, rows: Tensor) -> Tensor:
+        vectors = self._described(items.take(rows.flatten()))[:, :-1].unflatten(0, rows.shape)
+        if self.user_offset is None:
+            return vectors
+        return vectors + users.profiles.times(self.user_offset, users.profile)[:, None]
+
+    def _beside(self, users: Entities, states: Tensor) -> Tensor:
+        """``[n, positions, size] -> [n, positions, width]``: with what multiplies an item's bias and its ``v``."""
+        rest = states.new_ones(len(states), 1)
+        if self.coupled:
+            rest = torch.cat([rest, self.user_encoder(users.profiles, users.profile) @ self.coupling], 1)
+        return torch.cat([states + self.c, rest[:, None].expand(-1, states.shape[1], -1)], 2)
+
+    def user_vectors(self, users: Entities, items: Entities, latest: Tensor, marks: Tensor) -> Tensor:
+        """``latest [n, length]`` are rows of ``items``, newest first and padded with 0, with the mixer's ``marks``."""
+        if self.mixer:
+            states = self.mixer.last_state(self._for_mixer(users, items, latest), marks, latest > 0)
+        else:
+            assert self.p
+            states = self.dropout(self.p(users.ids))
+        vectors = self._beside(users, states[:, None])[:, 0]
+        if not self.summed:
+            return vectors
+        return torch.cat([vectors, self.dropout(self.context.sum_bags(latest, self.recency.expand_as(latest)))], 1)
+
+    def window_vectors(self, users: Entities, items: Entities, rows: Tensor, marks: Tensor) -> Tensor:
+        """``[n * length, width]``: the user's vector after each of ``rows [n, length]``, which are oldest first."""
+        assert self.mixer
+        return self._beside(users, self.mixer.every_state(self._for_mixer(users, items, rows), marks)).flatten(0, 1)
 
     def forward(self, users: Entities, items: Entities) -> Tensor:
-        return torch.where(users.ids > 0, self.learned(users, items), self.new_users(users, items))
-
-    def learned(self, users: Entities, items: Entities) -> Tensor:
-        """The formula above for everyone, with ``p`` and ``r`` zero where the user's id is 0."""
-        return self._pair_scores(*self.user_vectors(users, self._latest(users)), items)
-
-    def _pair_scores(self, for_new: Tensor, for_known: Tensor, items: Entities) -> Tensor:
+        """The scores of pairs, in a network that reads no history."""
+        none = users.ids.new_zeros(len(users), 0)
         vectors, prior = self.item_vectors(items)
-        return (torch.lerp(for_new, for_known, items.ids[:, None].sign().float()) * vectors).sum(1) + prior
-
-    def softmax_logits(
-        self, users: Entities, latest: Tensor, positives: Entities, candidates: Entities, as_new: int, log_share: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Scores of each user's positive ``[n]`` and of shared candidates ``[n, m]``, the last ``as_new`` without ids.
-
-        The candidates' scores are lowered by ``log_share``, the log of their chance to be drawn.
-        """
-        for_new, for_known = self.user_vectors(users, latest)
-        known = len(candidates) - as_new
-        vectors, prior = self.item_vectors(replace(candidates, ids=F.pad(candidates.ids[:known], (0, as_new))))
-        prior = prior - log_share
-        parts = linear(for_known, vectors[:known], prior[:known]), linear(for_new, vectors[known:], prior[known:])
-        return self._pair_scores(for_new, for_known, positives), torch.cat(parts, 1)
-
-    @torch.no_grad()
-    def ranker(self, items: Entities) -> Ranker:
-        # Multiplying in double precision gives equal items equal scores, wherever they stand in the matrix.
-        vectors, prior = (part.double() for part in self.item_vectors(items))
-        new = (items.ids == 0).nonzero()[:, 0]
-        new_vectors, rank_new_users = vectors[new], self.new_users.ranker(items)
-
-        @torch.no_grad()
-        def rank(users: Entities) -> Tensor:
-            for_new, for_known = self.user_vectors(users, self._latest(users))
-            scores = F.linear(for_known.double(), vectors, prior).float()
-            scores[:, new] = F.linear(for_new.double(), new_vectors).float()
-            strangers = (users.ids == 0).nonzero()[:, 0]
-            return scores.index_copy_(0, strangers, rank_new_users(users.take(strangers))) if len(strangers) else scores
-
-        return rank
+        learned = (self.user_vectors(users, items, none, none) * vectors).sum(1) + prior
+        return torch.where(users.ids > 0, learned, self.new_users(users, items))
 
     def attribute_vectors(self, users: Entities, items: Entities) -> tuple[Tensor, Tensor] | None:
         if not self.coupled:
             return None
         return self.user_encoder(users.profiles, users.profile), self.item_encoder(items.profiles, items.profile)
+
+
+def _offsets(width: int, size: int) -> nn.Parameter | None:
+    return nn.Parameter(torch.randn(width, size) * 0.01) if width else None

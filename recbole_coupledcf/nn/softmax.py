@@ -50,9 +50,11 @@ def plain_softmax_loss(
 ) -> Tensor:
     """The weighted sum of ``-log softmax`` of each ``own`` score, among itself and ``queries @ vectors' + bias``.
 
+    ``bias [groups, candidates]`` has a row for each of some equally long runs of queries, and gets no gradient.
     ``column [n]`` counts the candidates from 1, and says which of them is the target itself, or is 0.
     """
-    others = F.pad(F.linear(queries, vectors, bias), (1, 0)).scatter(1, column[:, None], -torch.inf)[:, 1:]
+    others = (F.linear(queries, vectors).unflatten(0, (len(bias), -1)) + bias.detach()[:, None]).flatten(0, 1)
+    others = F.pad(others, (1, 0)).scatter(1, column[:, None], -torch.inf)[:, 1:]
     return (torch.cat([own[:, None], others], 1).logsumexp(1) - own) @ weights
 
 
@@ -65,26 +67,24 @@ class FusedSoftmaxLoss(torch.autograd.Function):
     ) -> Tensor:
         vectors, bias = F.pad(vectors, (0, 0, 1, 0)), F.pad(bias, (1, 0))
         step = max(_CACHED_LOGITS // len(vectors), 64) if queries.is_cpu else len(queries)
-        of_queries, of_vectors, of_bias = torch.empty_like(queries), torch.zeros_like(vectors), torch.zeros_like(bias)
+        group = torch.arange(len(queries), device=queries.device) // (len(queries) // len(bias))
+        of_queries, of_vectors = torch.empty_like(queries), torch.zeros_like(vectors)
         own_chances, weighted = torch.empty_like(own), queries * weights[:, None]
         for start in range(0, len(queries), step):
             rows = slice(start, start + step)
-            logits = torch.addmm(bias, queries[rows], vectors.T).scatter_(1, column[rows, None], -torch.inf)
+            logits = bias.index_select(0, group[rows]).addmm_(queries[rows], vectors.T)
+            logits.scatter_(1, column[rows, None], -torch.inf)
             logits[:, 0] = own[rows]
             chances = logits.softmax(1)
             own_chances[rows] = chances[:, 0]
             torch.mm(chances, vectors, out=of_queries[rows])
             of_vectors.addmm_(chances.T, weighted[rows])
-            if ctx.needs_input_grad[3]:
-                of_bias.addmv_(chances.T, weights[rows])
-        ctx.save_for_backward(
-            of_queries.mul_(weights[:, None]), (own_chances - 1) * weights, of_vectors[1:], of_bias[1:]
-        )
+        ctx.save_for_backward(of_queries.mul_(weights[:, None]), (own_chances - 1) * weights, of_vectors[1:])
         return -own_chances.clamp_(min=1e-37).log_() @ weights
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return *(each * grads[0] for each in ctx.saved_tensors), None, None
+        return *(each * grads[0] for each in ctx.saved_tensors), None, None, None
 
 
 def softmax_loss(
@@ -93,8 +93,9 @@ def softmax_loss(
     """The weighted loss of the ``targets``, whose scores are ``own``, against the ``drawn`` items' ``vectors``.
 
     ``bias`` must take off the log of each item's chance to be drawn, so that the sum stands for the whole catalogue.
+    It is ``[candidates]``, or has a row for each window of queries.
     """
     found = torch.searchsorted(drawn, targets).clamp_(max=len(drawn) - 1)
     column = (found + 1) * (drawn[found] == targets)
     loss = plain_softmax_loss if torch.is_autocast_enabled(queries.device.type) else FusedSoftmaxLoss.apply
-    return loss(queries, own, vectors, bias, column, weights)
+    return loss(queries, own, vectors, bias.view(-1, len(drawn)), column, weights)

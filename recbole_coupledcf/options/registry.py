@@ -48,6 +48,10 @@ class ModelSpec(Frozen):
     """Options on top of those in the model's YAML file."""
     by_density: dict[str, dict[float, int | float]] = Field(default_factory=dict)
     """Defaults that follow the data: an option's values at some numbers of training events for each item."""
+    by_kind: dict[str, dict[str, dict[float, int | float]]] = Field(default_factory=dict)
+    """Other values for some of those, on the kinds of task that ``strong`` names."""
+    formerly: dict[str, Any] = Field(default_factory=dict)
+    """For an option that older saved models and unfinished runs lack, the value that they were trained with."""
     safe_values: dict[str, list[Any]] = Field(default_factory=dict)
     """All that an option may be, where RecBole's code would exit on another value, evaluate it or load a pickle."""
     groups: tuple[str, ...] = ()
@@ -57,6 +61,8 @@ class ModelSpec(Frozen):
     network: str | None = None
     network_options: str | None = None
     """A network in plain torch, which a saved model runs without RecBole, and the type of its options."""
+    scorer: str = "recbole_coupledcf.scoring.network:NetworkScorer"
+    """What scores with that network."""
     trainer: str = "recbole_coupledcf.training.trainer:Trainer"
     fast_ranker: str | None = None
     history_tables: str | None = None

@@ -187,6 +187,7 @@ class Traits(NamedTuple):
 
     has_baskets: bool
     events_per_item: float  # in training
+    kind: str
 
 
 def suited(options: Options, traits: Traits) -> Options:
@@ -196,14 +197,15 @@ def suited(options: Options, traits: Traits) -> Options:
     options, found = for_baskets(options) if traits.has_baskets else options, {}
     for key, points in options.spec.by_density.items():
         if key not in options.chosen:
+            points = options.spec.by_kind.get(traits.kind, {}).get(key, points)
             value = float(np.interp(np.log(traits.events_per_item), np.log(list(points)), list(points.values())))
             found[key] = round(value) if all(type(each) is int for each in points.values()) else float(f"{value:.2g}")
     return options.model_copy(update=found)
 
 
 def restore(spec: ModelSpec, stored: Mapping[str, Any]) -> Options:
-    """The options that a saved model was built with, checked again. Those it lacks have today's defaults."""
-    known = {key: value for key, value in stored.items() if key in spec.option_names()}
+    """The options that a saved model was built with, checked again. Those it lacks are as they were then."""
+    known = {key: value for key, value in (spec.formerly | dict(stored)).items() if key in spec.option_names()}
     values = merge([*general_defaults(), spec.default_options(), known])
     return _typed(spec, values | {"model": spec.reference}, known.keys())
 

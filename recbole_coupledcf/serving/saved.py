@@ -14,19 +14,19 @@ from recbole_coupledcf.data.attributes.schema import Schema
 from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.prepared import PreparedData
-from recbole_coupledcf.data.task import UNUSED, Task
+from recbole_coupledcf.data.task import UNUSED, VALID, Task
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.io import store
 from recbole_coupledcf.nn.blocks import AllocationGuard
 from recbole_coupledcf.nn.entities import Entities, Profiles
-from recbole_coupledcf.nn.network import build_network
+from recbole_coupledcf.nn.network import Network, build_network
 from recbole_coupledcf.options.layers import names_model
 from recbole_coupledcf.options.own_models import Model, find_model
 from recbole_coupledcf.options.registry import ModelSpec, built_in_model
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.scoring.contract import Scorer
 from recbole_coupledcf.scoring.latecomers import WithLatecomers
-from recbole_coupledcf.scoring.network import NetworkScorer
+from recbole_coupledcf.scoring.network import network_scorer
 from recbole_coupledcf.serving import rebuild
 from recbole_coupledcf.serving.ids import EntityTable
 from recbole_coupledcf.serving.newcomers import Newcomers
@@ -124,7 +124,9 @@ def read_model(path: Path, device: torch.device, model: Model | None = None) -> 
         if spec.network:
             sides = [(table.trained, table.entities.attributes()) for table in (users, items) if task.cuts_catalogue]
             built_on = [_built_on(*side) for side in sides] or [users.entities, items.entities]
-            scorer = _network_scorer(spec, document["options"], tensors, built_on[0], built_on[1], device)
+            network = _network(spec, document["options"], tensors, *built_on).to(device)
+            histories = task.for_model().histories(VALID) if "task" in document and "history" in spec.inputs else None
+            scorer = network_scorer(spec, network, built_on[0].to(device), built_on[1].to(device), histories)
             scorer = WithLatecomers(scorer, *sides) if sides else scorer
         elif "cells" in document:
             data = rebuild.prepared_data(document, task, users, items)
@@ -161,24 +163,18 @@ def _task(tensors: dict[str, Tensor], stored: dict[str, Any], users: EntityTable
     return Task(events, pairs["phase"], others=others, **(stored or dict[str, Any](timed=False)))
 
 
-def _network_scorer(
-    spec: ModelSpec,
-    options: dict[str, Any],
-    tensors: dict[str, Tensor],
-    users: Entities,
-    items: Entities,
-    device: torch.device,
-) -> Scorer:
+def _network(
+    spec: ModelSpec, options: dict[str, Any], tensors: dict[str, Tensor], users: Entities, items: Entities
+) -> Network:
     # Loading leaves the caller's random numbers alone.
-    with torch.random.fork_rng(devices=[]), AllocationGuard(spec.name, device, batch=0):
-        network = build_network(spec, spec.typed_network_options(options), users, items)
+    with torch.random.fork_rng(devices=[]), AllocationGuard(spec.name, torch.device("cpu"), batch=0):
+        network = build_network(spec, spec.typed_network_options(spec.formerly | options), users, items)
     weights = store.section("weights.network", tensors)
     for name, tensor in network.state_dict().items():
         require(weights[name].dtype == tensor.dtype, f"{name} has the wrong type")
     network.load_state_dict(weights)
     require(network.indices_in_range(), "the weights name an item that does not exist")
-    network.to(device).eval().requires_grad_(False)
-    return NetworkScorer(spec, network, users.to(device), items.to(device))
+    return network.eval().requires_grad_(False)
 
 
 def matching_model(path: Path, stored: str, given: Model | None) -> ModelSpec:

@@ -16,11 +16,12 @@ class GraphedStep:
         self.step, self.steps = step, 0
         self.graph: torch.cuda.CUDAGraph | None = None
         self.stream = torch.cuda.Stream()
-        self.rows = 0
+        self.shapes: list[torch.Size] = []
 
     def __call__(self, batch: Interaction) -> Tensor:
-        self.rows = self.rows or len(batch)
-        if len(batch) != self.rows:
+        shapes = [batch[name].shape for name in batch]
+        self.shapes = self.shapes or shapes
+        if shapes != self.shapes:
             return self.step(batch)
         self.steps += 1
         if self.steps <= _WARM_UP_STEPS:  # capture requires a warm-up on a side stream

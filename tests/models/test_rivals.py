@@ -130,13 +130,16 @@ def test_one_causal_pass_gives_recboles_scores_and_loss_at_every_position(basket
     ours, stock = training.model.eval(), get_model(name)(training.built.config, training.built.dataset).eval()
     stock.load_state_dict(ours.state_dict())
     window = next(batch[WINDOW] for batch in training.loader if not batch[WINDOW].all())
-    items, states, losses = ours.events[window - 1] * window.sign(), [], []
+    items, states, losses = ours.timeline.items[window - 1] * window.sign(), [], []
     for row, position in window.nonzero().tolist():
         prefix = F.pad(items[row, : position + 1], (0, 11 - position))[None]
         logits = stock.full_sort_predict(
             Interaction({"item_id_list": prefix, "item_length": torch.tensor([position + 1])})
         )
-        states.append(logits[0]), losses.append(F.cross_entropy(logits[0, 1:], ours.events[window[row, position]] - 1))
+        (
+            states.append(logits[0]),
+            losses.append(F.cross_entropy(logits[0, 1:], ours.timeline.items[window[row, position]] - 1)),
+        )
     assert_close(
         ours.states(items)[window.flatten() > 0] @ ours.item_embedding.weight.T,
         torch.stack(states),

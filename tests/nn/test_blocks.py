@@ -1,5 +1,7 @@
 """Fitting work into memory, and choosing a device."""
 
+import re
+
 import pandas as pd
 import pytest
 import shop
@@ -44,7 +46,7 @@ def test_ranking_and_recommending_shrink_when_memory_runs_out(data, trained, mon
 def test_a_table_that_cannot_fit_is_refused_with_its_size(cli, data, monkeypatch, model):
     monkeypatch.setattr(blocks, "memory", lambda device: (8 << 30, 8 << 30))
     status, _, err = cli(*shop.flags(data, model=model, embedding_size=10_000_000))
-    assert status == 2 and "x 10,000,000 numbers, needs about" in err and "Lower embedding_size" in err
+    assert status == 2 and re.search("x 10,000,00[01] numbers, needs about", err) and "Lower embedding_size" in err
 
 
 def test_ease_on_too_many_items_is_refused(cli, tmp_path, monkeypatch):

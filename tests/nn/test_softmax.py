@@ -12,8 +12,9 @@ from recbole_coupledcf.nn import softmax
 def test_the_fused_loss_is_the_plain_one(seed, monkeypatch):
     torch.manual_seed(seed)
     monkeypatch.setattr(softmax, "_CACHED_LOGITS", 1)
-    inputs = [torch.randn(shape, requires_grad=True) for shape in ((150, 8), (150,), (20, 8), (20,))]
-    rest, results = (torch.randint(21, (150,)), torch.rand(150)), []
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((150, 8), (150,), (20, 8))]
+    bias = torch.randn(5**seed, 20).masked_fill(torch.rand(5**seed, 20) < 0.2, -torch.inf)
+    rest, results = (bias, torch.randint(21, (150,)), torch.rand(150)), []
     for function in (softmax.plain_softmax_loss, softmax.FusedSoftmaxLoss.apply):
         loss = 2 * function(*inputs, *rest)
         results.append([loss, *torch.autograd.grad(loss, inputs)])

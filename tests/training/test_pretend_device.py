@@ -13,8 +13,6 @@ from recbole_coupledcf.options.registry import registry
 
 ENV = shop.ENV | {"PYTHONPATH": os.pathsep.join([str(shop.ROOT), str(shop.ROOT / "tests")])}
 NEVER_WAIT = [*shop.OURS, "BPR", "NeuMF", "SASRec", "WideDeep", "DeepFM"]
-SMALL = {"S3Rec": {"pretrain_epochs": 1}, **{name: {"reranker_CAN_NUM": 5} for name in ("SASRecCPR", "GRU4RecCPR")}}
-SMALL |= {"RaCT": {"metrics_k": 5}, "xDeepFM": {"cin_layer_size": [4, 4]}, "NNCF": {"num_conv_kernel": 4}}
 VARIANTS = {
     "dynamic": ["BPR", {"train_neg_sample_args": {"dynamic": True, "candidate_num": 2}}],
     "dynamic, ours": ["CoupledCF", {"train_neg_sample_args": {"dynamic": True, "candidate_num": 2}}],
@@ -42,7 +40,7 @@ def test_every_model_trains_ranks_saves_and_serves(family):
             {
                 "train_batch_size": 8 if spec.loss == "per_user" else 32,
                 "MAX_ITEM_LIST_LENGTH": 5,
-                **SMALL.get(name, {}),
+                **shop.SMALL.get(name, {}),
             },
         ]
         for name, spec in registry().items()

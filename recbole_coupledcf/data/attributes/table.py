@@ -57,6 +57,16 @@ class AttributeTable:
         """``[rows, size]``, with zeros for a missing text. They are not encoded again, which may need a large model."""
         return self.matrix[:, self.schema.columns(name)][:, : len(self.schema[name].scales)].toarray()
 
+    def column_weights(self, rows: np.ndarray, idf_exponent: float, text_weight: float) -> np.ndarray:
+        """For comparing rows: a value that is rare among ``rows`` counts more, and a text as ``text_weight`` rows."""
+        matrix = self.matrix[rows].astype(np.float64)
+        weights = (1 + np.log((1 + len(rows)) / (1 + matrix.getnnz(0)))) ** idf_exponent
+        of_text = np.zeros(len(weights), bool)
+        for attribute in self.schema.attributes:
+            of_text[self.schema.columns(attribute.name)][: len(attribute.scales)] = bool(attribute.text)
+        typical = np.sqrt((matrix.power(2) @ (weights**2 * ~of_text)).mean()) or 1
+        return np.where(of_text, text_weight * typical, weights)
+
     @property
     def trained_ids(self) -> np.ndarray:
         """Each row's id, or 0 if training never sees it."""

@@ -78,11 +78,7 @@ def _row_names(specs: Sequence[ModelSpec]) -> list[str]:
 
 def _kinds(task: "Task") -> set[str]:
     """As ``ModelSpec.strong`` names them. New users with a history have the rivals of ``time`` too."""
-    if task.labeled:
-        return {"labels"}
-    if task.cold in ("users", "items"):
-        return {str(task.cold), *["time"] * bool(task.known_items)}
-    return {"repeats" if task.repeats else task.cold or ("next_item" if task.timed else "unordered")}
+    return {task.kind, *["time"] * bool(task.known_items)}
 
 
 def _members(group: str, labeled: bool, data: "PreparedData | None") -> list[ModelSpec]:

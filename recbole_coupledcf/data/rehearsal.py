@@ -1,0 +1,31 @@
+"""The protocol's question, asked again inside the training set."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from recbole_coupledcf.data.candidates import draw_candidates
+from recbole_coupledcf.data.order import id_hashes
+from recbole_coupledcf.data.protocol import choose_splitter
+from recbole_coupledcf.data.splitters import LeaveOneOut
+from recbole_coupledcf.data.task import TEST, TRAIN, Task
+from recbole_coupledcf.options.schema import Options
+
+
+def rehearsal(training: Task, options: Options, most_users: int) -> tuple[Task, np.ndarray]:
+    """A task whose test is cut from the ``training`` events as the protocol cuts its own, and the users it asks.
+
+    It holds out no more than it needs for ``most_users``, unless the protocol holds out items or a period whole.
+    """
+    splitter = choose_splitter(options, training.timed, options.split_seed + 3)
+    if splitter.cold == "users" and not options.known_items:  # with no history, there would be nothing to weigh
+        splitter = LeaveOneOut("test_only", splitter.seed, splitter.timed, True, splitter.file_order)
+    phase = splitter.rehearsed(training.events)
+    task = replace(training, phase=phase, cold=splitter.cold, known_items=options.known_items)
+    users = np.flatnonzero(task.targets(TEST).getnnz(1) * task.histories(TEST).lengths)
+    users = np.sort(users[id_hashes(task.events.user_ids, splitter.seed + 1)[users].argsort()[:most_users]])
+    if splitter.cold in (None, "users"):
+        task = replace(task, phase=np.where(np.isin(task.events.users, users), phase, TRAIN).astype(np.int8))
+    if (mode := options.eval_args.mode.test) != "full" and len(users):
+        task = replace(task, candidates={TEST: draw_candidates(task, TEST, mode, splitter.seed)})
+    return task, users

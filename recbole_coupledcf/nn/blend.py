@@ -1,0 +1,143 @@
+"""The few weights with which CoupledCFPlus joins its parts, and how they are fitted."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from recbole_coupledcf.nn.counts import POPULARITIES
+from recbole_coupledcf.nn.signals import REPEAT_FEATURES, VIEWS
+
+_HIDDEN = 8
+_STEPS = 60
+_PULL = 0.5  # towards the first weights, against a loss that is summed over the targets
+_SIZES = (1, VIEWS, 1, 2, VIEWS, POPULARITIES, 4)
+
+
+class Weights(NamedTuple):
+    """``[users, terms]`` each."""
+
+    learned: Tensor
+    links: Tensor
+    stand_ins: Tensor
+    priors: Tensor
+    tastes: Tensor
+    popularity: Tensor
+    curves: Tensor
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Some users' candidates ``[n, k]``, with the terms of each score kept apart in a last dimension."""
+
+    lengths: Tensor
+    learned: Tensor
+    chances: Tensor
+    """What the links say under each view, the share of a new item's stand-ins that the user had, and the priors."""
+    alike: Tensor
+    popularity: Tensor
+    repeated: Tensor
+    """The candidates that their user has had, as places among all ``n * k``."""
+    repeats: Tensor
+    targets: Tensor
+    """A weight for each candidate that is a target."""
+    rivals: Tensor
+    """Marks the candidates that the targets should outrank."""
+
+
+def _squashed(x: Tensor) -> Tensor:
+    return x.abs().log1p() * x.sign()
+
+
+class Blend(nn.Module):
+    """``a learned + f(chance) + g(alike) + w . popularity + repeat``, where ``f`` and ``g`` are a line plus a log.
+
+    Each weight is a line in the log of the history's length, within the ``lengths`` that it was fitted on. ``repeat``
+    is a small network for the items that the user has had. Until it is fitted, the blend is the learned score.
+    """
+
+    terms: Tensor
+    repeat_in: Tensor
+    repeat_out: Tensor
+    lengths: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name, tensor in self._first().items():
+            self.register_buffer(name, tensor)
+        self.register_buffer("lengths", torch.zeros(3))  # the least, mean and greatest log
+
+    @staticmethod
+    def _first() -> dict[str, Tensor]:
+        terms = torch.zeros(2, sum(_SIZES))
+        first = Weights(*terms[:1].split(_SIZES, 1))
+        for weights in (first.learned, first.links, first.tastes):
+            weights[0, 0] = 1
+        first.stand_ins.fill_(0.1)  # about a strong link, for a rehearsal that has no new items
+        hidden = np.random.default_rng(0).normal(0, 0.3, (REPEAT_FEATURES + 1, _HIDDEN))
+        repeat_in = torch.tensor(hidden, dtype=torch.float32)
+        return {"terms": terms, "repeat_in": repeat_in, "repeat_out": torch.zeros(sum(hidden.shape))}
+
+    def weights(self, lengths: Tensor) -> Weights:
+        low, mean, high = self.lengths
+        activity = lengths.log1p().clamp(low, high) - mean
+        return Weights(*(self.terms[0] + activity[:, None] * self.terms[1]).split(_SIZES, 1))
+
+    def repeat(self, features: Tensor) -> Tensor:
+        features = F.pad(features, (0, 1), value=1.0)
+        return torch.cat([features, (features @ self.repeat_in).tanh()], 1) @ self.repeat_out
+
+    def join(self, weights: Weights, learned: Tensor, chance: Tensor, alike: Tensor | None, popular: Tensor) -> Tensor:
+        """``[users, items]``, from terms that are already summed with their weights."""
+        scores, curves = popular.addcmul(weights.learned, learned), weights.curves.split(1, 1)
+        scores = scores.addcmul_(curves[0], chance).addcmul_(curves[1], _squashed(50 * chance))
+        return scores if alike is None else scores.addcmul_(curves[2], alike).addcmul_(curves[3], _squashed(8 * alike))
+
+    def forward(self, examples: Examples) -> Tensor:
+        weights = self.weights(examples.lengths)
+        chance, alike, popular = (
+            (terms @ own[..., None])[..., 0]
+            for terms, own in (
+                (examples.chances, torch.cat([weights.links, weights.stand_ins, weights.priors], 1)),
+                (examples.alike, weights.tastes),
+                (examples.popularity, weights.popularity),
+            )
+        )
+        scores = self.join(weights, examples.learned, chance, alike, popular)
+        return scores.flatten().index_add(0, examples.repeated, self.repeat(examples.repeats)).view_as(scores)
+
+    def cover(self, lengths: np.ndarray) -> None:
+        """Say how long the histories are that it will be fitted on."""
+        logs = np.log1p(lengths)
+        self.lengths.copy_(torch.tensor([logs.min(), logs.mean(), logs.max()]))
+
+    @torch.enable_grad()
+    def fit(self, examples: Examples) -> None:
+        """Continue from the present weights, to lift each target above its user's rivals."""
+        from scipy.optimize import minimize  # not needed to serve
+
+        first = self._first()
+        start, present = (_flat([tensors[name].cpu() for name in first]) for tensors in (first, self.state_dict()))
+        total = examples.targets.sum()
+
+        def assign(flat: Tensor) -> None:
+            for (name, like), part in zip(first.items(), flat.split([t.numel() for t in first.values()]), strict=True):
+                setattr(self, name, part.view_as(like).to(total.device).clone())
+
+        def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
+            assign(flat := torch.tensor(values, dtype=torch.float32, requires_grad=True))
+            scores = self(examples)
+            rivals = scores.masked_fill(~examples.rivals, -1e9).logsumexp(1, keepdim=True)
+            missed = (F.softplus(rivals - scores) * examples.targets).sum()
+            value = (missed.cpu() + _PULL * (flat - start).square().sum()) / total.cpu()
+            return value.item(), torch.autograd.grad(value, flat)[0].double().numpy()
+
+        found = minimize(loss, present.double().numpy(), jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})
+        assign(torch.tensor(found.x, dtype=torch.float32))
+
+
+def _flat(tensors: list[Tensor]) -> Tensor:
+    return torch.cat([tensor.flatten() for tensor in tensors])

@@ -1,0 +1,79 @@
+"""Reading a history: a transformer block whose attention depends only on how far back an event lies."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from recbole_coupledcf.data.history import Histories
+from recbole_coupledcf.nn.layers import Dropout, Linear, id_embedding
+
+_HEADS = 4
+_GAPS = 48  # powers of two, which is enough for years in microseconds
+_RATINGS = 8
+
+
+class Mixer(nn.Module):
+    """``x + out(mix(values) * sigmoid(gate))`` and then ``x + MLP(x)``, each on a normalised ``x``.
+
+    An event is its item's vector, plus one for the gap in time before it and one for its rating. Each head mixes the
+    events so far with weights that start as a power law of their distance.
+    """
+
+    rating_edges: Tensor
+
+    def __init__(self, size: int, length: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = _HEADS if size % _HEADS == 0 else 1
+        powers = torch.linspace(0.2, 2, self.heads)[:, None]
+        self.distance_logits = nn.Parameter(-powers * torch.arange(1.0, length + 1).log())
+        self.marks = id_embedding(1 + _GAPS + _RATINGS, size)
+        self.register_buffer("rating_edges", torch.zeros(_RATINGS - 1))
+        self.event_norm, self.mix_norm, self.mlp_norm, self.state_norm = (nn.LayerNorm(size) for _ in range(4))
+        self.values, self.gate, self.out = (Linear(size, size) for _ in range(3))
+        self.widen, self.narrow = Linear(size, 2 * size), Linear(2 * size, size)
+        self.dropout = Dropout(dropout)
+
+    def fit_ratings(self, histories: Histories) -> None:
+        """Part the ratings at quantiles of their distinct values, so that any scale will do."""
+        ratings = np.unique(histories.values.get("rating", np.zeros(0)))
+        if len(ratings := ratings[np.isfinite(ratings)]):
+            self.rating_edges.copy_(torch.from_numpy(np.quantile(ratings, np.arange(1, _RATINGS) / _RATINGS)))
+
+    def marks_of(self, histories: Histories) -> np.ndarray:
+        """``[events, 2]``: the rows of ``marks`` for each event's gap and rating, with 0 for one that is unknown."""
+        marks = np.zeros((len(histories.items), 2), np.int8)
+        if (times := histories.values.get("time")) is not None:
+            gaps = np.ceil(np.log2(1 + np.diff(times, prepend=times[:1]).clip(0))).clip(max=_GAPS - 1)
+            marks[:, 0] = (1 + gaps) * (np.diff(histories.owners, prepend=-1) == 0)
+        if (ratings := histories.values.get("rating")) is not None:
+            marks[:, 1] = (1 + _GAPS + np.searchsorted(self.rating_edges.cpu().numpy(), ratings)) * ~np.isnan(ratings)
+        return marks
+
+    def _events(self, vectors: Tensor, marks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each event, the same normalised, and its values ``[n, length, heads, size / heads]``."""
+        x = self.dropout(self.event_norm(vectors.flatten(0, 1) + self.marks.sum_bags(marks.flatten(0, 1), None)))
+        normal = self.mix_norm(x)
+        return x, normal, self.values(normal).view(*vectors.shape[:2], self.heads, -1)
+
+    def _states(self, x: Tensor, normal: Tensor, mixed: Tensor) -> Tensor:
+        x = x + self.dropout(self.out(mixed.reshape(x.shape) * self.gate(normal).sigmoid()))
+        return self.state_norm(x + self.dropout(self.narrow(F.silu(self.widen(self.mlp_norm(x))))))
+
+    def every_state(self, vectors: Tensor, marks: Tensor) -> Tensor:
+        """``[n, length, size]``, oldest first with any padding last ``-> [n, length, size]``, after each event."""
+        x, normal, values = self._events(vectors, marks)
+        positions = torch.arange(vectors.shape[1], device=x.device)
+        back = positions[:, None] - positions
+        logits = self.distance_logits.index_select(1, back.clamp(min=0).flatten()).view(-1, *back.shape)
+        mixed = torch.einsum("hij,njhd->nihd", logits.masked_fill(back < 0, -torch.inf).softmax(-1), values)
+        return self._states(x, normal, mixed).view(vectors.shape)
+
+    def last_state(self, vectors: Tensor, marks: Tensor, present: Tensor) -> Tensor:
+        """``[n, length, size]``, newest first ``-> [n, size]``, which is zero for someone with no event ``present``."""
+        x, normal, values = self._events(vectors, marks)
+        length = vectors.shape[1]
+        weights = self.distance_logits[:, :length].masked_fill(~present[:, None], -1e9).softmax(-1)
+        return (
+            self._states(x[::length], normal[::length], torch.einsum("nhj,njhd->nhd", weights, values)) * present[:, :1]
+        )

@@ -1,0 +1,56 @@
+"""The training events as a model reads them in a step, on its own device."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from recbole_coupledcf.data.history import Histories
+
+
+class Timeline(nn.Module):
+    """``items`` and ``owners`` have an entry for each event, user after user. ``starts`` is where each user's begin.
+
+    If it ``hides``, a user's own items are never among the candidates that their targets are ranked against.
+    """
+
+    items: Tensor
+    owners: Tensor
+    starts: Tensor
+    keys: Tensor
+    places: Tensor
+
+    def __init__(self, histories: Histories, item_count: int, hides: bool) -> None:
+        super().__init__()
+        self.item_count, self.hides = item_count, hides
+        for name, array in self._arrays(histories, True).items():
+            self.register_buffer(name, torch.tensor(array, dtype=torch.long), persistent=False)
+
+    def _arrays(self, histories: Histories, known: np.ndarray | bool) -> dict[str, np.ndarray]:
+        keys = np.where(known, histories.owners * self.item_count + histories.items, -1)
+        places = keys.argsort(kind="stable")
+        events = {"items": histories.items, "owners": histories.owners, "starts": histories.offsets}
+        return events | {"keys": keys[places], "places": places}
+
+    def rearrange(self, histories: Histories, known: np.ndarray) -> None:
+        """Take the same events in another order. Those that are not ``known`` are neither found nor hidden."""
+        for name, array in self._arrays(histories, known).items():
+            self.get_buffer(name).copy_(torch.from_numpy(array))
+
+    def _search(self, keys: Tensor) -> Tensor:
+        return torch.searchsorted(self.keys, keys).clamp_(max=len(self.keys) - 1)
+
+    def find(self, users: Tensor, items: Tensor) -> Tensor:
+        """The first event in which each user had that item."""
+        return self.places[self._search(users * self.item_count + items)]
+
+    def before(self, events: Tensor, length: int) -> tuple[Tensor, Tensor]:
+        """``[n, length]``: the events before each one, newest first, and which of them are the same user's."""
+        earlier = events[:, None] - torch.arange(1, length + 1, device=events.device)
+        return earlier.clamp(min=0), earlier >= self.starts[self.owners[events], None]
+
+    def without_own_items(self, window: Tensor, drawn: Tensor, bias: Tensor) -> Tensor:
+        """The candidates' ``bias``, for each window with -inf where its user has the item."""
+        if not self.hides:
+            return bias
+        keys = self.owners[window[:, :1]] * self.item_count + drawn
+        return torch.where(self.keys[self._search(keys)] == keys, -torch.inf, bias)

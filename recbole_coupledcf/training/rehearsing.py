@@ -1,0 +1,23 @@
+"""The schedule of CoupledCFPlus, which rehearses on a part of its training set."""
+
+from typing import Any
+
+from recbole_coupledcf.training.trainer import Trainer
+
+_REHEARSING = 0.75  # of the epochs
+
+
+class RehearsingTrainer(Trainer):
+    """Keeps the rehearsal's events from the network at first, and fits the blend on them now and then.
+
+    After the last fit, the network trains on every event.
+    """
+
+    def passes(self, loader: Any, epoch: int, progress: bool) -> float:
+        last = max(int(_REHEARSING * self.options.epochs), 1)
+        self.model.begin_epoch(rehearsing=epoch <= last)
+        loss = super().passes(loader, epoch, progress)
+        if epoch in (*(4**power for power in range(8) if 4**power < last), last) and self.model.rehearsal:
+            with self.averaged():
+                self.model.rehearsal.fit(self.model.eval().network)
+        return loss
