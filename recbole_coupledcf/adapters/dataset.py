@@ -21,7 +21,8 @@ class TaskDataset(Dataset):
         super().__init__(config)
         self.attributes, self.timed, self.labeled = data.attributes, data.task.timed, data.task.labeled
         events, columns = data.task.events.take(data.task.phase == phase), {}
-        self.histories, self.training_task = data.task.histories(VALID), data.task.training()
+        self.training_task = data.task.training()
+        self.histories = self.training_task.histories(VALID)
         for side, field, ids, numbers in (
             ("user", self.uid_field, events.user_ids, events.users),
             ("item", self.iid_field, events.item_ids, events.items),

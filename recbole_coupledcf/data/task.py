@@ -94,7 +94,8 @@ class Task:
         """The training events alone, with the dislikes that were known by their end."""
         events = self.events.take(self.phase == TRAIN)
         phase = np.full(len(events), TRAIN, np.int8)
-        return Task(events, phase, self.timed, self.disliked(VALID) * np.int8(VALID), repeats=self.repeats)
+        others = self.disliked(VALID) * np.int8(VALID)
+        return Task(events, phase, self.timed, others, repeats=self.repeats, labeled=self.labeled)
 
     def for_model(self) -> "Task":
         """After a cut in time, the training events with their own users and items renumbered; otherwise itself."""

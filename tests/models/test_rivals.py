@@ -152,6 +152,15 @@ def test_one_causal_pass_gives_recboles_scores_and_loss_at_every_position(basket
     assert_close([p.grad for p in ours.parameters()], [p.grad for p in stock.parameters()], atol=1e-5, rtol=1e-3)
 
 
+def test_a_target_is_not_ranked_against_its_users_other_items(data):
+    training = shop.training(data, "SASRec", softmax_candidates=0)
+    model, window = training.model.eval(), next(iter(training.loader))[WINDOW][:1]
+    own = model.timeline.items[window[0, 0] - 1 : window[0, -1] + 1]
+    logits = model.states(own[None, :-1]) @ model.item_embedding.weight.T
+    rivals = logits.index_fill(1, F.pad(own, (1, 0)), -torch.inf).logsumexp(1)
+    assert_close(model.window_loss(window), F.softplus(rivals - logits[range(9), own[1:]]).mean())
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_windows_predict_every_event_once_within_its_user(seed):
     np.random.seed(seed)

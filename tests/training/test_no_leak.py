@@ -54,3 +54,15 @@ def test_held_out_events_do_not_reach_training(tmp_path, protocol):
             users = Queries(torch.arange(1, 20))
             states.append(training.best_weights or {"scores": training.model.make_scorer().scores(users)})
         torch.testing.assert_close(*states, atol=0, rtol=0, msg=model)
+
+
+@pytest.mark.parametrize("model", ["EASE", "NARM", "SASRec"])
+def test_the_known_items_of_held_out_users_are_not_trained_on(data, model):
+    states = []
+    for known_items in (0, 3):
+        training = shop.training(data, model, protocol="cold-users", known_items=known_items, epochs=1)
+        training.fit()
+        states.append(
+            training.built.scorer().scores(Queries(torch.from_numpy(training.data.task.warm_users.nonzero()[0])))
+        )
+    torch.testing.assert_close(*states, atol=0, rtol=0)

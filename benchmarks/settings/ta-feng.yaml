@@ -1,8 +1,0 @@
-# The paper's learning rate, and the training budget of the Ta-Feng tables in docs/results.md.
-epochs: 5
-stopping_step: 0
-models:
-  CoupledCF: &paper {learning_rate: 0.005}
-  lCoupledCF: *paper
-  gCoupledCF: *paper
-  DeepCF: *paper

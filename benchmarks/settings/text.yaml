@@ -1,9 +1,0 @@
-# What text adds for new items: each model without it, with TF-IDF, and with a pretrained encoder.
-protocol: cold-items
-models:
-  Cosine-none: &cosine {model: AttributeCosine, idf_exponent: 1.0, text_columns: []}
-  Cosine-tfidf: {<<: *cosine, text_columns: [title]}
-  Cosine-MiniLM: {<<: *cosine, text_columns: [title], text_encoder: sentence-transformers/all-MiniLM-L6-v2}
-  Plus-none: {model: CoupledCFPlus, text_columns: []}
-  Plus-tfidf: {model: CoupledCFPlus}
-  Plus-MiniLM: {model: CoupledCFPlus, text_encoder: sentence-transformers/all-MiniLM-L6-v2}
