@@ -45,6 +45,8 @@ def keep_freed_memory() -> None:
 
     This lasts as long as the process, so it is only for processes of our own.
     """
+    # oneDNN keeps a kernel for each shape of batch. Windows come in many, and a thousand kernels take 0.4 GB.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)

@@ -12,9 +12,9 @@ from recbole_coupledcf.nn.counts import POPULARITIES
 from recbole_coupledcf.nn.signals import REPEAT_FEATURES, VIEWS
 
 _HIDDEN = 8
-_STEPS = 60
+_STEPS = 100
 _PULL = 0.5  # towards the first weights, against a loss that is summed over the targets
-_SIZES = (1, VIEWS, 1, 2, VIEWS, POPULARITIES, 4)
+_SIZES = (1, VIEWS, 1, 4, VIEWS, POPULARITIES, 4)
 
 
 class Weights(NamedTuple):

@@ -7,12 +7,12 @@ from itertools import pairwise
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_matrix, diags
 from torch import Tensor
 
 _DENSE_CELLS = 1 << 17  # below this, a dense product is faster than a sparse one
 _NARROW = 128  # and so it is for a batch of rows this short, however many others there are
-_FULL = 6  # and for rows with a value in one of this many cells, as embeddings and texts give
+_FULL = 6  # and for columns with a value in one of this many rows, as embeddings and texts give
 
 
 @dataclass(frozen=True)
@@ -40,17 +40,28 @@ class Profiles:
         return Profiles(self.offsets.to(device), self.columns.to(device), self.values.to(device), self.width)
 
     @cached_property
-    def _dense(self) -> Tensor:
-        return torch.from_numpy(self.matrix().toarray()).to(self.values.device)
+    def _parts(self) -> tuple[Tensor, Tensor | None, "Profiles | None"]:
+        """The columns that are multiplied as a dense matrix, that matrix, and the cells of any others."""
+        matrix, cells, device = self.matrix(), len(self) * self.width, self.values.device
+        small = cells <= _DENSE_CELLS or (self.width <= _NARROW and cells <= _DENSE_CELLS * _NARROW)
+        full = small | (_FULL * matrix.getnnz(0) >= len(self))
+        columns = torch.from_numpy(np.flatnonzero(full)).to(device)
+        if not (small or full.any()):
+            return columns, None, None
+        rest = None if full.all() else Profiles.of(matrix @ diags(~full, dtype=np.float32)).to(device)
+        return columns, torch.from_numpy(matrix[:, full].toarray()).to(device), rest
 
     def times(self, weight: Tensor, rows: Tensor) -> Tensor:
         """``matrix[rows] @ weight``."""
-        cells_in_all = len(self) * self.width
-        narrow = self.width <= _NARROW and cells_in_all <= _DENSE_CELLS * _NARROW
-        if cells_in_all <= max(_DENSE_CELLS, _FULL * len(self.values)) or narrow:
-            dense = self._dense.to(weight.dtype)
-            few = len(self) <= len(rows)  # multiply whichever is fewer: all profiles, or those asked for
-            return (dense @ weight).index_select(0, rows) if few else dense.index_select(0, rows) @ weight
+        full, dense, rest = self._parts
+        if dense is None:
+            return self._sparse_times(weight, rows)
+        dense, part = dense.to(weight.dtype), weight if rest is None else weight.index_select(0, full)
+        few = len(self) <= len(rows)  # multiply whichever is fewer: all profiles, or those asked for
+        product = (dense @ part).index_select(0, rows) if few else dense.index_select(0, rows) @ part
+        return product if rest is None else product + rest._sparse_times(weight, rows)
+
+    def _sparse_times(self, weight: Tensor, rows: Tensor) -> Tensor:
         # On a GPU, gathering ragged rows would make the host wait for their total length.
         if len(self) <= len(rows) or not rows.is_cpu:
             return _sum_bags(self.columns, weight, self.offsets[:-1], self.values).index_select(0, rows)

@@ -10,7 +10,7 @@ from torch import Tensor
 from recbole_coupledcf.nn.entities import Entities, Profiles
 from recbole_coupledcf.nn.item_weights import times
 
-_NEIGHBOURS, _SHARPNESS = 32, 4
+_NEIGHBOURS, _SHARPNESS = 64, 6
 _PAIRS_AT_ONCE = 1 << 22
 
 
@@ -80,5 +80,5 @@ class Likeness:
             cosines, best = self.profiles.times(asked, rows).T.topk(kept)
             weights[block], nearest[block] = cosines.cpu().numpy().clip(0) ** _SHARPNESS, best.cpu().numpy()
         weights -= weights[:, -1:] * (kept < len(known))
-        cells = (weights * (weights > 1e-6)).ravel(), known[nearest].ravel(), np.arange(count + 1) * kept
+        cells = (weights * (weights > 1e-8)).ravel(), known[nearest].ravel(), np.arange(count + 1) * kept
         return csr_matrix(cells, (count, len(self.profiles)))

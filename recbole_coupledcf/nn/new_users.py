@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from recbole_coupledcf.nn.entities import Entities
 
+_DENSE_CELLS = 1 << 24  # up to this, one direct solve is far faster than conjugate gradients for each direction
+
 
 class NewUserScorer(nn.Module):
     """The chance that someone with attributes ``a`` has an item: ``(a A + a0) . e``.
@@ -60,5 +62,6 @@ def _ridge(x: csr_matrix, y: np.ndarray, l2: float) -> Tensor:
 
     if not x.shape[1]:
         return torch.from_numpy(y.mean(0, keepdims=True))
-    model = Ridge(l2, solver="sparse_cg", tol=1e-6).fit(x.astype(np.float64), y.astype(np.float64))
+    x = x.astype(np.float64)
+    model = Ridge(l2, tol=1e-6).fit(x.toarray() if np.prod(x.shape) <= _DENSE_CELLS else x, y.astype(np.float64))
     return torch.from_numpy(np.vstack([model.coef_.reshape(y.shape[1], -1).T, model.intercept_]))

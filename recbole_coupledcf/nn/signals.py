@@ -13,7 +13,7 @@ from recbole_coupledcf.nn.item_weights import times
 
 _FADES, _REPEAT_FADES = (0.9, 0.5), (1, 0.9, 0.7, 0.3)
 VIEWS = len(_FADES) + 3
-REPEAT_FEATURES = len(_REPEAT_FADES) + 4 + POPULARITIES
+REPEAT_FEATURES = len(_REPEAT_FADES) + 6 + POPULARITIES
 
 
 class Signals:
@@ -57,8 +57,8 @@ class Signals:
     def repeats(self, histories: Histories) -> tuple[Tensor, Tensor, Tensor]:
         """For each item that a user has had: the user, the item, and ``[pairs, REPEAT_FEATURES]``.
 
-        Those are the logs of how often they had it under four fades, of the baskets and the time since, of their
-        baskets and events, and the item's popularity.
+        Those are the logs of how often they had it under four fades, of the baskets and the time since they last
+        did, of the mean baskets since, of their baskets, events and repeats per item, and the item's popularity.
         """
         (ages, baskets), owners = histories.baskets(), histories.owners
         # From the end, so that each pair's first entry is its latest event.
@@ -67,7 +67,9 @@ class Signals:
         time = histories.values.get("time", np.zeros(len(owners)))
         waited = (time[histories.offsets[users + 1] - 1] - time[latest]).clip(0) / (self.usual_gap or 1)
         often = [np.bincount(pair, fade ** ages[::-1], len(keys)) for fade in _REPEAT_FADES]
-        logs = np.log1p(np.stack([*often, ages[latest], waited, baskets[users], histories.lengths[users] / 10], 1))
+        mean_age, distinct = np.bincount(pair, ages[::-1], len(keys)) / often[0], np.bincount(users)[users]
+        of_user = [baskets[users], histories.lengths[users] / 10, histories.lengths[users] / distinct - 1]
+        logs = np.log1p(np.stack([*often, ages[latest], waited, mean_age, *of_user], 1))
         rows, columns, own = (torch.from_numpy(part).to(self.device) for part in (users, items, logs.astype("f4")))
         return rows, columns, torch.cat([own, self.popularity[columns] / 2], 1)
 

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.nn.blend import Blend, Examples
 from recbole_coupledcf.nn.entities import Entities
+from recbole_coupledcf.nn.item_weights import times
 from recbole_coupledcf.nn.likeness import Likeness, Placed
 from recbole_coupledcf.nn.plus import PlusNetwork
 from recbole_coupledcf.nn.signals import Signals, weighted_sum
@@ -92,10 +94,16 @@ class PlusScorer(NetworkScorer):
         chances = self.new_users.user_vectors(users.take(strangers)).double() @ side.for_new_users.T
         return scores.index_copy_(0, strangers, chances.float())
 
-    def _priors(self, users: Entities) -> Tensor:
-        """``[users, 2, size]``: what picks an item's share of users like these, and of all users."""
-        own = self.new_users.user_vectors(users)
-        return torch.stack([own, F.pad(torch.ones_like(own[:, :1]), (own.shape[1] - 1, 0))], 1)
+    def _priors(self, users: Entities, had: csr_matrix) -> Tensor:
+        """``[users, 4, size]``: places along the main directions of the interactions, whose last is popularity.
+
+        They are where the user's attributes put them, the average user, and where what they ``had`` puts them along
+        the first directions and along the rest.
+        """
+        described, place = self.new_users.user_vectors(users), times(had, self.new_users.item_vectors)
+        number = torch.arange(place.shape[1], device=self.device)
+        last, first = number == len(number) - 1, number < len(number) // 3
+        return torch.stack([described, last.expand_as(place).float(), place * first, place * ~(first | last)], 1)
 
     def _blended(self, blend: Blend, learned: Tensor, users: Entities, history: Histories, side: _Side) -> Tensor:
         """Each term is linear in its weights, so the views are summed before the large products."""
@@ -103,7 +111,9 @@ class PlusScorer(NetworkScorer):
         assert placed and side.popularity is not None
         weights, views = blend.weights(self._tensor(history.lengths).float()), signals.views(history)
         chance = placed.borrowed(signals.linked(weighted_sum(views, weights.links.cpu().numpy())))
-        chance += ((weights.priors[:, None] @ self._priors(users))[:, 0].double() @ side.for_new_users.T).float()
+        chance += (
+            (weights.priors[:, None] @ self._priors(users, views[0]))[:, 0].double() @ side.for_new_users.T
+        ).float()
         if placed.stand_ins.nnz:
             chance.index_add_(1, placed.new, weights.stand_ins * placed.stand_ins_had(views[0]))
         alike = None
@@ -126,7 +136,7 @@ class PlusScorer(NetworkScorer):
         links = [placed.borrowed(signals.linked(view)).gather(1, columns) if view.nnz else zero for view in views]
         had = zero.new_zeros(len(zero), signals.count).index_copy_(1, placed.new, placed.stand_ins_had(views[0]))
         links.append(had.gather(1, columns))
-        priors = side.for_new_users[columns].float() @ self._priors(users).mT
+        priors = side.for_new_users[columns].float() @ self._priors(users, views[0]).mT
         tastes = [self.likeness.taste(view) for view in views]
         alike = [placed.alike(taste).gather(1, columns) if taste.nnz else zero for taste in tastes]
         rows, items, features = signals.repeats(history)

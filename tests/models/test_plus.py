@@ -142,7 +142,7 @@ def test_views_and_repeats_by_hand(data):
     np.testing.assert_allclose([view[1, 6:10].toarray()[0] for view in Signals(counts).views(history)], expected, 1e-5)
     users, items, features = Signals(counts).repeats(history)
     assert users.tolist() == [1, 1, 1] and items.tolist() == [7, 8, 9]
-    assert_close(features[0, :8].expm1(), torch.tensor([2, 0.81 + 0.9, 0.49 + 0.7, 0.09 + 0.3, 1, 2, 3, 0.4]))
+    assert_close(features[0, :10].expm1(), torch.tensor([2, 1.71, 1.19, 0.39, 1, 2, 1.5, 3, 0.4, 1 / 3]))
 
 
 def test_a_new_item_stands_in_for_those_with_its_attributes(tmp_path):
