@@ -74,7 +74,7 @@ CoupledCFPlus:
     items: *briefly
     repeats: {<<: *briefly, epochs: {13: 8, 60: 4}}
     labels: {embedding_size: {60: 32}, epochs: {60: 12, 250: 8}, dropout_prob: {60: 0.3}, weight_decay: {60: 0.2, 250: 0.1}}
-  formerly: {history_reader: sum, blend: false, likeness: true, link_l2: 45.0}
+  formerly: {history_reader: sum, blend: false, likeness: true, link_l2: 45.0, learning_rate_decay: 0.0}
 
 # Baselines that RecBole lacks, or gets wrong
 AttributeRidge:

@@ -52,7 +52,7 @@ class BuiltModel:
 
     def _construct(self, trains: bool) -> Any:
         spec, items = self.options.spec, self.dataset.item_num
-        remedy = "ItemKNN and CoupledCFPlus need far less; or keep fewer items with item_inter_num_interval."
+        remedy = "EASE and CoupledCFPlus need far less; or keep fewer items with item_inter_num_interval."
         require_memory(
             spec.bytes_per_item_pair * items**2, torch.device("cpu"), f"{spec.name} on {items - 1:,} items", remedy
         )

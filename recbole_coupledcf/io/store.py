@@ -14,7 +14,7 @@ from torch import Tensor
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.files import write_atomic
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _DOCUMENT = "document.json"  # a tensor of UTF-8 bytes, because the header is too small for millions of ids
 
 

@@ -44,8 +44,8 @@ class CoupledCFPlus(AttributeRecommender):
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
         network, table = self.network, self.tables["item"]
-        self.labeled, self.window_length = getattr(dataset, "labeled", False), self.options.history_length
-        self.window_length *= self.options.mixes
+        self.labeled = getattr(dataset, "labeled", False)
+        self.window_length = self.options.history_length if network.mixer else 0
         self._task, self._run_options = getattr(dataset, "training_task", None), getattr(config, "options", None)
         self.histories = histories = histories_of(dataset)
         events = np.bincount(histories.items, minlength=len(self.items))
@@ -99,9 +99,18 @@ class CoupledCFPlus(AttributeRecommender):
         for name, array in self._event_columns(histories, taught).items():
             self.get_buffer(name).copy_(torch.from_numpy(array))
 
+    def _vectors_before(self, users: Tensor, ends: Tensor) -> Tensor:
+        earlier, own = self.timeline.before(users, ends, self.network.history_length)
+        latest, marks = self.timeline.items[earlier] * own, self.marks[earlier].long()
+        return self.network.user_vectors(self.users.take(users), self.items, latest, marks)
+
     def _pair_scores(self, users: Tensor, items: Tensor) -> Tensor:
-        if not (self.network.history_length or self.network.blend):
+        """In training, this is the learned score alone, which has a gradient."""
+        if self.labeled:
             return super()._pair_scores(users, items)
+        if self.training:
+            vectors, prior = self.network.item_vectors(self.items.take(items))
+            return (self._vectors_before(users, self.timeline.starts[users + 1]) * vectors).sum(1) + prior
         users, owners = users.unique(return_inverse=True)
         return self._scorer().pair_scores(Queries(users), owners, Items(items))
 
@@ -115,9 +124,7 @@ class CoupledCFPlus(AttributeRecommender):
         else:
             positive = interaction[self.LABEL] > 0 if self.LABEL in interaction else slice(None)
             events = self.timeline.find(interaction[self.USER_ID][positive], interaction[self.ITEM_ID][positive])
-        earlier, own = self.timeline.before(events, self.network.history_length)
-        users, latest = self.users.take(self.timeline.owners[events]), self.timeline.items[earlier] * own
-        vectors = self.network.user_vectors(users, self.items, latest, self.marks[earlier].long())
+        vectors = self._vectors_before(self.timeline.owners[events], events)
         return self._loss(vectors, events[:, None], self.event_weights[events])
 
     def window_loss(self, window: Tensor) -> Tensor:

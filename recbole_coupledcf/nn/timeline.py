@@ -43,10 +43,10 @@ class Timeline(nn.Module):
         """The first event in which each user had that item."""
         return self.places[self._search(users * self.item_count + items)]
 
-    def before(self, events: Tensor, length: int) -> tuple[Tensor, Tensor]:
-        """``[n, length]``: the events before each one, newest first, and which of them are the same user's."""
-        earlier = events[:, None] - torch.arange(1, length + 1, device=events.device)
-        return earlier.clamp(min=0), earlier >= self.starts[self.owners[events], None]
+    def before(self, users: Tensor, ends: Tensor, length: int) -> tuple[Tensor, Tensor]:
+        """``[n, length]``: the events before each of the ``ends``, newest first, and which of them are that user's."""
+        earlier = ends[:, None] - torch.arange(1, length + 1, device=ends.device)
+        return earlier.clamp(min=0), earlier >= self.starts[users, None]
 
     def without_own_items(self, window: Tensor, drawn: Tensor, bias: Tensor) -> Tensor:
         """The candidates' ``bias``, for each window with -inf where its user has the item."""

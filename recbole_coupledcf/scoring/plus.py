@@ -19,6 +19,8 @@ from recbole_coupledcf.nn.signals import Signals, weighted_sum
 from recbole_coupledcf.scoring.contract import Items, Queries
 from recbole_coupledcf.scoring.network import NetworkScorer
 
+_EVENTS_AT_ONCE = 1 << 16
+
 
 class _Side(NamedTuple):
     """What the scores of some items need. Double precision gives equal items equal scores, wherever they stand."""
@@ -72,10 +74,11 @@ class PlusScorer(NetworkScorer):
 
     def _user_vectors(self, users: Entities, history: Histories) -> Tensor:
         mixer, length = self.network.mixer, self.network.history_length
-        length = min(length, max(history.lengths.max(initial=0), 1)) if mixer else length
+        length = min(length, int(history.lengths.max(initial=1))) if mixer else length
         latest = self._tensor(history.latest(length))
         marks = self._tensor(history.latest(length, mixer.marks_of(history))) if mixer else latest
-        return self.network.user_vectors(users, self.items, latest, marks)
+        rows = torch.arange(len(users), device=self.device).split(_EVENTS_AT_ONCE // max(length, 1) + 1)
+        return torch.cat([self.network.user_vectors(users.take(r), self.items, latest[r], marks[r]) for r in rows])
 
     def _learned(self, users: Entities, history: Histories, side: _Side) -> Tensor:
         return F.linear(self._user_vectors(users, history).double(), side.vectors, side.prior).float()
@@ -111,9 +114,8 @@ class PlusScorer(NetworkScorer):
         assert placed and side.popularity is not None
         weights, views = blend.weights(self._tensor(history.lengths).float()), signals.views(history)
         chance = placed.borrowed(signals.linked(weighted_sum(views, weights.links.cpu().numpy())))
-        chance += (
-            (weights.priors[:, None] @ self._priors(users, views[0]))[:, 0].double() @ side.for_new_users.T
-        ).float()
+        place = (weights.priors[:, None] @ self._priors(users, views[0]))[:, 0]
+        chance += (place.double() @ side.for_new_users.T).float()
         if placed.stand_ins.nnz:
             chance.index_add_(1, placed.new, weights.stand_ins * placed.stand_ins_had(views[0]))
         alike = None

@@ -187,6 +187,15 @@ def test_a_run_that_release_1_left_unfinished_ends_as_it_would_have(tmp_path):
     assert losses[0] == pytest.approx(losses[1], abs=1e-5) and "after epoch 2" in (folder / "run.log").read_text()
 
 
+def test_an_unfinished_coupledcfplus_of_release_2_goes_on_as_the_network_that_it_was(tmp_path):
+    folder = shutil.copytree(shop.ROOT / "tests/formats/v2-unfinished-CoupledCFPlus", tmp_path / "run")
+    before = store.section("weights", store.read(folder / "checkpoint.safetensors", "checkpoint")[0])
+    result = run(resume=folder, data_path=shop.write(tmp_path, shop.tables(12, 16, 8)))
+    assert result.epochs == 4 and "after epoch 2" in (folder / "run.log").read_text()
+    assert weights(folder).keys() == before.keys() and len(load(folder).recommend(k=2)) == 24
+    assert_close(weights(folder)["network.context.weight"], before["network.context.weight"], atol=0.02, rtol=0)
+
+
 @pytest.mark.parametrize("column", ["rating:float", "item_id:token"])
 def test_a_finished_run_is_not_served_for_other_data(tmp_path, column):
     frames = shop.tables()

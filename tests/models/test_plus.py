@@ -54,6 +54,14 @@ def test_a_window_is_scored_as_each_of_its_histories_would_be(data):
     assert_close(model.calculate_loss(rows), model.window_loss(window))
 
 
+def test_in_training_a_pairs_score_is_the_learned_one_and_has_a_gradient(data):
+    model = fitted(data, blend=False, **EXACT).model
+    pairs = Interaction({"user_id": torch.tensor([3, 60, 3]), "item_id": torch.tensor([1, 2, 40])})
+    served, learned = model.eval().predict(pairs), model.train().predict(pairs)
+    assert_close(learned, served)
+    assert learned.requires_grad
+
+
 def test_the_sum_reads_only_the_latest_training_items(data):
     training = fitted(data, history_length=3, history_reader="sum", blend=False)
     ids, inter = training.data.task.events, shop.tables()["inter"]

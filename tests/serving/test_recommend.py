@@ -133,7 +133,7 @@ def test_damaged_foreign_and_newer_files(trained, tmp_path, monkeypatch):
         (b"", "damaged"),
         (pickled.getvalue(), "not a model"),
         (safetensors.torch.save({"weights": torch.ones(1)}), "not a model"),
-        (good.replace(b'"format_version":"2"', b'"format_version":"9"'), "newer"),
+        (good.replace(b'"format_version":"3"', b'"format_version":"9"'), "newer"),
     ):
         path.write_bytes(content)
         with pytest.raises(UserError, match=message):
