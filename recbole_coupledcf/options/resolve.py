@@ -205,7 +205,7 @@ def suited(options: Options, traits: Traits) -> Options:
 
 def restore(spec: ModelSpec, stored: Mapping[str, Any]) -> Options:
     """The options that a saved model was built with, checked again. Those it lacks are as they were then."""
-    known = {key: value for key, value in (spec.formerly | dict(stored)).items() if key in spec.option_names()}
+    known = _set_options(spec.formerly | dict(stored), spec)
     values = merge([*general_defaults(), spec.default_options(), known])
     return _typed(spec, values | {"model": spec.reference}, known.keys())
 
