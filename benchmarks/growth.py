@@ -17,6 +17,7 @@ from typing import Any
 from harness import alone, own_process, parse, peak_gb, seconds, show
 from synthetic import write_attributes, write_interactions
 
+from recbole_coupledcf.adapters.windows import WindowLoader
 from recbole_coupledcf.data.task import VALID
 from recbole_coupledcf.evaluation.ranking import RankingTask
 from recbole_coupledcf.experiment.run import load_data
@@ -31,6 +32,7 @@ class Case:
     def __init__(self, training: Training, pairs: int) -> None:
         self.training, loader = training, training.loader
         self.batches = list(islice(loader, STEPS))
+        self.rows = loader.targets / len(loader) if isinstance(loader, WindowLoader) else len(self.batches[0])
         self.feed = seconds(lambda: [None for _ in loader]) / len(loader)
         self.task = replace(
             ranking := RankingTask.of(training.data.task, VALID, training.options),
@@ -48,7 +50,7 @@ class Case:
 
     def costs(self) -> dict[str, float]:
         return {
-            "us a row": 1e6 * (min(self.steps) + self.feed) / len(self.batches[0]),
+            "us a row": 1e6 * (min(self.steps) + self.feed) / self.rows,
             "ns a pair": 1e9 * min(self.rankings) / len(self.task.users) / self.training.data.task.shape[1],
         }
 
