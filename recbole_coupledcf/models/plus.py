@@ -26,6 +26,7 @@ from recbole_coupledcf.options.networks import PlusOptions
 from recbole_coupledcf.scoring.contract import Items, Queries
 
 _REHEARSED_USERS = 5000
+_REHEARSED_BASKETS = 20_000  # repeats have more weights to fit, and any last basket left in would flatter popularity
 _BUSY_USER_POWER = -0.3  # an event's weight, as a power of its user's events
 
 
@@ -81,7 +82,8 @@ class CoupledCFPlus(AttributeRecommender):
         """None without a blend, or with too few events to hold any out."""
         if not (self.network.blend and self._task and self._run_options):
             return None
-        task, asked = rehearsal(self._task, self._run_options, _REHEARSED_USERS)
+        most = _REHEARSED_BASKETS if "basket" in self.histories.values else _REHEARSED_USERS
+        task, asked = rehearsal(self._task, self._run_options, most)
         return Rehearsal(task, asked, self.users, self.items, self.tables["item"], self.options) if len(asked) else None
 
     def begin_epoch(self, rehearsing: bool) -> None:

@@ -12,7 +12,7 @@ from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.nn.item_weights import ItemWeights
 from recbole_coupledcf.options.networks import PlusOptions
 
-POPULARITIES = 4
+POPULARITIES = 6
 DENSE_ITEMS = 4096
 _LINKS_IN_ALL, _FEWEST_LINKS = 1 << 22, 32
 _HALF_LIVES = (0.1, 0.01)  # as shares of the training events
@@ -21,8 +21,9 @@ _HALF_LIVES = (0.1, 0.01)  # as shares of the training events
 class Counts(nn.Module):
     """``link_weights [items, kept]`` say how much having each of ``link_sources`` speaks for an item.
 
-    ``popularity [items, 4]`` has the logs of an item's events, of its recent ones under two half-lives, and of its
-    events for each user who had it. Each is centred, so a new item's zeros are the average.
+    ``popularity [items, 6]`` has the logs of an item's events, of its events for each user who had it, and of its
+    recent ones under two half-lives. With baskets, it also counts each user's latest ones, by item and by basket.
+    Each log is centred, so zeros are the average.
     ``column_weights`` scale the attributes for comparing items, and ``usual_gap`` is the time between baskets.
     """
 
@@ -52,6 +53,11 @@ class Counts(nn.Module):
                 logs[:, column] = np.log(0.3 + recent_popularity(histories.items, times, len(events), half_life))
             gaps = np.diff(times)[np.diff(histories.owners) == 0]
             self.usual_gap.fill_(np.median(gaps[gaps > 0]) if (gaps > 0).any() else 1)
+        if "basket" in histories.values:
+            ages = histories.baskets()[0]
+            _, basket, sizes = np.unique(histories.values["basket"], return_inverse=True, return_counts=True)
+            for column, weights in enumerate((0.3**ages, 0.7**ages * sizes.mean() / sizes[basket]), 4):
+                logs[:, column] = np.log1p(np.bincount(histories.items, weights, len(events)))
         self.popularity.copy_(torch.from_numpy((logs - logs[events > 0].mean(0)) * table.warm[:, None]))
         if options.likeness:
             self.column_weights.copy_(torch.from_numpy(table.column_weights(np.flatnonzero(events), 2, 2)))
