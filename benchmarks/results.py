@@ -21,7 +21,7 @@ SETTINGS = read_yaml(ROOT / "benchmarks/settings/results.yaml")
 OURS = "CoupledCFPlus"
 
 
-def budgets(task: dict[str, Any]) -> dict[str, dict[str, int]]:
+def budgets(task: dict[str, Any]) -> dict[str, dict[str, Any]]:
     trained = {name: {"seeds": seeds} for name, seeds in ({OURS: 3} | task.get("trained", {})).items()}
     return trained | {name: {"seeds": 1, "tune": SETTINGS["trials"]} for name in task.get("tuned", ())}
 

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from recbole_coupledcf.experiment.benchmark.run import benchmark
     from recbole_coupledcf.experiment.run import objective_function, run
     from recbole_coupledcf.experiment.tuning.search import tune
+    from recbole_coupledcf.experiment.updating.run import update
     from recbole_coupledcf.io.importer import import_data
     from recbole_coupledcf.models.paper import CoupledCF, DeepCF, gCoupledCF, lCoupledCF
     from recbole_coupledcf.models.plus import CoupledCFPlus
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 __all__ = [
     "CoupledCF", "CoupledCFPlus", "DeepCF", "UserError", "benchmark", "gCoupledCF", "import_data", "lCoupledCF", "load",
-    "objective_function", "register", "run", "tune",
+    "objective_function", "register", "run", "tune", "update",
 ]  # fmt: skip
 
 _MODULES = {
@@ -30,6 +31,7 @@ _MODULES = {
     "load": "serving.recommender",
     "register": "models.stock",
     "tune": "experiment.tuning.search",
+    "update": "experiment.updating.run",
 }
 
 

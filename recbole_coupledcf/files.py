@@ -37,17 +37,24 @@ def _beside(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")
 
 
-def write_atomic(path: Path, content: bytes | str) -> None:
-    """Replace ``path`` with ``content`` (text as UTF-8), or leave it as it was."""
+@contextmanager
+def writing(path: Path) -> Iterator[Path]:
+    """Yield a file to write, which then replaces ``path`` in one step. After an error, ``path`` is as it was."""
     partial = _beside(path)
     try:
         with naming(path):
-            partial.write_bytes(content.encode() if isinstance(content, str) else content)
+            yield partial
             sync(partial)
             partial.replace(path)
             sync(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomic(path: Path, content: bytes | str) -> None:
+    """Text is written as UTF-8."""
+    with writing(path) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def write_json(path: Path, value: Any) -> None:

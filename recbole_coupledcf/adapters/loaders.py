@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from recbole.data import Interaction
 from recbole.data.dataloader import TrainDataLoader, UserDataLoader
@@ -32,6 +33,7 @@ class TensorLoader:
         fields = [options.RATING_FIELD, options.TIME_FIELD] * ("event_values" in options.spec.inputs)
         fields += [options.LABEL_FIELD] * options.labeled
         self.rows = torch.arange(len(self.users), device=self.device)  # those that are trained on
+        self._all_rows: torch.Tensor | None = None
         self.values = {name: dataset.inter_feat[name].to(self.device) for name in fields if name in dataset.inter_feat}
         self.join = Joiner(dataset, self.device)
         self.negatives = options.train_neg_sample_args.sample_num if options.train_neg_sample_args else 0
@@ -41,6 +43,11 @@ class TensorLoader:
 
     def __len__(self) -> int:
         return -(-len(self.rows) // self.step)
+
+    def focus(self, wanted: np.ndarray, share: float, random: np.random.Generator) -> None:
+        """From now on, give only the ``wanted`` events and a ``share`` of the others."""
+        self._all_rows = rows = self.rows if self._all_rows is None else self._all_rows
+        self.rows = rows[torch.from_numpy(wanted | (random.random(len(wanted)) < share)).to(self.device)[rows]]
 
     def __iter__(self) -> Iterator[Interaction]:
         order = (

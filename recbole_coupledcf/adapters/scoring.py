@@ -9,19 +9,20 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from recbole.data import Interaction
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from recbole_coupledcf.adapters import history_tables
 from recbole_coupledcf.adapters.dataset import TaskDataset
 from recbole_coupledcf.adapters.features import Joiner
 from recbole_coupledcf.adapters.history_tables import Tables, swapped
 from recbole_coupledcf.adapters.sequences import Prefixes
+from recbole_coupledcf.adapters.watching import LastProduct, before_sigmoid
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.nn.blocks import bytes_per_pair, in_blocks, pairs_per_step
 from recbole_coupledcf.options.schema import Options
-from recbole_coupledcf.scoring.contract import Items, Queries, Scorer, refuse_given
+from recbole_coupledcf.scoring.contract import Factors, Items, Queries, Scorer, refuse_given
 
 Batches = Callable[[Tensor, Tensor | None], Interaction]
 """From the numbers of some queries, and perhaps an item for each, to the model's input."""
@@ -31,33 +32,6 @@ _AT_TEST = ("inverse_itemseq",)
 def depth(model: object, method: str) -> float:
     """How many steps up the model's classes the method is defined."""
     return next((steps for steps, kind in enumerate(type(model).__mro__) if method in vars(kind)), math.inf)
-
-
-class _LastSigmoid(TorchFunctionMode):
-    """Remembers the last sigmoid that a model applied."""
-
-    logits: Tensor | None = None
-    output: Tensor | None = None
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if func in (torch.sigmoid, Tensor.sigmoid):
-            self.logits, self.output = args[0], result
-        return result
-
-
-def before_sigmoid(predict: Callable[[Any], Tensor], batch: Any) -> tuple[Tensor, bool]:
-    """``predict(batch)``, flat, without its final sigmoid, which would round the best scores to a tie at 1.
-
-    Also whether it had one.
-    """
-    with _LastSigmoid() as last:
-        scores = predict(batch)
-    if last.logits is not None and last.output is not None:
-        same = scores.data_ptr() == last.output.data_ptr() and scores.numel() == last.output.numel()
-        if same and scores.is_contiguous() and last.output.is_contiguous():
-            return last.logits.reshape(-1), True
-    return scores.reshape(-1), False
 
 
 class RecBoleScorer(Scorer):
@@ -119,6 +93,35 @@ class RecBoleScorer(Scorer):
             return super().pair_scores(queries, owners, items)
         self._refuse_unread(queries, items)
         return self._predict(queries, owners, items.rows)
+
+    def _product(self, queries: Queries) -> tuple[Tensor, Tensor, Tensor] | None:
+        """The two sides of the last product over all items that scoring computes, and what the scores add to it."""
+        with LastProduct(len(queries.users), len(self.items)) as last:
+            scores = self.scores(queries)
+        return last.sides and (*last.sides, scores - last.sides[0] @ last.sides[1].T)
+
+    @cached_property
+    def _item_side(self) -> Tensor | None:
+        """The items' vectors and biases, if those alone give the scores of two groups of users."""
+        users = torch.from_numpy(np.flatnonzero(self.dataset.histories.lengths)).to(self.device)
+        if not self.whole_rows or self.dataset.config.options.spec.closed_form or self._fast_ranker:
+            return None
+        if not ((one := self._product(Queries(users[:3]))) and (other := self._product(Queries(users[-5:])))):
+            return None
+        rest, size = torch.cat([one[2], other[2]])[:, 1:], (one[0] @ one[1].T).abs().max()
+        if not torch.equal(one[1], other[1]) or not (rest - rest[0]).abs().max() <= 1e-4 * size:
+            return None
+        return torch.cat([one[1], one[2][0, :, None].nan_to_num(neginf=0)], 1)
+
+    @torch.no_grad()
+    def factors(self, queries: Queries, items: Items) -> Factors | None:
+        if self._item_side is None or not (product := self._product(queries)):
+            return None
+        return Factors(F.pad(product[0], (0, 1), value=1.0), self._item_side[items.rows])
+
+    @torch.no_grad()
+    def item_vectors(self, items: Items) -> Tensor | None:
+        return None if self._item_side is None else self._item_side[items.rows, :-1]
 
     def _call(self, predict: Callable[[Any], Tensor], batch: Interaction) -> Tensor:
         scores, self.gives_logits = before_sigmoid(predict, batch)

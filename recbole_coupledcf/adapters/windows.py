@@ -1,6 +1,7 @@
 """Batches of windows, for models that predict the next item at every position in one pass."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,16 +24,26 @@ class WindowLoader:
 
     def __init__(self, histories: Histories, length: int, batch_size: int, device: torch.device) -> None:
         self.histories, self.length, self.device = histories, length, device
-        self.targets = int((histories.lengths - 1).clip(0).sum())
-        self.steps = max(1, self.targets // max(batch_size, 2 * length))
+        self.targets, self._in_a_step = int((histories.lengths - 1).clip(0).sum()), max(batch_size, 2 * length)
+        self._chosen: tuple[np.ndarray, np.ndarray] | None = None
+
+    @property
+    def steps(self) -> int:
+        return max(1, self.targets // self._in_a_step)
 
     def __len__(self) -> int:
         return self.steps
 
-    def _windows(self) -> tuple[np.ndarray, np.ndarray]:
+    def focus(self, wanted: np.ndarray, share: float, random: np.random.Generator) -> None:
+        """From now on, give only the windows that have a ``wanted`` event and a ``share`` of the others."""
+        (firsts, lengths), so_far = self._windows(random.integers), np.r_[0, wanted.cumsum()]
+        kept = (so_far[firsts + lengths] > so_far[firsts]) | (random.random(len(firsts)) < share)
+        self._chosen, self.targets = (firsts[kept], lengths[kept]), int(lengths[kept].sum())
+
+    def _windows(self, draw: Callable[..., Any]) -> tuple[np.ndarray, np.ndarray]:
         """Each window's first target and its length."""
         offsets, targets = self.histories.offsets, (self.histories.lengths - 1).clip(0)
-        shifts = np.random.randint(self.length, size=len(targets)) * (targets > self.length)
+        shifts = draw(self.length, size=len(targets)) * (targets > self.length)
         counts = -(-(targets + shifts) // self.length)
         owners = np.arange(len(targets)).repeat(counts)
         numbers = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
@@ -41,7 +52,7 @@ class WindowLoader:
         return firsts, np.minimum(starts + self.length, offsets[owners + 1]) - firsts
 
     def __iter__(self) -> Iterator[Interaction]:
-        firsts, lengths = self._windows()
+        firsts, lengths = self._chosen or self._windows(np.random.randint)
         order = np.lexsort([np.random.permutation(len(lengths)), lengths])
         firsts, lengths = firsts[order], lengths[order]
         ends = np.searchsorted(lengths.cumsum(), np.arange(self.steps + 1) * self.targets // self.steps, "right")

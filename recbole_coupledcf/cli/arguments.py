@@ -1,6 +1,7 @@
 """Argument parsing that the commands share."""
 
 import argparse
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from recbole_coupledcf.errors import UserError
@@ -22,6 +23,32 @@ class Parser(argparse.ArgumentParser):
         own, rest = self.parse_known_args(argv)
         given = parse_arguments(rest)
         return own, given.pop("config_files", None), given
+
+
+def add_run(parser: Parser) -> None:
+    """The arguments that choose a saved model."""
+    parser.add_argument("run", metavar="RUN", help="the folder of a run, or of a benchmark or search for its best")
+    parser.add_argument("--model", help="a model of the benchmark, or the class of your own as file.py:Class")
+    parser.add_argument("--dataset", help="which data set, if the benchmark has several")
+
+
+def add_event_options(parser: Parser) -> None:
+    add = parser.add_argument_group("reading the files", "As in `data import`, and inferred by default.").add_argument
+    for role in ("user", "item", "time", "rating", "label", "quantity", "basket"):
+        add(f"--{role}_column", metavar="COLUMN")
+    add("--interactions_header", type=names, metavar="A,B,...", help="column names, if the events have no header")
+    add_spelling(add)
+
+
+def add_spelling(add: Callable[..., Any]) -> None:
+    add("--date_order", choices=("dmy", "mdy", "ymd"), help="what 01/02/03 means")
+    add("--decimal", choices=("point", "comma"), help="the decimal mark; settles what 1,234 means")
+    add("--delimiter", help="what divides cells: a character, tab, comma, semicolon or space")
+    add("--encoding", help="for text that is not UTF-8, UTF-16 or Windows-1252, such as big5")
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 def positive(text: str) -> int:

@@ -4,6 +4,7 @@ import argparse
 import re
 from typing import TYPE_CHECKING
 
+from recbole_coupledcf.cli.arguments import add_spelling, names
 from recbole_coupledcf.cli.streams import tell
 from recbole_coupledcf.errors import UserError, printable
 
@@ -62,20 +63,13 @@ def _parser() -> argparse.ArgumentParser:
         ("rename", "NEW", "new names for attributes"),
     ):
         add(f"--{option}", action="append", default=[], metavar=f"COLUMN={value},...", help=text)
-    add("--drop", action="extend", default=[], type=_names, metavar="COLUMN,...", help="columns to leave out")
+    add("--drop", action="extend", default=[], type=names, metavar="COLUMN,...", help="columns to leave out")
 
     add = parser.add_argument_group("spelling").add_argument
-    add("--date_order", choices=("dmy", "mdy", "ymd"), help="what 01/02/03 means")
-    add("--decimal", choices=("point", "comma"), help="the decimal mark; settles what 1,234 means")
-    add("--delimiter", help="what divides cells: a character, tab, comma, semicolon or space")
-    add("--encoding", help="for text that is not UTF-8, UTF-16 or Windows-1252, such as big5")
+    add_spelling(add)
     for table in ("interactions", "users", "items"):
-        add(f"--{table}_header", type=_names, metavar="A,B,...", help=f"column names, if --{table} has no header")
+        add(f"--{table}_header", type=names, metavar="A,B,...", help=f"column names, if --{table} has no header")
     return parser
-
-
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
 
 
 def _assignments(option: str, texts: list[str]) -> dict[str, str]:

@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
-from recbole_coupledcf.cli.arguments import Parser
-from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.cli.arguments import Parser, add_run
+from recbole_coupledcf.errors import UserError, printable
 
 
 def main(argv: list[str]) -> None:
     parser = Parser("explain", "Show which attributes couple; with --user and --item, why that pair scores as it does.")
-    parser.add_argument("run", help="a run's folder")
-    parser.add_argument("--model", help="the class, if the model is your own: file.py:Class or module:Class")
+    add_run(parser)
     parser.add_argument("--user")
     parser.add_argument("--item")
     parser.add_argument("--output", help="the folder for pages and pictures (default: RUN/explain)")
@@ -20,30 +19,18 @@ def main(argv: list[str]) -> None:
     import numpy as np
     import pandas as pd
 
-    from recbole_coupledcf.report.couplings import write_coupling_page, write_pair_page
+    from recbole_coupledcf.report.couplings import sentences, write_coupling_page, write_pair_page
     from recbole_coupledcf.report.text import plain_table
     from recbole_coupledcf.serving.explain.maps import METHOD, coupling_maps
     from recbole_coupledcf.serving.explain.pair import explain_pair
     from recbole_coupledcf.serving.recommender import load
 
-    model, run = load(args.run, model=args.model).model, Path(args.run).expanduser()
-    folder = Path(args.output or (run if run.is_dir() else run.parent) / "explain").expanduser()
+    model = load(args.run, "cpu", args.model, args.dataset).model
+    folder = Path(args.output or model.file.parent / "explain").expanduser()
     if args.user is None:
         maps = coupling_maps(model)
         paths = write_coupling_page(folder, maps, title=f"Couplings in {model.spec.name}", method=METHOD)
-        cells = [
-            (
-                f"{m.user_attribute}={m.user_values[a]}",
-                f"{m.item_attribute}={m.item_values[b]}",
-                m.effect[a, b],
-                m.counts[a, b],
-            )
-            for m in maps
-            for a, b in np.argwhere(m.supported)
-        ]
-        strongest = sorted(cells, key=lambda cell: -abs(cell[2]))[:10]
-        table = plain_table(pd.DataFrame(strongest, columns=["users", "items", "effect", "interactions"]))
-        print(table if cells else "The interactions confirm no coupling.")
+        print("\n".join(map(printable, sentences(maps))) or "The interactions confirm no coupling.")
     else:
         pair = explain_pair(model, args.user, args.item)
         paths = write_pair_page(folder, pair)

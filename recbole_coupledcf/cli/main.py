@@ -29,10 +29,13 @@ commands:
   benchmark       tune and compare models on one or more data sets, and write tables and figures
   tune            search a model's options on validation data
   reproduce       run the paper's Table 1
-  recommend       list items for users, from a saved run
+  recommend       list items for users, a history or an item, from a saved run
+  serve           answer the same requests over HTTP
+  update          take new events, users and items into a saved run
+  export          write a model's vectors for a vector database
   explain         show which attributes couple, or why one pair scores as it does
 """
-_COMMANDS = ("data", "benchmark", "tune", "reproduce", "recommend", "explain")
+_COMMANDS = ("data", "benchmark", "tune", "reproduce", "recommend", "serve", "update", "export", "explain")
 _DATA_COMMANDS = ("prepare", "import", "describe")
 
 

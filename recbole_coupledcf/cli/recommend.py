@@ -1,17 +1,17 @@
 """``recommend``: items for users, from a run's folder."""
 
-import json
 import sys
-from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from recbole_coupledcf.cli.arguments import FLAG, Parser, positive
-from recbole_coupledcf.cli.streams import write_data_as_utf8
+from recbole_coupledcf.cli.arguments import FLAG, Parser, add_event_options, add_run, positive
+from recbole_coupledcf.cli.streams import tell, write_data_as_utf8
 from recbole_coupledcf.errors import UserError, printable
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from recbole_coupledcf.serving.ids import EntityTable
+
+_WHO = ("user", "users", "all", "history", "events", "attributes", "similar_to")
 
 
 def _attributes(text: str) -> dict[str, str]:
@@ -27,75 +27,110 @@ def _attributes(text: str) -> dict[str, str]:
     return attributes
 
 
-def _write(blocks: Iterable["pd.DataFrame"], form: str) -> None:
-    from recbole_coupledcf.report.text import csv_text, plain_table
-
-    if form == "csv":
-        write_data_as_utf8()
-    opening = "[\n"
-    for number, block in enumerate(blocks):
-        if form == "table":
-            print("\n" * bool(number) + plain_table(block))
-        elif form == "csv":
-            text = csv_text(block, header=not number)
-            sys.stdout.write("\n".join(map(printable, text.split("\n"))) if sys.stdout.isatty() else text)
-        elif len(block):
-            sys.stdout.write(opening + ",\n".join(map(json.dumps, block.to_dict("records"))))
-            opening = ",\n"
-    if form == "json":
-        print("[]" if opening == "[\n" else "\n]")
+def _listed(texts: list[str] | None, table: "EntityTable") -> list[str] | None:
+    """Ids with commas between them. An id may hold a comma itself."""
+    if texts is None:
+        return None
+    return [id for text in texts for id in ([text] if table.rows([text])[0] else text.split(",")) if id.strip()]
 
 
-def main(argv: list[str]) -> None:
+def _listed_or_file(texts: list[str] | None, items: "EntityTable", encoding: str | None) -> list[str] | None:
+    from recbole_coupledcf.io.atomic import read_ids
+
+    ids: list[str] = []
+    for text in texts or ():
+        is_list = items.rows([text])[0] or "," in text or not Path(text).suffix
+        if (len(text) < 255 and Path(text).expanduser().is_file()) or not is_list:
+            ids += read_ids(Path(text).expanduser(), items.field, encoding=encoding)
+        else:
+            ids += _listed([text], items) or []
+    return None if texts is None else ids
+
+
+def _parser() -> Parser:
     parser = Parser("recommend", "List the best items for users, from a run's folder alone.")
-    parser.add_argument("run", help="a run's folder")
-    parser.add_argument("--model", help="the class, if the model is your own: file.py:Class or module:Class")
-    who = parser.add_mutually_exclusive_group(required=True)
-    who.add_argument("--user", action="append", help="an id, or several with commas between them")
-    who.add_argument("--users", metavar="FILE", help="a file of ids")
-    who.add_argument("--attributes", help="a new user, as in gender=F,age=25,likes=a|b")
-    who.add_argument("--all", action="store_true", help="everyone")
-    parser.add_argument("--k", type=positive, default=10, help="items for each user (default: %(default)s)")
-    parser.add_argument("--format", choices=("table", "csv", "json"), default="table")
-    parser.add_argument(
+    add_run(parser)
+    parser.add_argument("--device", default="cpu", help="cpu (default), cuda or cuda:N")
+    several: dict[str, Any] = {"action": "append"}
+
+    group = parser.add_argument_group("for whom")
+    add = group.add_mutually_exclusive_group().add_argument
+    add("--user", help="an id, or several with commas between them", **several)
+    add("--users", metavar="FILE", help="a file of ids")
+    add("--attributes", help="a new user, as in gender=F,age=25,likes=a|b")
+    add("--all", action="store_true", default=None, help="everyone")
+    add("--similar_to", metavar="ITEM", help="list the items that are like this one", **several)
+    add = group.add_argument
+    add("--history", metavar="A,B,C", help="a visitor's items, oldest first, or those to add to --user", **several)
+    add("--events", metavar="FILE", help="what users have done since training")
+    add(
+        "--unknown", choices=("error", "fallback", "skip"), default="error",
+        help="for an unknown user or attribute value: stop (default), list popular items, or leave it out",
+    )  # fmt: skip
+
+    add = parser.add_argument_group("which items").add_argument
+    add("--k", type=positive, default=10, help="items in each list (default: %(default)s)")
+    add(
         "--exclude", choices=("all", "history", "none"),
         help="hide all of a user's items (default, unless repeats count), only those that the test hid, or none",
     )  # fmt: skip
-    parser.add_argument("--allowed", metavar="FILE_OR_IDS", help="the only items to offer: a file of ids, or A,B,C")
-    parser.add_argument("--new_items", metavar="FILE", help="a table of new items and their attributes")
-    parser.add_argument("--titles", default=False, help="add each item's title", **FLAG)
-    parser.add_argument("--encoding", help="of the files, if they are not UTF-8, UTF-16 or Windows-1252")
-    parser.add_argument("--device", default="cpu", help="cpu (default), cuda or cuda:N")
+    add("--allowed", metavar="FILE_OR_IDS", help="the only items to offer: a file of ids, or A,B,C", **several)
+    add("--blocked", metavar="FILE_OR_IDS", help="items never to offer", **several)
+    add("--where", metavar="CONDITION", help="such as brand=Acme or 'price<20'; all must hold", **several)
+    add("--max_per", metavar="COLUMN:N", help="at most N items with one value of the column, as in brand:2", **several)
+    add("--new_items", metavar="FILE", help="a table of new items and their attributes")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--titles", default=False, help="add each item's title", **FLAG)
+    add("--why", default=False, help="add what most raised each score", **FLAG)
+    add("--format", choices=("table", "csv", "json"), help="of the standard output (default: table)")
+    add("--output", metavar="FILE", help="write a .parquet, .csv or .json file in its place")
+    add_event_options(parser)
+    return parser
+
+
+def main(argv: list[str]) -> None:
+    parser = _parser()
     args = parser.parse_args(argv)
+    if all(getattr(args, name) is None for name in _WHO):
+        parser.error(f"one of {', '.join(f'--{name}' for name in _WHO)} is required")
+    if args.all and args.history:
+        parser.error("a history is one user's, so it cannot go with --all")
     attributes = None if args.attributes is None else _attributes(args.attributes)
 
     from recbole_coupledcf.io.atomic import read_ids
+    from recbole_coupledcf.report.lists import as_text, form_of, write_lists
+    from recbole_coupledcf.serving.later import READING
     from recbole_coupledcf.serving.recommender import load
+    from recbole_coupledcf.serving.request import Request, sentences
 
-    recommender = load(args.run, args.device, args.model)
-    model, users, allowed = recommender.model, None, None
-    if args.users:
-        users = read_ids(Path(args.users).expanduser(), model.users.field, encoding=args.encoding)
-    elif args.user:
-        users = [user for text in args.user for user in ([text] if text in recommender.users.ids else text.split(","))]
-    if args.allowed is not None:
-        is_list = (
-            args.allowed in recommender.catalogue.items.ids or "," in args.allowed or not Path(args.allowed).suffix
+    output = Path(args.output).expanduser() if args.output else None
+    if output and form_of(output) != (args.format or form_of(output)):
+        parser.error(f"{output} cannot hold the format {args.format}")
+    recommender = load(args.run, args.device, args.model, args.dataset)
+    users, items = recommender.model.everyone, recommender.catalogue.items
+    from_file = read_ids(Path(args.users).expanduser(), users.field, encoding=args.encoding) if args.users else None
+    as_given = ("k", "events", "new_items", "where", "max_per", "exclude", "unknown", "titles", "why", "encoding")
+    answer = recommender.answer(
+        Request(
+            users=_listed(args.user, users) if from_file is None else from_file,
+            everyone=bool(args.all),
+            history=_listed(args.history, items),
+            attributes=attributes,
+            similar_to=_listed(args.similar_to, items),
+            allowed=_listed_or_file(args.allowed, items, args.encoding),
+            blocked=_listed_or_file(args.blocked, items, args.encoding),
+            event_columns={name: getattr(args, name) for name in READING},
+            **{name: getattr(args, name) for name in as_given},
         )
-        is_file = len(args.allowed) < 255 and Path(args.allowed).expanduser().is_file()
-        allowed = (
-            read_ids(Path(args.allowed).expanduser(), model.items.field, encoding=args.encoding)
-            if is_file or not is_list
-            else args.allowed.split(",")
-        )
-    blocks = recommender.stream(
-        users,
-        args.k,
-        attributes=attributes,
-        exclude=args.exclude,
-        allowed=allowed,
-        new_items=args.new_items,
-        titles=args.titles,
-        encoding=args.encoding,
     )
-    _write(blocks, args.format)
+    for sentence in sentences(answer.ignored):
+        tell(sentence)
+    if output:
+        write_lists(answer.frames(), output)
+        tell(f"Wrote {output}")
+        return
+    if args.format == "csv":
+        write_data_as_utf8()
+    for text in as_text(answer.frames(), args.format or "table"):
+        sys.stdout.write("\n".join(map(printable, text.split("\n"))) if sys.stdout.isatty() else text)

@@ -39,14 +39,18 @@ class Events:
     def of(cls, table: Table, options: Options, names: Mapping[str, str]) -> "Events":
         """``names`` are the ``value_columns``."""
         frame = table.frame
-        users, user_ids = _numbered(frame[options.USER_ID_FIELD])
-        items, item_ids = _numbered(frame[options.ITEM_ID_FIELD])
-        readers: dict[str, Callable[[pd.Series], Any]] = {"basket": _basket_numbers, "time": np.asarray}
-        columns = {role: readers.get(role, as_labels)(frame[name]) for role, name in names.items()}
         if PART in frame and not np.isin(frame[PART], (0, 1, 2)).all():
             raise UserError(
                 f"{table.path}: the column {PART} holds 0 for training, 1 for validation or 2 for the test."
             )
+        return cls.of_frame(frame, {"user": options.USER_ID_FIELD, "item": options.ITEM_ID_FIELD, **names})
+
+    @classmethod
+    def of_frame(cls, frame: pd.DataFrame, names: Mapping[str, str]) -> "Events":
+        """``names`` has the column of the ``user``, of the ``item`` and of any ``VALUES``."""
+        (users, user_ids), (items, item_ids) = _numbered(frame[names["user"]]), _numbered(frame[names["item"]])
+        readers: dict[str, Callable[[pd.Series], Any]] = {"basket": _basket_numbers, "time": np.asarray}
+        columns = {role: readers.get(role, as_labels)(frame[names[role]]) for role in VALUES if role in names}
         return cls(user_ids, item_ids, users, items, **columns)
 
     def __len__(self) -> int:

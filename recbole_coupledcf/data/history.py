@@ -27,8 +27,12 @@ class Histories:
     def of(cls, events: Events, disliked: csr_matrix | None = None) -> "Histories":
         """A history for each user id, from ``events`` that are grouped by user."""
         values = {name: column for name, column in events.values().items() if name in ("time", "rating", "basket")}
-        dislikes = cls(disliked.indptr, disliked.indices) if disliked is not None and disliked.nnz else None
+        dislikes = cls.of_rows(disliked) if disliked is not None and disliked.nnz else None
         return cls(_offsets(np.bincount(events.users, minlength=events.shape[0])), events.items, values, dislikes)
+
+    @classmethod
+    def of_rows(cls, matrix: csr_matrix) -> "Histories":
+        return cls(matrix.indptr, matrix.indices)
 
     @classmethod
     def of_lists(cls, lists: Sequence[Sequence[int]]) -> "Histories":
@@ -40,14 +44,14 @@ class Histories:
 
     @cached_property
     def lengths(self) -> np.ndarray:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @cached_property
     def owners(self) -> np.ndarray:
         """Whose each event is."""
         return np.arange(len(self)).repeat(self.lengths)
 
-    @property
+    @cached_property
     def ages(self) -> np.ndarray:
         """How many later events each one's user has."""
         return self.offsets[1:].repeat(self.lengths) - 1 - np.arange(len(self.items))
@@ -72,6 +76,13 @@ class Histories:
     def keep(self, kept: np.ndarray) -> "Histories":
         """Only the events that ``kept`` marks."""
         return self._with(_offsets(kept)[self.offsets], kept)
+
+    def followed_by(self, later: "Histories") -> "Histories":
+        """Each user's events and then their ``later`` ones, with the values that both have."""
+        order = np.concatenate([self.owners, later.owners]).argsort(kind="stable")
+        values = {k: np.concatenate([v, later.values[k]])[order] for k, v in self.values.items() if k in later.values}
+        items = np.concatenate([self.items, later.items])[order]
+        return Histories(self.offsets + later.offsets, items, values, self.disliked)
 
     def renumbered(self, numbers: np.ndarray) -> "Histories":
         """With each item's entry in ``numbers``, and without those whose entry is 0."""

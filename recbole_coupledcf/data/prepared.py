@@ -2,13 +2,20 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from recbole_coupledcf.data.attributes.columns import check_text_columns, choose_attributes, find_titles
+from recbole_coupledcf.data.attributes.columns import (
+    check_text_columns,
+    choose_attributes,
+    find_titles,
+    item_columns,
+    title_column,
+)
 from recbole_coupledcf.data.attributes.table import AttributeTable
 from recbole_coupledcf.data.events import Events, value_columns
 from recbole_coupledcf.data.filters import filter_events
@@ -36,6 +43,8 @@ class PreparedData:
     titles: list[str] | None
     notes: list[str]
     has_baskets: bool = False
+    item_columns: pd.DataFrame = field(default_factory=pd.DataFrame)
+    title_field: str | None = None
 
     @cached_property
     def traits(self) -> Traits:
@@ -117,8 +126,12 @@ def prepare(options: Options, files: AtomicData | None = None) -> PreparedData:
         "item": choose_attributes("item", files, events.item_ids, task.warm_items, options, notes),
     }
     check_text_columns(files, attributes.values(), options)
-    titles = find_titles(files.item, events.item_ids.append(attributes["item"].newcomers.index), options)
-    return PreparedData(options.dataset, task, attributes, titles, notes, has_baskets)
+    ids, title = events.item_ids.append(attributes["item"].newcomers.index), title_column(files.item, options)
+    titles, columns = (
+        find_titles(files.item, title, ids, options),
+        item_columns(files.item, ids[1:], attributes["item"], options),
+    )
+    return PreparedData(options.dataset, task, attributes, titles, notes, has_baskets, columns, title)
 
 
 def _read(options: Options) -> AtomicData:

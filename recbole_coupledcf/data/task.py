@@ -83,12 +83,16 @@ class Task:
         events = self.events.take(self.labels > 0) if self.labeled else self.events
         return pair_matrix(events.users, events.items, self.shape)
 
-    def histories(self, phase: int) -> Histories:
-        """What each user had before that phase, of the items that training saw. Past ``UNUSED``, that is everything."""
+    def histories(self, phase: int, trained: np.ndarray | None = None) -> Histories:
+        """What each user had before that phase, of the items that were ``trained``. Past ``UNUSED``, that is all."""
+        trained = self.warm_items if trained is None else trained
         before = VALID if phase == TEST and not self.valid_in_history else phase
-        known = ((self.phase < before) | self.given) & self.warm_items[self.events.items] & (self.labels > 0)
+        known = ((self.phase < before) | self.given) & trained[self.events.items] & (self.labels > 0)
         events = self.events.take(known)
-        return Histories.of(events if self.timed else replace(events, time=None), self.disliked(min(before, TEST)))
+        disliked = self.disliked(min(before, TEST))
+        disliked.data &= trained[disliked.indices]
+        disliked.eliminate_zeros()
+        return Histories.of(events if self.timed else replace(events, time=None), disliked)
 
     def training(self) -> "Task":
         """The training events alone, with the dislikes that were known by their end."""
@@ -127,6 +131,19 @@ class Task:
             return self.disliked(phase)
         had = self.events.take((self.phase < phase) | self.given)
         return (pair_matrix(had.users, had.items, self.shape) > self.targets(phase)) + self.disliked(phase)
+
+    def excluded(self, exclude: str | None) -> csr_matrix:
+        """What a served list leaves out: ``all`` of a user's items, the ``history`` that the test hid, or ``none``.
+
+        The default is ``all``, or only the dislikes where repeats count.
+        """
+        if exclude == "none":
+            return csr_matrix(self.shape)
+        if exclude == "history":
+            return self.hidden(TEST)
+        if exclude is None and self.repeats and not self.labeled:
+            return self.disliked(UNUSED)
+        return self.matrix(*range(UNUSED + 1)) + self.disliked(UNUSED)
 
     def user_counts(self, phase: int) -> np.ndarray:
         return np.bincount(self.events.users[self.phase == phase], minlength=self.shape[0])

@@ -11,11 +11,12 @@ from recbole_coupledcf.files import new_folder, write_atomic
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.serving.saved import MODEL_FILE
 
-CONFIG, RESULT, LOG = "config.yaml", "result.json", "run.log"
+CONFIG, RESULT, LOG, UPDATE = "config.yaml", "result.json", "run.log", "update.json"
 CHECKPOINT, REFIT_CHECKPOINT = "checkpoint.safetensors", "refit-checkpoint.safetensors"
 CURVE, PER_USER, PER_USER_FULL = "curve.csv", "per_user.csv", "per_user_full.csv"
 _OWNER = ".owner"
 _FILES = {
+    "update": (UPDATE,),
     "run": (CONFIG, RESULT, MODEL_FILE, CURVE, PER_USER),
     "search": ("study.db", "trials.csv", "best.yaml"),
     "benchmark": ("runs", "searches", "results.csv", "summary.csv", "table.md", "table.tex", "report.html"),
@@ -40,8 +41,9 @@ def refuse_occupied(folder: Path, kind: str, key: str = "") -> None:
         for name in names:
             if (folder / name).exists():
                 raise UserError(
-                    f"{folder} holds {name} of a {other}{_OTHER.get(other, '') * (other == kind)}, and is left as it "
-                    "is. Choose another --output" + (f", or --resume={folder}." if other == kind == "run" else ".")
+                    f"{folder} holds {name} of {'an' if other == 'update' else 'a'} {other}"
+                    f"{_OTHER.get(other, '') * (other == kind)}, and is left as it is. Choose another --output"
+                    + (f", or --resume={folder}." if other == kind == "run" else ".")
                 )
 
 

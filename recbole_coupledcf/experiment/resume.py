@@ -15,7 +15,7 @@ from recbole_coupledcf.options.layers import Layer, parse_dict
 from recbole_coupledcf.options.parse import parse_yaml, read_yaml
 from recbole_coupledcf.options.resolve import resolve
 from recbole_coupledcf.options.schema import PATH_OPTIONS, RUNTIME_OPTIONS, Options
-from recbole_coupledcf.serving.saved import matching_model
+from recbole_coupledcf.serving.reading import matching_model
 
 _SEAL = "# options checksum: "
 _AS_IN_0_1: Layer = {"float_seq_scaling": "rank", "text_columns": []}

@@ -31,7 +31,8 @@ from recbole_coupledcf.options.resolve import Files, resolve
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.report.summary import smaller_is_better
 from recbole_coupledcf.report.text import csv_text
-from recbole_coupledcf.serving.saved import MODEL_FILE, ModelWriter
+from recbole_coupledcf.serving.saved import MODEL_FILE
+from recbole_coupledcf.serving.writing import ModelWriter
 from recbole_coupledcf.training.checkpoint import load_checkpoint, save_checkpoint
 from recbole_coupledcf.training.training import Training
 

@@ -17,7 +17,7 @@ from recbole_coupledcf.io.delimited import read_rows
 from recbole_coupledcf.io.ids import check_join, one_row_per_id, read_id_column
 from recbole_coupledcf.io.infer import names_id
 from recbole_coupledcf.io.sheet import Rows, Sheet, find_header, to_sheet
-from recbole_coupledcf.io.sources import open_sheet, open_table
+from recbole_coupledcf.io.sources import Source, open_sheet, open_table
 
 PART = "_part"  # the column of a split that came ready-made: 0 for training, 1 for validation and 2 for the test
 
@@ -96,7 +96,7 @@ def read_dataset(
 
 
 def read_attributes(
-    path: Path,
+    source: Source,
     id_field: str,
     types: dict[str, str],
     *,
@@ -109,7 +109,7 @@ def read_attributes(
     ``known`` gives the values that ``token_seq`` attributes had in training, which tells whether ``Sci Fi`` is one
     value or two. Sentences on what was changed are appended to ``notes``.
     """
-    sheet = open_sheet(path, encoding=encoding)
+    sheet = open_sheet(source, "The table", encoding=encoding)
     sheet.rename(_id_column(sheet, id_field) or sheet.require(id_field), id_field)
     for name in types:
         sheet.rename(sheet.find(name) or name, name)
@@ -120,7 +120,7 @@ def read_attributes(
             columns[name] = read_id_column(sheet, name)
         elif kind == "float" and is_date(sheet.columns[name]).any():
             columns[name] = read_dates(sheet, name)
-        elif kind == "token_seq" and (vocabulary := set((known or {}).get(name, ()))):
+        elif kind == "token_seq" and name not in sheet.listed and (vocabulary := set((known or {}).get(name, ()))):
             readings = [read_column(sheet, name, kind, mark) for mark in (None, "|", ";", ",")]
             columns[name] = max(readings, key=lambda lists: sum(len(vocabulary.intersection(x)) for x in lists))
         else:
@@ -128,7 +128,7 @@ def read_attributes(
     frame = one_row_per_id(sheet, pd.DataFrame(columns), id_field)
     if notes is not None:
         notes.extend(sheet.notes)
-    return Table(path, frame, found)
+    return Table(Path(sheet.label), frame, found)
 
 
 def read_ids(path: Path, id_field: str, *, encoding: str | None = None) -> list[str]:
@@ -144,6 +144,7 @@ def read_ids(path: Path, id_field: str, *, encoding: str | None = None) -> list[
 def _id_column(sheet: Sheet, id_field: str) -> str | None:
     """Find ``id_field`` or the one column with a name for the same thing, such as ``Product ID`` for ``item_id``."""
     found = [name for name in sheet.columns if names_id(name, id_field)]
+    found = [name for name in found if re.search("(id|code)$", name, re.IGNORECASE)] or found  # and not the `stock`
     return sheet.find(id_field) or (found[0] if len(found) == 1 else None)
 
 

@@ -109,6 +109,18 @@ def check_join(sheet: Sheet, id_field: str, listed: pd.Index, used: pd.Index, in
     )
 
 
+def refuse_respelt(new: pd.Index, unused: pd.Index, label: str) -> None:
+    """Refuse a ``new`` id that is one of a model's ``unused`` ids as a spreadsheet would write it."""
+    if len(new) and len(unused):
+        originals = dict(zip(_as_number(unused), unused, strict=True))
+        for own, key in zip(new, _as_number(new), strict=True):
+            if key in originals:
+                raise UserError(
+                    f"{label} has the id {own!r}, which was written {originals[key]!r} in training. A spreadsheet may "
+                    "have treated the ids as numbers. Ids are text: write them in the same way."
+                )
+
+
 def _as_number(ids: pd.Index) -> list[str]:
     return ids.str.replace(r"^'?0*(\d+?)(?:[.,]0+)?$", r"\1", regex=True).tolist()
 

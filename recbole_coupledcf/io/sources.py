@@ -1,6 +1,8 @@
 """Opening a table of any supported format. A file's first bytes tell its format; its name does not."""
 
+import hashlib
 import os
+import pickle
 import re
 import zipfile
 from pathlib import Path
@@ -41,6 +43,17 @@ def open_sheet(
     if header:
         raise UserError(f"{table.label} already names its columns. Use --rename in place of a header.")
     return table
+
+
+def version_of(source: Source) -> object:
+    """Changes when the table does."""
+    if isinstance(source, pd.DataFrame):
+        return hashlib.sha256(pickle.dumps(source)).digest()  # only to tell frames apart: it is never loaded
+    path = Path(source).expanduser()
+    file = path if path.exists() else path.with_name(path.name.split("#")[0])
+    with reading(file):
+        found = file.stat()
+    return path, found.st_ino, found.st_size, found.st_mtime_ns
 
 
 def open_table(path: Path, delimiter: str | None = None, encoding: str | None = None) -> Rows | Sheet:

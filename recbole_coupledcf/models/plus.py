@@ -41,6 +41,8 @@ class CoupledCFPlus(AttributeRecommender):
     histories: Histories
     marks: Tensor
     event_weights: Tensor
+    counted = tuple(f"network.{name}" for name in ("counts.", "new_users.", "log_popularity", "latest"))
+    """What is computed from the data, and so anew in an update."""
 
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)

@@ -49,7 +49,7 @@ class Examples:
 
 
 def _squashed(x: Tensor) -> Tensor:
-    return x.abs().log1p() * x.sign()
+    return x.abs().log1p().copysign(x)
 
 
 class Blend(nn.Module):
@@ -90,9 +90,9 @@ class Blend(nn.Module):
         features = F.pad(features, (0, 1), value=1.0)
         return torch.cat([features, (features @ self.repeat_in).tanh()], 1) @ self.repeat_out
 
-    def join(self, weights: Weights, learned: Tensor, chance: Tensor, alike: Tensor | None, popular: Tensor) -> Tensor:
-        """``[users, items]``, from terms that are already summed with their weights."""
-        scores, curves = popular.addcmul(weights.learned, learned), weights.curves.split(1, 1)
+    def join(self, weights: Weights, scores: Tensor, chance: Tensor, alike: Tensor | None) -> Tensor:
+        """Add the two curves to ``scores [users, items]``, which hold the weighted learned score and popularity."""
+        curves = weights.curves.split(1, 1)
         scores = scores.addcmul_(curves[0], chance).addcmul_(curves[1], _squashed(50 * chance))
         return scores if alike is None else scores.addcmul_(curves[2], alike).addcmul_(curves[3], _squashed(8 * alike))
 
@@ -106,7 +106,7 @@ class Blend(nn.Module):
                 (examples.popularity, weights.popularity),
             )
         )
-        scores = self.join(weights, examples.learned, chance, alike, popular)
+        scores = self.join(weights, popular.addcmul(weights.learned, examples.learned), chance, alike)
         return scores.flatten().index_add(0, examples.repeated, self.repeat(examples.repeats)).view_as(scores)
 
     def cover(self, lengths: np.ndarray) -> None:

@@ -6,9 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy.sparse import csr_matrix, diags
 from torch import Tensor
+
+from recbole_coupledcf.nn.bags import Bags
 
 _DENSE_CELLS = 1 << 17  # below this, a dense product is faster than a sparse one
 _NARROW = 128  # and so it is for a batch of rows this short, however many others there are
@@ -33,6 +34,10 @@ class Profiles:
         return len(self.offsets) - 1
 
     def matrix(self) -> csr_matrix:
+        return self._matrix
+
+    @cached_property
+    def _matrix(self) -> csr_matrix:
         parts = tuple(part.cpu().numpy() for part in (self.values, self.columns, self.offsets))
         return csr_matrix(parts, shape=(len(self), self.width))
 
@@ -49,7 +54,7 @@ class Profiles:
         if not (small or full.any()):
             return columns, None, None
         rest = None if full.all() else Profiles.of(matrix @ diags(~full, dtype=np.float32)).to(device)
-        return columns, torch.from_numpy(matrix[:, full].toarray()).to(device), rest
+        return columns, torch.from_numpy(matrix[:, full].toarray("C")).to(device), rest
 
     def times(self, weight: Tensor, rows: Tensor) -> Tensor:
         """``matrix[rows] @ weight``."""
@@ -64,17 +69,22 @@ class Profiles:
     def _sparse_times(self, weight: Tensor, rows: Tensor) -> Tensor:
         # On a GPU, gathering ragged rows would make the host wait for their total length.
         if len(self) <= len(rows) or not rows.is_cpu:
-            return _sum_bags(self.columns, weight, self.offsets[:-1], self.values).index_select(0, rows)
+            return Bags(self.columns, self.offsets[:-1], self.values).times(weight).index_select(0, rows)
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts
         offsets = lengths.cumsum(0) - lengths
         cells = (starts - offsets).repeat_interleave(lengths)
         cells += torch.arange(len(cells))
-        return _sum_bags(self.columns[cells], weight, offsets, self.values[cells])
+        return Bags(self.columns[cells], offsets, self.values[cells]).times(weight)
 
-
-def _sum_bags(columns: Tensor, weight: Tensor, offsets: Tensor, values: Tensor) -> Tensor:
-    return F.embedding_bag(columns, weight, offsets, mode="sum", per_sample_weights=values.to(weight.dtype))
+    def sums(self, rows: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> Tensor:
+        """``[sums, width]``: each adds up the ``rows`` between two ``offsets``, with their ``weights``."""
+        (full, dense, rest), device = self._parts, self.values.device
+        if dense is None:
+            bags = csr_matrix((weights, rows, offsets), (len(offsets) - 1, len(self)))
+            return torch.from_numpy((bags @ self._matrix).toarray()).to(device)
+        sums = Bags.of(rows, offsets, weights, device).times(dense)
+        return sums if rest is None else rest.sums(rows, offsets, weights).index_copy_(1, full, sums)
 
 
 @dataclass(frozen=True)
@@ -101,6 +111,9 @@ class Entities:
 
     def take(self, rows: Tensor) -> "Entities":
         return Entities(self.ids.index_select(0, rows), self.profile.index_select(0, rows), self.profiles)
+
+    def part(self, rows: slice) -> "Entities":
+        return Entities(self.ids[rows], self.profile[rows], self.profiles)
 
     def attributes(self) -> csr_matrix:
         return self.profiles.matrix()[self.profile.cpu().numpy()]

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from scipy.sparse import csc_matrix, csr_matrix, hstack
 from torch import Tensor
 
 from recbole_coupledcf.data.order import sort_within_users
 from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.nn.bags import times
 from recbole_coupledcf.nn.blocks import require_memory
 
 _BLOCK = 4096  # inputs of one small solve, half of which are its outputs
@@ -27,14 +27,6 @@ def _gram(x: csr_matrix, device: torch.device) -> Tensor:
         rows = torch.from_numpy(x[start : start + _ROWS_AT_ONCE].toarray()).to(device)
         gram.addmm_(rows.T, rows)
     return gram
-
-
-def times(rows: csr_matrix, weights: Tensor) -> Tensor:
-    """``rows @ weights``, on the weights' device."""
-    columns, offsets, values = (
-        torch.from_numpy(part).to(weights.device) for part in (rows.indices, rows.indptr[:-1], rows.data)
-    )
-    return F.embedding_bag(columns.long(), weights, offsets.long(), mode="sum", per_sample_weights=values.float())
 
 
 def _solve(x: csr_matrix, y: csr_matrix | None, l2: float, device: torch.device) -> Tensor:

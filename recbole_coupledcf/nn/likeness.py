@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy.sparse import csr_matrix, diags
 from torch import Tensor
 
+from recbole_coupledcf.nn.bags import Bags
 from recbole_coupledcf.nn.entities import Entities, Profiles
-from recbole_coupledcf.nn.item_weights import times
+from recbole_coupledcf.nn.signals import VIEWS, Views
 
 _NEIGHBOURS, _SHARPNESS = 64, 6
 _PAIRS_AT_ONCE = 1 << 22
@@ -25,24 +27,25 @@ class Placed:
 
     items: Entities
     new: Tensor
-    stand_ins: csr_matrix
-    """``[new, known]``."""
+    kinds: Tensor
+    """Each new item's row of ``stand_ins [distinct profiles, known]``."""
+    stand_ins: Bags
 
-    def borrowed(self, values: Tensor) -> Tensor:
-        """``[n, known] -> [n, items]``: each new item gets the mean of its stand-ins' values."""
+    @property
+    def borrows(self) -> bool:
+        return len(self.stand_ins.columns) > 0
+
+    def borrowed(self, values: Tensor, lent: Tensor | None = None) -> Tensor:
+        """``[n, known] -> [n, items]``: each new item gets the mean of its stand-ins' values, or of those ``lent``."""
         own = values.index_select(1, self.items.ids)
-        if not self.stand_ins.nnz:
+        if not self.borrows:
             return own
-        return own.index_copy_(1, self.new, times(self.stand_ins, values.T.contiguous()).T)
+        means = self.stand_ins.times((values if lent is None else lent).T.contiguous())
+        return own.index_copy_(1, self.new, means.index_select(0, self.kinds).T)
 
-    def stand_ins_had(self, had: csr_matrix) -> Tensor:
-        """``[users, known] -> [users, new]``: the share of each new item's stand-ins that a user has had."""
-        return torch.from_numpy((had @ self.stand_ins.T).toarray()).to(self.new.device)
-
-    def alike(self, tastes: csr_matrix) -> Tensor:
+    def alike(self, tastes: Tensor) -> Tensor:
         """``[users, items]``: the coupling of a history's attributes with an item's."""
-        weights = torch.from_numpy(tastes.T.toarray("C")).to(self.new.device)
-        return self.items.profiles.times(weights, self.items.profile).T.contiguous()
+        return self.items.profiles.times(tastes.T.contiguous(), self.items.profile).T.contiguous()
 
 
 class Likeness:
@@ -51,23 +54,27 @@ class Likeness:
     def __init__(self, items: Entities, column_weights: np.ndarray) -> None:
         self.scale, self.device = diags(column_weights), items.ids.device
         self.profiles = self._directions(items)
-        profile, known = items.profile.cpu().numpy(), np.flatnonzero(items.ids.cpu().numpy())
-        self.directions = self.profiles.matrix()[profile]
+        self.profile = profile = items.profile.cpu().numpy()
+        known = np.flatnonzero(items.ids.cpu().numpy())
         self.members = csr_matrix((np.ones(len(known)), (profile[known], known)), (len(self.profiles), len(items)))
 
     def _directions(self, items: Entities) -> Profiles:
         return Profiles.of(_unit_rows(items.profiles.matrix() @ self.scale)).to(self.device)
 
-    def taste(self, view: csr_matrix) -> csr_matrix:
-        """``[users, items] -> [users, attributes]``: the direction of the sum of each user's items."""
-        return _unit_rows(view @ self.directions)
+    def tastes(self, views: Views) -> Tensor:
+        """``[views, users, attributes]``: the direction of the sum of each user's items."""
+        events, (view, event) = views.events, views.weights.nonzero()
+        offsets = np.searchsorted(view * len(events) + events.owners[event], np.arange(VIEWS * len(events) + 1))
+        sums = self.profiles.sums(self.profile[events.items][event], offsets, views.weights[view, event])
+        return F.normalize(sums, eps=1e-6).view(VIEWS, len(events), -1)
 
     def place(self, items: Entities) -> Placed:
         profiles, new = self._directions(items), (items.ids == 0).nonzero()[:, 0]
-        distinct, number = np.unique(items.profile[new].cpu().numpy(), return_inverse=True)
+        distinct, kinds = np.unique(items.profile[new].cpu().numpy(), return_inverse=True)
         stand_ins = self._nearest(profiles.matrix()[distinct]) @ self.members
         stand_ins = diags(1 / np.asarray(stand_ins.sum(1)).ravel().clip(1e-30)) @ stand_ins
-        return Placed(Entities(items.ids, items.profile, profiles), new, stand_ins[number].astype(np.float32))
+        directions = Entities(items.ids, items.profile, profiles)
+        return Placed(directions, new, torch.from_numpy(kinds).to(self.device), Bags.of_matrix(stand_ins, self.device))
 
     def _nearest(self, directions: csr_matrix) -> csr_matrix:
         """``[directions, profiles]``. The last neighbour's weight is zero, so a tie for its place is harmless."""

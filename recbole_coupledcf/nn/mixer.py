@@ -50,11 +50,10 @@ class Mixer(nn.Module):
             marks[:, 1] = (1 + _GAPS + np.searchsorted(self.rating_edges.cpu().numpy(), ratings)) * ~np.isnan(ratings)
         return marks
 
-    def _events(self, vectors: Tensor, marks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each event, the same normalised, and its values ``[n, length, heads, size / heads]``."""
+    def _events(self, vectors: Tensor, marks: Tensor) -> tuple[Tensor, Tensor]:
+        """``[n * length, size]``: each event, and the same normalised."""
         x = self.dropout(self.event_norm(vectors.flatten(0, 1) + self.marks.sum_bags(marks.flatten(0, 1), None)))
-        normal = self.mix_norm(x)
-        return x, normal, self.values(normal).view(*vectors.shape[:2], self.heads, -1)
+        return x, self.mix_norm(x)
 
     def _states(self, x: Tensor, normal: Tensor, mixed: Tensor) -> Tensor:
         x = x + self.dropout(self.out(mixed.reshape(x.shape) * self.gate(normal).sigmoid()))
@@ -62,7 +61,8 @@ class Mixer(nn.Module):
 
     def every_state(self, vectors: Tensor, marks: Tensor) -> Tensor:
         """``[n, length, size]``, oldest first with any padding last ``-> [n, length, size]``, after each event."""
-        x, normal, values = self._events(vectors, marks)
+        x, normal = self._events(vectors, marks)
+        values = self.values(normal).view(*vectors.shape[:2], self.heads, -1)
         positions = torch.arange(vectors.shape[1], device=x.device)
         back = positions[:, None] - positions
         logits = self.distance_logits.index_select(1, back.clamp(min=0).flatten()).view(-1, *back.shape)
@@ -71,9 +71,11 @@ class Mixer(nn.Module):
 
     def last_state(self, vectors: Tensor, marks: Tensor, present: Tensor) -> Tensor:
         """``[n, length, size]``, newest first ``-> [n, size]``, which is zero for someone with no event ``present``."""
-        x, normal, values = self._events(vectors, marks)
-        length = vectors.shape[1]
+        (x, normal), (_, length, size) = self._events(vectors, marks), vectors.shape
         weights = self.distance_logits[:, :length].masked_fill(~present[:, None], -1e9).softmax(-1)
-        return (
-            self._states(x[::length], normal[::length], torch.einsum("nhj,njhd->nhd", weights, values)) * present[:, :1]
-        )
+        # The weights add up to 1, so the values' layer can follow the mixing and run once, not for every event.
+        mixed = (weights @ normal.view(vectors.shape)).transpose(0, 1) @ self.values.weight.view(
+            self.heads, -1, size
+        ).mT
+        mixed = mixed.transpose(0, 1).flatten(1) + self.values.bias
+        return self._states(x[::length], normal[::length], mixed) * present[:, :1]

@@ -82,8 +82,10 @@ class PlusNetwork(Network):
             parts.append(parts[0][:, :-1] * items.ids[:, None].sign())
         return torch.cat(parts, 1), self.log_popularity.index_select(0, items.ids)
 
-    def _for_mixer(self, users: Entities, items: Entities, rows: Tensor) -> Tensor:
-        vectors = self._described(items.take(rows.flatten()))[:, :-1].unflatten(0, rows.shape)
+    def _for_mixer(self, users: Entities, items: Entities | Tensor, rows: Tensor) -> Tensor:
+        flat = rows.flatten()
+        vectors = items.index_select(0, flat) if isinstance(items, Tensor) else self._described(items.take(flat))
+        vectors = vectors[:, : self.size].unflatten(0, rows.shape)
         if self.user_offset is None:
             return vectors
         return vectors + users.profiles.times(self.user_offset, users.profile)[:, None]
@@ -95,8 +97,8 @@ class PlusNetwork(Network):
             rest = torch.cat([rest, self.user_encoder(users.profiles, users.profile) @ self.coupling], 1)
         return torch.cat([states + self.c, rest[:, None].expand(-1, states.shape[1], -1)], 2)
 
-    def user_vectors(self, users: Entities, items: Entities, latest: Tensor, marks: Tensor) -> Tensor:
-        """``latest [n, length]`` are rows of ``items``, newest first and padded with 0, with the mixer's ``marks``."""
+    def user_vectors(self, users: Entities, items: Entities | Tensor, latest: Tensor, marks: Tensor) -> Tensor:
+        """``latest [n, length]`` are rows of ``items`` or of their vectors, newest first and padded with 0."""
         if self.mixer:
             states = self.mixer.last_state(self._for_mixer(users, items, latest), marks, latest > 0)
         else:

@@ -1,19 +1,34 @@
 """What a history says about each item, by CoupledCFPlus's counts."""
 
-from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.sparse import csr_matrix, diags
+from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from recbole_coupledcf.data.history import Histories
+from recbole_coupledcf.nn.bags import Bags
 from recbole_coupledcf.nn.counts import DENSE_ITEMS, POPULARITIES, Counts
-from recbole_coupledcf.nn.item_weights import times
 
 _FADES, _REPEAT_FADES = (0.9, 0.5), (1, 0.9, 0.7, 0.3)
 VIEWS = len(_FADES) + 3
 REPEAT_FEATURES = len(_REPEAT_FADES) + 6 + POPULARITIES
+_FADED = np.array(_FADES) ** np.arange(100)[:, None]
+_FADED *= _FADED > 1e-4
+_CACHED_COLUMNS = 128  # of the links, so that a batch's users find them in the processor's cache
+
+
+class Views(NamedTuple):
+    """Some users' events and dislikes, and ``[VIEWS, events]`` weights for them."""
+
+    events: Histories
+    weights: np.ndarray
+
+    def mixed(self, shares: np.ndarray) -> np.ndarray:
+        """Each event's weight, where the views count by its user's row of ``shares [users, VIEWS]``."""
+        return np.einsum("ve,ev->e", self.weights, shares[self.events.owners])
 
 
 class Signals:
@@ -22,37 +37,39 @@ class Signals:
     def __init__(self, counts: Counts) -> None:
         self.device, self.count, self.popularity = counts.popularity.device, len(counts.popularity), counts.popularity
         self.usual_gap, links = counts.usual_gap.item(), counts.links()
-        self.links = torch.from_numpy(links.toarray()).to(self.device) if self.count <= DENSE_ITEMS + 1 else links
+        self.links: list[Tensor] | csr_matrix = links
+        if self.count <= DENSE_ITEMS + 1:
+            parts = torch.from_numpy(links.toarray()).split(_CACHED_COLUMNS, 1)
+            self.links = [part.contiguous().to(self.device) for part in parts]
 
-    def views(self, histories: Histories) -> list[csr_matrix]:
-        """``[users, items]`` each: all the events, the same fading slowly and fast, their ratings, and dislikes.
+    def views(self, histories: Histories) -> Views:
+        """All the events alike, the same fading slowly and fast, their ratings, and the dislikes.
 
-        A rating counts by how far it is from its user's mean. A view that the data does not offer is empty.
+        A rating counts by how far it is from its user's mean. A view that the data does not offer is zero.
         """
-        empty = csr_matrix((len(histories), self.count), dtype=np.float32)
-        views = [histories.matrix(self.count), *[empty] * (VIEWS - 1)]
+        weights, owners = np.zeros((len(histories.items), VIEWS), np.float32), histories.owners
+        weights[:, 0] = 1
         if self.usual_gap:
             ages = histories.baskets()[0] if "basket" in histories.values else histories.ages
-            for view, fade in enumerate(_FADES, 1):
-                felt = (weights := (fade**ages).astype(np.float32)) > 1e-4
-                views[view] = histories.keep(felt).matrix(self.count, weights[felt])
+            weights[:, 1:-2] = _FADED[np.minimum(ages, len(_FADED) - 1)]
         if (ratings := histories.values.get("rating")) is not None:
-            rated = histories.keep(np.isfinite(ratings))
+            rated = np.isfinite(ratings)
+            counts = np.maximum(np.bincount(owners, rated), 1)
+            centred = np.where(rated, ratings - (np.bincount(owners, np.where(rated, ratings, 0)) / counts)[owners], 0)
+            weights[:, -2] = centred / np.sqrt(np.bincount(owners, centred**2) / counts + 1e-6)[owners]
+        views = Histories(histories.offsets, histories.items, {"weights": weights})
+        if disliked := histories.disliked:
+            last = np.eye(VIEWS, dtype=np.float32)[-1:].repeat(len(disliked.items), 0)
+            views = views.followed_by(replace(disliked, values={"weights": last}))
+        return Views(views, views.values["weights"].T)
 
-            def own_mean(values: np.ndarray) -> np.ndarray:
-                return (np.bincount(rated.owners, values, len(rated)) / rated.lengths.clip(1))[rated.owners]
-
-            centred = rated.values["rating"] - own_mean(rated.values["rating"])
-            views[-2] = rated.matrix(self.count, (centred / np.sqrt(own_mean(centred**2) + 1e-6)).astype(np.float32))
-        if histories.disliked:
-            views[-1] = histories.disliked.matrix(self.count)
-        return views
-
-    def linked(self, view: csr_matrix) -> Tensor:
-        """``[users, items]``: the sum of the links from the items in the view."""
-        if isinstance(self.links, Tensor):
-            return times(view, self.links)
-        return torch.from_numpy((view @ self.links).toarray()).to(self.device)
+    def linked(self, events: Histories, weights: np.ndarray) -> Tensor:
+        """``[users, items]``: the sum of the links from the items of the ``events``, each with its weight."""
+        if isinstance(self.links, list):
+            bags = Bags.of(events.items, events.offsets, weights, self.device)
+            return torch.cat([bags.times(columns) for columns in self.links], 1)
+        had = csr_matrix((weights, events.items, events.offsets), (len(events), self.count))
+        return torch.from_numpy((had @ self.links).toarray()).to(self.device)
 
     def repeats(self, histories: Histories) -> tuple[Tensor, Tensor, Tensor]:
         """For each item that a user has had: the user, the item, and ``[pairs, REPEAT_FEATURES]``.
@@ -72,11 +89,3 @@ class Signals:
         logs = np.log1p(np.stack([*often, ages[latest], waited, mean_age, *of_user], 1))
         rows, columns, own = (torch.from_numpy(part).to(self.device) for part in (users, items, logs.astype("f4")))
         return rows, columns, torch.cat([own, self.popularity[columns] / 2], 1)
-
-
-def weighted_sum(matrices: Sequence[csr_matrix], weights: np.ndarray) -> csr_matrix:
-    """The sum of the ``matrices``, each of whose rows is scaled by its entry in ``weights [rows, matrices]``."""
-    total = csr_matrix(matrices[0].shape, dtype=np.float32)
-    for matrix, column in zip(matrices, weights.T, strict=True):
-        total = total + diags(column) @ matrix if matrix.nnz else total
-    return total

@@ -10,9 +10,9 @@ from recbole_coupledcf.files import write_atomic
 from recbole_coupledcf.report.coupling_figures import draw_map, draw_pair
 from recbole_coupledcf.report.drawing import house_style, render
 from recbole_coupledcf.report.pages import write_page
-from recbole_coupledcf.report.records import CouplingMap, PairExplanation
+from recbole_coupledcf.report.records import MISSING, OTHER, CouplingMap, PairExplanation
 
-__all__ = ["CouplingMap", "PairExplanation", "write_coupling_page", "write_pair_page"]
+__all__ = ["CouplingMap", "PairExplanation", "sentences", "write_coupling_page", "write_pair_page"]
 
 _MOST_VALUES = 25
 _MOST_LISTED = 10
@@ -34,6 +34,7 @@ def write_coupling_page(folder: Path, maps: list[CouplingMap], *, title: str, me
     """Write explain.html and a PNG per map, all on one colour scale. Return the page's path, then the pictures'."""
     folder.mkdir(parents=True, exist_ok=True)
     maps = [coupling for coupling in maps if coupling.effect.size]
+    maps.sort(key=lambda coupling: -np.abs(coupling.effect[_supported(coupling)]).max(initial=0))
     scale = colour_scale(maps)
     paths: list[Path] = []
     sections = []
@@ -44,8 +45,23 @@ def write_coupling_page(folder: Path, maps: list[CouplingMap], *, title: str, me
         paths.append(_unused_path(folder, coupling, paths))
         write_atomic(paths[-1], png)
         sections.append(_Section(coupling, png, _strongest(coupling), shown.effect.shape != coupling.effect.shape))
-    page = write_page(folder, "explain.html", title=title, method=method, sections=sections, most=_MOST_VALUES)
-    return [page, *paths]
+    parts = {"sentences": sentences(maps), "method": method, "sections": sections, "most": _MOST_VALUES}
+    return [write_page(folder, "explain.html", title=title, **parts), *paths]
+
+
+def sentences(maps: list[CouplingMap]) -> list[str]:
+    """The strongest couplings that the interactions confirm."""
+
+    def whose(name: str, value: str) -> str:
+        return {MISSING: f"with no {name}", OTHER: f"with a rarer {name}"}.get(value, f"with {name} {value}")
+
+    cells = sorted(((m, *cell) for m in maps for cell in _strongest(m)), key=lambda cell: -abs(cell[3]))
+    return [
+        f"Users {whose(m.user_attribute, user)} like items {whose(m.item_attribute, item)} "
+        f"{'more' if effect > 0 else 'less'} than the average user does "
+        f"({effect:+.2f} in score, {count:,} interactions)."
+        for m, user, item, effect, count in cells[:_MOST_LISTED]
+    ]
 
 
 def write_pair_page(folder: Path, explanation: PairExplanation) -> list[Path]:

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+MISSING, OTHER = "(missing)", "(other)"
+"""In a coupling map, the groups that have no value of an attribute, and none of those that are named."""
+
 
 @dataclass(frozen=True)
 class Tuning:

@@ -1,6 +1,7 @@
 """Queries, items, and the scorer that every model is used through."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from scipy.sparse import csr_matrix
@@ -32,12 +33,22 @@ class Items:
     attributes: csr_matrix | None = None
 
 
+class Factors(NamedTuple):
+    """Vectors whose dot products are the scores, but for the terms that ``left_out`` names."""
+
+    queries: Tensor
+    items: Tensor
+    left_out: tuple[str, ...] = ()
+
+
 class Scorer:
     """A trained model's scores, valid until its weights change. Higher is better; a sigmoid is never applied."""
 
     serves: frozenset[str] = frozenset()
     """Which of ``new_users`` and ``new_items`` it can score from attributes."""
     reads_history = False
+    needs_user = False
+    """Whether it reads only the history of a user that it trained on."""
     gives_logits = True
     """Whether a score's sigmoid is the model's probability. If not, the score is what the model predicts."""
     explains = False
@@ -56,6 +67,14 @@ class Scorer:
         """``[items]``: each item's score for the query that ``owners`` gives it."""
         refuse_given(attributes=items.attributes)
         return self.scores(queries)[owners, items.rows]
+
+    def factors(self, queries: Queries, items: Items) -> Factors | None:
+        """None if the score is no dot product. The items' vectors are the same for any queries."""
+        return None
+
+    def item_vectors(self, items: Items) -> Tensor | None:
+        """What the model has learned of each item, to compare them by. None if it cannot say."""
+        return None
 
     def attribute_vectors(self, queries: Queries, items: Items) -> tuple[Tensor, Tensor] | None:
         """The paper's ``u`` and ``v`` for each query and item, if the model couples attributes."""

@@ -1,13 +1,14 @@
 """Scoring for all of a data set's ids with a model that was built on some of them."""
 
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
-from recbole_coupledcf.scoring.contract import Items, Queries, Scorer
+from recbole_coupledcf.scoring.contract import Factors, Items, Queries, Scorer
 
 Rows = tuple[np.ndarray, csr_matrix]
 """Which users or items the model was built on, and everyone's attributes."""
@@ -20,12 +21,12 @@ class WithLatecomers(Scorer):
         super().__init__(inner.device)
         self.inner, self.user_attributes, self.item_attributes = inner, users[1], items[1]
         self.serves, self.reads_history, self.explains = inner.serves, inner.reads_history, inner.explains
-        self.whole_rows = inner.whole_rows
+        self.whole_rows, self.needs_user = inner.whole_rows, inner.needs_user
         self.user_numbers, self.item_numbers = (built.cumsum() * built for built, _ in (users, items))
         self._columns = self._tensor(self.item_numbers)
         self._late = np.flatnonzero(~items[0])[1:]
         self._late_items = Items(self._tensor(0 * self._late), self.item_attributes[self._late])
-        self._last: tuple[Items, Items] | None = None
+        self._own_items = WeakKeyDictionary[Items, Items]()
 
     def _tensor(self, numbers: np.ndarray) -> Tensor:
         return torch.from_numpy(numbers).to(self.device)
@@ -38,12 +39,12 @@ class WithLatecomers(Scorer):
         return replace(queries, users=self._tensor(self.user_numbers[rows]), history=history, attributes=attributes)
 
     def _items(self, items: Items) -> Items:
-        if not self._last or self._last[0] is not items:  # the same object lets ``inner`` keep what it computed
+        if items not in self._own_items:  # the same object lets ``inner`` keep what it computed
             rows, attributes = items.rows.cpu().numpy(), items.attributes
             if attributes is None and "new_items" in self.serves and not self.item_numbers[rows].all():
                 attributes = self.item_attributes[rows]
-            self._last = items, Items(self._columns[items.rows], attributes)
-        return self._last[1]
+            self._own_items[items] = Items(self._columns[items.rows], attributes)
+        return self._own_items[items]
 
     def scores(self, queries: Queries, items: Items | None = None) -> Tensor:
         queries = self._queries(queries)
@@ -56,6 +57,12 @@ class WithLatecomers(Scorer):
 
     def pair_scores(self, queries: Queries, owners: Tensor, items: Items) -> Tensor:
         return self.inner.pair_scores(self._queries(queries), owners, self._items(items))
+
+    def factors(self, queries: Queries, items: Items) -> Factors | None:
+        return self.inner.factors(self._queries(queries), self._items(items))
+
+    def item_vectors(self, items: Items) -> Tensor | None:
+        return self.inner.item_vectors(self._items(items))
 
     def attribute_vectors(self, queries: Queries, items: Items) -> tuple[Tensor, Tensor] | None:
         return self.inner.attribute_vectors(self._queries(queries), self._items(items))

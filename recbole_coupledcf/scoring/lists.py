@@ -5,8 +5,11 @@ import torch
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
+from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.scoring.contract import Items, Queries, Scorer
+
+_SMALLEST_GROUP = 8
 
 
 def cells(matrix: csr_matrix, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
@@ -18,9 +21,14 @@ def cells(matrix: csr_matrix, device: torch.device) -> tuple[Tensor, Tensor, Ten
 
 def open_scores(scorer: Scorer, queries: Queries, items: Items | None, offered: np.ndarray, had: csr_matrix) -> Tensor:
     """``[queries, items]``, with -inf for the items that are not ``offered`` and for those that each user ``had``."""
-    scores = scorer.scores(queries, items)
-    scores.index_fill_(1, torch.from_numpy(np.flatnonzero(~offered)).to(scorer.device), -torch.inf)
-    scores[cells(had, scorer.device)[:2]] = -torch.inf
+    return hide(scorer.scores(queries, items), offered, Histories.of_rows(had))
+
+
+def hide(scores: Tensor, offered: np.ndarray, had: Histories) -> Tensor:
+    """The part of ``open_scores`` that does not depend on what gave the ``scores``."""
+    closed, places = np.flatnonzero(~offered), had.owners * scores.shape[1] + had.items
+    scores = scores.contiguous().index_fill_(1, torch.from_numpy(closed).to(scores.device), -torch.inf)
+    scores.view(-1).index_fill_(0, torch.from_numpy(places).to(scores.device), -torch.inf)
     return rankable(scores)
 
 
@@ -30,12 +38,26 @@ def rankable(scores: Tensor) -> Tensor:
     return scores
 
 
+def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """``topk``. On a CPU it is several times faster to search only the ``k`` groups of columns with the best maxima."""
+    size = round((scores.shape[1] / k) ** 0.5)
+    if size < _SMALLEST_GROUP or not scores.is_cpu:
+        return scores.topk(k, dim=1)
+    groups = scores.shape[1] // size  # group g has every column that leaves g when divided by this
+    size = scores.shape[1] // groups
+    best = scores[:, : size * groups].unflatten(1, (size, groups)).amax(1).topk(k, dim=1, sorted=False).indices
+    rest = torch.arange(size * groups, scores.shape[1]).expand(len(scores), -1)
+    columns = torch.cat([(best[:, None] + groups * torch.arange(size)[:, None]).flatten(1), rest], 1)
+    values, places = scores.gather(1, columns).topk(k, dim=1)
+    return values, columns.gather(1, places)
+
+
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """Each row's ``k`` best scores and their columns. Equal scores come in column order, on any device."""
     if k >= scores.shape[1]:
         values, columns = scores.sort(dim=1, descending=True, stable=True)
         return values, columns
-    values, columns = scores.topk(k + 1, dim=1)
+    values, columns = _largest(scores, k + 1)
     tied = (values[:, 1:] == values[:, :-1]).any(1).nonzero()[:, 0]
     values, columns = values[:, :k], columns[:, :k]
     if len(tied):

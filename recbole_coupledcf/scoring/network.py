@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from scipy.sparse import csr_matrix
@@ -29,7 +30,7 @@ class NetworkScorer(Scorer):
     ) -> None:
         super().__init__(users.ids.device)
         self.network, self.users, self.items, self.histories, self.tuned = network, users, items, histories, tuned
-        self._kept: dict[Items | None, Any] = {}  # for all items, and for the last other set
+        self._all, self._kept = Items(items.ids), WeakKeyDictionary[Items, Any]()
 
     def _entities(self, known: Entities, rows: Tensor, attributes: csr_matrix | None) -> Entities:
         if attributes is None:
@@ -44,11 +45,10 @@ class NetworkScorer(Scorer):
         return self.items if items is None else self._entities(self.items, items.rows, items.attributes)
 
     def _prepared(self, items: Items | None, prepare: Callable[[Entities], Any]) -> Any:
-        """What all users share when they rank those items."""
-        if items not in self._kept:
-            self._kept = {key: value for key, value in self._kept.items() if key is None}
-            self._kept[items] = prepare(self._items(items))
-        return self._kept[items]
+        """What all users share when they rank those items. It is kept for as long as the caller keeps them."""
+        if (key := items or self._all) not in self._kept:
+            self._kept[key] = prepare(self._items(items))
+        return self._kept[key]
 
     @torch.no_grad()
     def scores(self, queries: Queries, items: Items | None = None) -> Tensor:

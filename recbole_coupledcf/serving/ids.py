@@ -20,6 +20,11 @@ def as_text(value: Any) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value).strip()
 
 
+def as_ids(ids: Any) -> list[str]:
+    """One id or several."""
+    return [as_text(name) for name in ([ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else ids)]
+
+
 @dataclass
 class EntityTable:
     """The users, or the items, that a model knows. Row 0 is RecBole's padding."""
@@ -35,8 +40,12 @@ class EntityTable:
         return self.entities.ids.numpy() > 0
 
     @cached_property
+    def names(self) -> np.ndarray:
+        return self.ids.to_numpy()
+
+    @cached_property
     def _rows(self) -> dict[str, int]:
-        return {name: row for row, name in enumerate(self.ids) if row}
+        return dict(zip(self.names[1:], range(1, len(self.ids)), strict=True))
 
     def followed_by(self, ids: pd.Index, attributes: csr_matrix) -> "EntityTable":
         """With further rows, for some that the model has only the attributes of."""
@@ -49,15 +58,15 @@ class EntityTable:
         )
         return EntityTable(self.field, self.ids.append(ids), self.schema, both)
 
-    def find(self, ids: Any, kind: str) -> np.ndarray:
-        """The rows of one id or several."""
-        names = [as_text(name) for name in ([ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else ids)]
-        # An export that went through floats writes the id 25 as 25.0.
-        names = [f"{name}.0" if name not in self._rows and f"{name}.0" in self._rows else name for name in names]
-        if absent := [name for name in names if name not in self._rows]:
-            more = f" So are {len(absent) - 1:,} more." if len(absent) > 1 else ""
-            option = "--attributes" if kind == "user" else "--new_items"
-            raise UserError(
-                f"The {kind} {absent[0]!r} is unknown to this model.{more} Describe a new one with {option}."
-            )
-        return np.array([self._rows[name] for name in names], np.int64)
+    def attributes(self, rows: np.ndarray) -> csr_matrix:
+        return self.entities.take(torch.from_numpy(rows)).attributes()
+
+    def rows(self, names: Iterable[str]) -> np.ndarray:
+        """With 0 for an unknown id. An export that went through floats writes the id 25 as 25.0."""
+        row = self._rows.get
+        return np.array([row(name) or row(f"{name}.0", 0) for name in names], np.int64)
+
+    def find(self, id: Any, kind: str) -> int:
+        if not (row := self.rows([name := as_text(id)])[0]):
+            raise UserError(f"The {kind} {name!r} is unknown to this model.")
+        return int(row)

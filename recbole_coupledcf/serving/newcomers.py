@@ -1,21 +1,23 @@
 """Users and items that a model has never seen, from their attributes."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_matrix, vstack
 
-from recbole_coupledcf.data.attributes.schema import Attribute, Schema
+from recbole_coupledcf.data.attributes.schema import Attribute, Schema, token_cells
 from recbole_coupledcf.data.attributes.selection import find_title
 from recbole_coupledcf.data.attributes.text import as_texts
 from recbole_coupledcf.errors import UserError, suggestion, unknown
 from recbole_coupledcf.io.atomic import read_attributes
+from recbole_coupledcf.io.sources import Source
 from recbole_coupledcf.serving.ids import EntityTable, as_text
+
+OTHERWISE = " --unknown=fallback or --unknown=skip lets the rest go through."
 
 
 @dataclass
@@ -26,11 +28,66 @@ class Newcomers:
     attributes: csr_matrix
     titles: list[str]
 
+    def take(self, rows: np.ndarray) -> "Newcomers":
+        return Newcomers(self.ids[rows], self.attributes[rows], [self.titles[row] for row in rows])
+
     def updated(self, later: "Newcomers") -> "Newcomers":
         """With ``later`` added, and in place of those with the same ids."""
-        kept = np.flatnonzero(~self.ids.isin(later.ids))
-        attributes = vstack([self.attributes[kept], later.attributes], format="csr")
-        return Newcomers(self.ids[kept].append(later.ids), attributes, [self.titles[n] for n in kept] + later.titles)
+        kept = self.take(np.flatnonzero(~self.ids.isin(later.ids)))
+        attributes = vstack([kept.attributes, later.attributes], format="csr")
+        return Newcomers(kept.ids.append(later.ids), attributes, kept.titles + later.titles)
+
+
+@dataclass
+class Described:
+    """A table of users or items by their ids. ``strange`` has the row, attribute and text of each unknown value."""
+
+    label: str
+    frame: pd.DataFrame
+    schema: Schema
+    strange: list[tuple[int, str, str]]
+
+    @classmethod
+    def read(
+        cls, table: EntityTable, source: Source, encoding: str | None, further_types: Mapping[str, str]
+    ) -> "Described":
+        schema = table.schema
+        types = {**further_types, **{attribute.name: attribute.type for attribute in schema.attributes}}
+        known = {attribute.name: attribute.values for attribute in schema.attributes}
+        found = read_attributes(source, table.field, types, known=known, encoding=encoding)
+        frame, label = found.frame, str(found.path)
+        for name in schema.names:
+            if name not in frame:
+                hint = suggestion(name, map(str, frame.columns))
+                raise UserError(
+                    f"{label} has no column {name!r}.{hint} Its cells may be empty, but the model needs it."
+                )
+        frame = frame.set_index(pd.Index(frame.pop(table.field), dtype=object))
+        strange: list[tuple[int, str, str]] = []
+        for attribute in schema.attributes:
+            if not attribute.is_numeric:
+                rows, tokens = token_cells(frame[attribute.name])
+                new = ~tokens.isin(attribute.values)
+                strange += [(row, attribute.name, token) for row, token in zip(rows[new], tokens[new], strict=True)]
+            elif (
+                attribute.type == "float_seq" and (long := frame[attribute.name].map(len) > len(attribute.scales)).any()
+            ):
+                raise UserError(
+                    f"{label}, {long.idxmax()!r}: {attribute.name} takes up to {len(attribute.scales)} numbers."
+                )
+        return cls(label, frame, schema, sorted(strange))
+
+    def refuse_strange(self) -> None:
+        for row, name, token in self.strange[:1]:
+            problem = unknown(f"value of {name}", token, self.schema[name].values)
+            raise UserError(f"{self.label}, item {self.frame.index[row]!r}: {problem}{OTHERWISE}")
+
+    def title_column(self, usual: str | None) -> str | None:
+        return usual if usual in self.frame else find_title(dict.fromkeys(map(str, self.frame), "token"))
+
+    def encoded(self, title: str | None = None) -> Newcomers:
+        titles = as_texts(self.frame[title]) if title else [""] * len(self.frame)
+        return Newcomers(self.frame.index, self.schema.encode(self.frame.reset_index(drop=True)), titles)
 
 
 def _cell(attribute: Attribute, value: Any) -> Any:
@@ -46,11 +103,7 @@ def _cell(attribute: Attribute, value: Any) -> Any:
     if len(parts) > 1 and not attribute.type.endswith("_seq"):
         raise UserError(f"{attribute.name} takes one value, not {value!r}.")
     if not attribute.is_numeric:
-        tokens = [as_text(part) for part in parts]
-        for token in tokens:
-            if token not in attribute.values:
-                raise unknown(f"value of {attribute.name}", token, attribute.values)
-        return tokens
+        return [as_text(part) for part in parts]
     try:
         numbers = [float(part) for part in parts]
     except (TypeError, ValueError):
@@ -61,39 +114,18 @@ def _cell(attribute: Attribute, value: Any) -> Any:
     return numbers
 
 
-def encode(schema: Schema, records: Iterable[tuple[str, Mapping[str, Any]]]) -> csr_matrix:
-    """A row for each ``(label, attributes)``. An unknown attribute or value is an error that begins with the label."""
-    rows = []
-    for label, record in records:
-        try:
-            rows.append({name: _cell(schema[name], value) for name, value in record.items()})
-        except UserError as error:
-            raise UserError(f"{label}: {error}") from None
-    return schema.encode(pd.DataFrame(rows, index=range(len(rows)), dtype=object))
+def visitor_cells(schema: Schema, attributes: Mapping[str, Any]) -> tuple[dict[str, Any], list[UserError]]:
+    """The cells that hold a value which the model knows, and an error for each value that it does not."""
+    cells, strange = {}, []
+    for name, value in attributes.items():
+        cell, known = _cell(schema[name], value), schema[name].values
+        if cell is not None and not schema[name].is_numeric:
+            strange += [unknown(f"value of {name}", token, known) for token in cell if token not in known]
+            cell = [token for token in cell if token in known] or None
+        if cell is not None:
+            cells[name] = cell
+    return cells, strange
 
 
-def read_new_items(items: EntityTable, source: str | Path | pd.DataFrame, encoding: str | None) -> Newcomers:
-    schema, label = items.schema, "new_items" if isinstance(source, pd.DataFrame) else str(source)
-    if isinstance(source, pd.DataFrame):
-        frame = source
-    else:
-        types = {attribute.name: attribute.type for attribute in schema.attributes}
-        known = {attribute.name: attribute.values for attribute in schema.attributes}
-        frame = read_attributes(Path(source).expanduser(), items.field, types, known=known, encoding=encoding).frame
-    for name in (items.field, *schema.names):
-        if name not in frame:
-            hint = suggestion(name, map(str, frame.columns))
-            raise UserError(f"{label} has no column {name!r}.{hint} Its cells may be empty, but the model needs it.")
-    ids = pd.Index([as_text(value) for value in frame[items.field].dropna()], dtype=object)
-    if len(ids) < len(frame) or not len(ids):
-        raise UserError(f"{label} needs at least one row, and an id in every row.")
-    everyone = items.ids.append(ids)
-    if everyone.has_duplicates:
-        raise UserError(
-            f"{label}: item {everyone[everyone.duplicated()][0]!r} is listed twice, or the model knows it already."
-        )
-    records = frame[schema.names].to_dict("records") if schema.names else [{}] * len(ids)
-    rows = encode(schema, zip((f"{label}, item {item!r}" for item in ids), records, strict=True))
-    title = find_title({str(name): "token" for name in frame if name != items.field})
-    titles = as_texts(frame[title]) if title else [""] * len(ids)
-    return Newcomers(ids, rows, titles)
+def encode(schema: Schema, cells: Mapping[str, Any]) -> csr_matrix:
+    return schema.encode(pd.DataFrame([cells], index=[0], dtype=object))

@@ -17,19 +17,16 @@ from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.nn import devices
 from recbole_coupledcf.options.registry import ModelSpec
 from recbole_coupledcf.options.resolve import restore
-from recbole_coupledcf.options.schema import PATH_OPTIONS, RUNTIME_OPTIONS, Options
 from recbole_coupledcf.scoring.contract import Scorer
 from recbole_coupledcf.serving.ids import EntityTable
 
 
-def contents(options: Options, data: PreparedData) -> dict[str, Any]:
-    """Further entries of the document."""
-    cells = {
+def cells(data: PreparedData) -> dict[str, Any]:
+    """The attributes as they were before encoding."""
+    return {
         side: {name: column.astype(object).where(column.notna(), None).tolist() for name, column in table.frame.items()}
         for side, table in data.attributes.items()
     }
-    kept = {key: value for key, value in options.to_dict().items() if key not in RUNTIME_OPTIONS | PATH_OPTIONS}
-    return {"options": kept, "cells": cells}
 
 
 def prepared_data(document: dict[str, Any], task: Task, users: EntityTable, items: EntityTable) -> PreparedData:

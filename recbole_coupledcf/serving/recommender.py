@@ -1,182 +1,157 @@
 """Recommendations from a saved model, in the user's own ids."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.sparse import csr_matrix
 
-from recbole_coupledcf.data.task import TEST, UNUSED
-from recbole_coupledcf.errors import UserError, unknown
+from recbole_coupledcf.errors import unknown
+from recbole_coupledcf.io.sources import Source, version_of
 from recbole_coupledcf.nn.blocks import in_blocks
 from recbole_coupledcf.nn.devices import named_device
 from recbole_coupledcf.options.own_models import Model
-from recbole_coupledcf.options.registry import registry
-from recbole_coupledcf.scoring.contract import Items, Queries
-from recbole_coupledcf.scoring.lists import open_scores, top_k
-from recbole_coupledcf.serving.ids import EntityTable
-from recbole_coupledcf.serving.newcomers import Newcomers, encode, read_new_items
-from recbole_coupledcf.serving.saved import SavedModel, read_model
+from recbole_coupledcf.scoring.lists import hide
+from recbole_coupledcf.serving.audience import Audience, audience
+from recbole_coupledcf.serving.best import find_model_file
+from recbole_coupledcf.serving.catalogue import Catalogue
+from recbole_coupledcf.serving.explain.reasons import Reasons
+from recbole_coupledcf.serving.reading import read_model
+from recbole_coupledcf.serving.request import Ids, Request
+from recbole_coupledcf.serving.rules import Rules
+from recbole_coupledcf.serving.saved import SavedModel
+from recbole_coupledcf.serving.similar import Examples
 
-_PAIRS_PER_BLOCK = 1 << 20
-_EXCLUDE = ("all", "history", "none")
+_PAIRS_PER_BLOCK, _FEWEST_USERS = 1 << 20, 16
+Columns = dict[str, np.ndarray]
 
 
-def load(path: str | Path, device: str = "cpu", model: Model | None = None) -> "Recommender":
-    """Open the model in a run's folder. The data files are not needed. If it is your own, ``model`` is its class."""
-    return Recommender(read_model(Path(path).expanduser(), named_device(device), model))
+def load(
+    path: str | Path, device: str = "cpu", model: Model | None = None, dataset: str | None = None
+) -> "Recommender":
+    """Open the model of a run, or the best on validation of a benchmark or a search. The data files are not needed.
+
+    If the model is your own, ``model`` is its class. In a benchmark, it and ``dataset`` narrow the choice.
+    """
+    file = find_model_file(Path(path).expanduser(), model, dataset)
+    return Recommender(read_model(file, named_device(device), model))
 
 
 @dataclass
-class Catalogue:
-    """The model's items and then some newcomers. ``given`` is what the scorer needs, if there are any."""
+class Answer:
+    """A request that has been checked. ``ignored`` counts what could not be used."""
 
-    items: EntityTable
-    titles: list[str]
-    given: Items | None
+    request: Request
+    asked: Audience | Examples
+    rules: Rules
+    ignored: dict[str, int]
+    reasons: Reasons | None
+    titles: np.ndarray | None
 
-    @classmethod
-    def of(cls, model: SavedModel, newcomers: Newcomers | None) -> "Catalogue":
-        if newcomers is None or not len(newcomers.ids):
-            return cls(model.items, model.titles or [], None)
-        items = model.items.followed_by(newcomers.ids, newcomers.attributes)
-        given = Items(items.entities.ids.to(model.scorer.device), items.entities.attributes())
-        return cls(items, (model.titles or []) + newcomers.titles, given)
+    def blocks(self) -> Iterator[Columns]:
+        """At least one block, so that there are always columns."""
+        served = self.asked.served
+        listed = np.flatnonzero(served | (self.request.unknown == "fallback"))
+        step = max(_FEWEST_USERS, _PAIRS_PER_BLOCK // len(self.rules.offered))
+        if not len(listed):
+            yield self._columns(listed, np.zeros((0, 1), np.float32), np.zeros((0, 1), np.int64))
+        yield from in_blocks(lambda part: self._block(listed[part]), len(listed), step)
+
+    def _block(self, part: np.ndarray) -> Columns:
+        asked, served = self.asked, self.asked.served[part]
+        if served.all():
+            scores = asked.scores(part)
+        else:
+            scores = torch.from_numpy(asked.catalogue.popularity).repeat(len(part), 1)
+            if served.any():
+                scores[torch.from_numpy(served)] = asked.scores(part[served]).cpu().double()
+        return self._columns(part, *self.rules.best(hide(scores, self.rules.offered, asked.had(part)), self.request.k))
+
+    def _columns(self, part: np.ndarray, values: np.ndarray, best: np.ndarray) -> Columns:
+        asked, (owner, position) = self.asked, np.nonzero(values > -np.inf)
+        whose, items = part[owner], best[owner, position]
+        columns = {asked.column: asked.names[whose], "item_id": asked.catalogue.items.names[items]}
+        columns |= {"rank": position + 1, "score": values[owner, position]}
+        if self.titles is not None:
+            columns["title"] = self.titles[items]
+        if self.request.unknown != "error":
+            columns["source"] = np.array(["popular", "model"], object)[asked.served[whose].astype(int)]
+        if self.reasons:
+            columns["why"] = self.reasons.of(whose, items)
+        return columns
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        return map(self._frame, self.blocks())
+
+    def frame(self) -> pd.DataFrame:
+        blocks = list(self.blocks())
+        return self._frame({name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]})
+
+    def _frame(self, columns: Columns) -> pd.DataFrame:
+        frame = pd.DataFrame(columns, copy=False)
+        frame.attrs["ignored"] = self.ignored
+        return frame
 
 
 class Recommender:
     def __init__(self, model: SavedModel) -> None:
-        self.model = model
-        self._had: dict[str | None, csr_matrix] = {}
+        self.model, new = model, model.newcomers["item"]
         self.serves_new_users, self.serves_new_items = (
             new in model.scorer.serves for new in ("new_users", "new_items")
         )
+        self._as_tested = Catalogue(model, new.take(np.arange(0)))
+        self.catalogue = Catalogue(model, new) if self.serves_new_items and len(new.ids) else self._as_tested
+        self._last: tuple[object, Catalogue] | None = None
 
-    @cached_property
-    def users(self) -> EntityTable:
-        """Everyone who can be asked for by id."""
-        new = self.model.newcomers["user"]
-        return self.model.users.followed_by(new.ids, new.attributes)
+    def recommend(self, users: Ids = None, k: int = 10, **choices: Any) -> pd.DataFrame:
+        """The columns ``user_id``, ``item_id``, ``rank`` and ``score``, with up to ``k`` rows for each user.
 
-    @cached_property
-    def catalogue(self) -> Catalogue:
-        return Catalogue.of(self.model, self.model.newcomers["item"] if self.serves_new_items else None)
-
-    def recommend(self, users: Iterable[Any] | str | int | None = None, k: int = 10, **choices: Any) -> pd.DataFrame:
-        """All the rows of ``stream``, which describes the arguments, in one frame."""
-        blocks = list(self.stream(users, k, **choices))
-        return blocks[0] if len(blocks) == 1 else pd.concat(blocks, ignore_index=True)
-
-    def stream(
-        self,
-        users: Iterable[Any] | str | int | None = None,
-        k: int = 10,
-        *,
-        attributes: Mapping[str, Any] | None = None,
-        exclude: str | None = None,
-        allowed: Iterable[Any] | None = None,
-        new_items: str | Path | pd.DataFrame | None = None,
-        titles: bool = False,
-        encoding: str | None = None,
-    ) -> Iterator[pd.DataFrame]:
-        """The columns ``user_id``, ``item_id``, ``rank`` and ``score``: up to ``k`` rows a user, in blocks of users.
-
-        ``users`` is one id, several, or None for everyone. ``attributes`` describes a new user instead.
-        ``exclude`` hides ``all`` of a user's items, only the ``history`` that the test hid, or ``none``. The default
-        is ``all``, or only dislikes for a model that was trained with repeats.
-        ``allowed`` limits the items, and ``new_items`` adds some from a file or frame of their attributes.
-        Under ``history``, the lists are the evaluator's, so they leave out whoever was only in an attribute file.
+        ``users`` is one id, several, or None for everyone. The ``choices`` are the other fields of ``Request``.
+        ``attrs["ignored"]`` counts the ids and values that could not be used.
         """
-        model = self.model
-        if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
-            raise UserError(f"k must be a whole number of at least 1, not {k!r}.")
-        if exclude not in (None, *_EXCLUDE):
-            raise unknown("value of exclude", exclude, _EXCLUDE)
-        if titles and model.titles is None:
-            raise UserError("This model has no titles. Train it with --title_field=COLUMN.")
-        as_tested, device = exclude == "history", model.scorer.device
-        if new_items is not None:
-            self._require(self.serves_new_items, "items")
-            added = read_new_items(model.items, new_items, encoding)
-            catalogue = Catalogue.of(model, added if as_tested else model.newcomers["item"].updated(added))
-        else:
-            catalogue = Catalogue.of(model, None) if as_tested and allowed is None else self.catalogue
-        items, names = catalogue.items, catalogue.titles
-        offered, described = self._offered(items, allowed), None
-        if attributes is None:
-            rows, user_ids = self._user_rows(users), self.users.ids.to_numpy()
-            rows = rows[rows < len(model.users.ids)] if as_tested and users is None else rows
-        else:
-            if users is not None:
-                raise UserError("Give either users or the attributes of a new one, not both.")
-            self._require(self.serves_new_users, "users")
-            rows, user_ids = np.zeros(1, np.int64), np.array(["new"], dtype=object)  # row 0 has no interactions
-            described = encode(model.users.schema, [("The new user", attributes)])
+        return self.answer(_request(users, k, choices)).frame()
 
-        if not len(rows):
-            yield pd.DataFrame(columns=["user_id", "item_id", "rank", "score", *["title"] * titles])
-        if exclude not in self._had:
-            self._had[exclude] = self._hidden(exclude)
+    def stream(self, users: Ids = None, k: int = 10, **choices: Any) -> Iterator[pd.DataFrame]:
+        """The same rows as ``recommend`` gives, a block of users at a time."""
+        return self.answer(_request(users, k, choices)).frames()
 
-        histories = model.histories(TEST) if as_tested else model.histories()
+    def add_items(self, source: Source, unknown: str = "error", encoding: str | None = None) -> None:
+        """Offer the items of a table in every later request. The saved file does not change."""
+        self.catalogue = self.catalogue.with_items(source, Request(unknown=unknown).unknown, encoding)
 
-        def best_of(part: slice) -> tuple[np.ndarray, ...]:
-            known, given = rows[part] * (rows[part] < len(model.users.ids)), described
-            if (known != rows[part]).any():
-                given = self.users.entities.take(torch.from_numpy(rows[part])).attributes()
-            queries = Queries(torch.from_numpy(known).to(device), histories and histories.take(known), given)
-            scores = open_scores(model.scorer, queries, catalogue.given, offered, self._had[exclude][known])
-            return rows[part], *(found.cpu().numpy() for found in top_k(scores, int(k)))
+    def export(self, folder: str | Path) -> dict[str, Any]:
+        """Write ``users.parquet`` and ``items.parquet``. Returns what their dot product leaves out of the score."""
+        from recbole_coupledcf.serving.export import export
 
-        for block, values, best in in_blocks(best_of, len(rows), max(1, _PAIRS_PER_BLOCK // len(items.ids))):
-            owner, position = np.nonzero(values > -np.inf)
-            chosen = best[owner, position]
-            columns = {"user_id": user_ids[block[owner]], "item_id": items.ids.to_numpy()[chosen], "rank": position + 1}
-            columns["score"] = values[owner, position]
-            if titles:
-                columns["title"] = [names[item] for item in chosen]
-            yield pd.DataFrame(columns, copy=False)
+        return export(audience(self.catalogue, Request(), Counter()), Path(folder).expanduser())
 
-    def _require(self, served: bool, what: str, detail: str = "") -> None:
-        if not served:
-            able = " or ".join(name for name, spec in registry().items() if f"new_{what}" in spec.serves)
-            raise UserError(
-                f"This {self.model.spec.name} was not trained to serve new {what}{detail}. "
-                f"Train {able} with its defaults."
-            )
+    def answer(self, request: Request) -> Answer:
+        catalogue = self._catalogue(request)
+        ignored: Counter[str] = Counter()
+        asked = audience(catalogue, request, ignored) if request.similar_to is None else Examples.of(catalogue, request)
+        rules = Rules.of(catalogue, request, ignored)
+        ignored.update({} if request.new_items is None else catalogue.ignored)
+        ignored["skipped" if request.unknown == "skip" else "popular"] = int((~asked.served).sum())
+        reasons = Reasons(asked) if request.why and isinstance(asked, Audience) else None
+        return Answer(request, asked, rules, dict(+ignored), reasons, catalogue.titles if request.titles else None)
 
-    def _user_rows(self, users: Iterable[Any] | str | int | None) -> np.ndarray:
-        served = self.users.trained | self.serves_new_users
-        if histories := self.model.histories():
-            served[: len(histories.lengths)] |= histories.lengths > 0
-        if users is None:
-            return np.flatnonzero(served[1:]) + 1
-        rows = self.users.find(users, "user")
-        if not served[rows].all():
-            self._require(False, "users", f", and {self.users.ids[rows[~served[rows]][0]]!r} was held out of training")
-        return rows
+    def _catalogue(self, request: Request) -> Catalogue:
+        """The last table of new items stays encoded until it changes."""
+        as_tested = request.exclude == "history" and (request.allowed is None or request.new_items is not None)
+        catalogue = self._as_tested if as_tested else self.catalogue
+        if request.new_items is None:
+            return catalogue
+        key = catalogue, version_of(request.new_items), request.unknown, request.encoding
+        if not self._last or self._last[0] != key:
+            self._last = key, catalogue.with_items(request.new_items, request.unknown, request.encoding)
+        return self._last[1]
 
-    def _offered(self, items: EntityTable, allowed: Iterable[Any] | None) -> np.ndarray:
-        offered = items.trained | self.serves_new_items
-        offered[0] = False
-        if allowed is not None:
-            rows = items.find(allowed, "item")
-            if not offered[rows].all():
-                self._require(False, "items", f", and {items.ids[rows[~offered[rows]][0]]!r} was held out of training")
-            offered &= np.isin(np.arange(len(offered)), rows)
-        return offered
 
-    def _hidden(self, exclude: str | None) -> csr_matrix:
-        task = self.model.task
-        if exclude == "none":
-            return csr_matrix(task.shape)
-        if exclude == "history":
-            return task.hidden(TEST)
-        if exclude is None and task.repeats and not task.labeled:
-            return task.disliked(UNUSED)
-        return task.matrix(*range(UNUSED + 1)) + task.disliked(UNUSED)
+def _request(users: Ids, k: int, choices: dict[str, Any]) -> Request:
+    for name in choices.keys() - Request.__dataclass_fields__.keys():
+        raise unknown("argument", name, Request.__dataclass_fields__)
+    return Request(users, k, **choices)

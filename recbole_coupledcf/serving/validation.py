@@ -62,6 +62,8 @@ class _Document(_Strict):
     titles: list[str] | None
     user: _Entities
     item: _Entities
+    title_field: str | None = None
+    run: dict[str, Any] | None = None
     task: _Task | None = None
     cells: dict[str, dict[str, list[Any]]] | None = None
 
@@ -102,6 +104,8 @@ def check_model_file(tensors: dict[str, Tensor], raw: dict[str, Any]) -> None:
         _indices(tensors, f"{part}.phase", pairs, 4, (torch.int8,))
         for name in {f"{part}.{value}" for value in VALUES} & tensors.keys():
             require(tensors[name].shape == (pairs,), f"{name} has the wrong shape")
+    if "item.table" in tensors:
+        require(tensors["item.table"].dtype == torch.uint8, "item.table has the wrong type")
     for name, tensor in tensors.items():
         if name not in (
             "interactions.rating",

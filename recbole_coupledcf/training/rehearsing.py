@@ -10,11 +10,11 @@ _REHEARSING = 0.75  # of the epochs
 class RehearsingTrainer(Trainer):
     """Keeps the rehearsal's events from the network at first, and fits the blend on them now and then.
 
-    After the last fit, the network trains on every event.
+    After the last fit, the network trains on every event. An update keeps the blend as it is.
     """
 
     def passes(self, loader: Any, epoch: int, progress: bool) -> float:
-        last = max(int(_REHEARSING * self.options.epochs), 1)
+        last = 0 if self.continues else max(int(_REHEARSING * self.options.epochs), 1)
         self.model.begin_epoch(rehearsing=epoch <= last)
         loss = super().passes(loader, epoch, progress)
         if epoch in (*(4**power for power in range(8) if 4**power < last), last) and self.model.rehearsal:

@@ -45,7 +45,7 @@ class S3RecTrainer(Trainer):
     """Pretrains before the first epoch. RecBole takes a second run for the rest, with a pickle between the two."""
 
     def passes(self, loader: Any, epoch: int, progress: bool) -> float:
-        if epoch == 1:
+        if epoch == 1 and not self.continues:
             for _ in range(self.built.config["pretrain_epochs"]):
                 self.one_pass(loader, self.loss, "Pretraining" * progress)
             self.start_optimizers()

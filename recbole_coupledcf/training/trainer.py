@@ -32,6 +32,9 @@ class Trainer:
     It is no RecBole ``Trainer``, whose constructor writes to the working directory and whose steps wait for the device.
     """
 
+    continues = False
+    """Whether the model has been through its whole schedule before, and now only takes in new events."""
+
     def __init__(self, built: BuiltModel) -> None:
         self.built, self.model, self.device = built, built.module, built.device
         self.options = options = built.options

@@ -8,7 +8,7 @@ import torch
 from recbole.data.dataloader import TrainDataLoader
 from torch.testing import assert_close
 
-from recbole_coupledcf.adapters.scoring import before_sigmoid
+from recbole_coupledcf.adapters.watching import before_sigmoid
 from recbole_coupledcf.scoring.contract import Queries
 
 

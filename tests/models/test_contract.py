@@ -3,19 +3,20 @@
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import shop
 import torch
 from recbole.model.abstract_recommender import ContextRecommender, SequentialRecommender
 from torch.testing import assert_close
 
-from recbole_coupledcf import UserError, load
+from recbole_coupledcf import UserError, load, update
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.task import VALID
 from recbole_coupledcf.experiment.tuning.space import find_space
 from recbole_coupledcf.options.registry import registry
 from recbole_coupledcf.scoring.contract import Items, Queries
-from recbole_coupledcf.serving.saved import ModelWriter
+from recbole_coupledcf.serving.writing import ModelWriter
 
 CHANCE = 10 / 53  # of a hit, with a standard error of 0.03. Popularity alone gives 0.34
 LEAST_HIT_RATE = {
@@ -71,6 +72,9 @@ def test_contract(name, tmp_path):
     a_history_is_used_or_refused(spec, training.built.scorer(), training.data.task.histories(VALID))
     ModelWriter(training.options, training.data, training.model).save(tmp_path / "model", training.best_weights)
     the_saved_model_lists_what_the_evaluator_ranked(tmp_path / "model", training, full)
+    similar_items_share_an_aisle(served := load(tmp_path / "model"))
+    any_exported_vectors_give_the_scores(served, tmp_path / "vectors")
+    an_update_keeps_what_was_learned_and_takes_in_newcomers(served, tmp_path / "updated")
     assert not {"ray", "wandb"} & set(sys.modules)
 
 
@@ -117,3 +121,42 @@ def the_saved_model_lists_what_the_evaluator_ranked(path, training, evaluation):
     # ADMMSLIM adds noise of 1e-5.
     assert_close(scores.gather(1, served), scores.gather(1, ranked), atol=2e-5, rtol=0)
     np.testing.assert_allclose(lists["score"], scores.gather(1, served).flatten(), rtol=1e-5, atol=2e-5)
+
+
+def similar_items_share_an_aisle(served):
+    if served.model.spec.name in ("Pop", "RecentPop", "BuyAgain", "TIFUKNN", "AttributeRidge", "LR"):
+        with pytest.raises(UserError, match="no item vectors"):
+            served.recommend(similar_to=1)
+        return
+    pairs = served.recommend(similar_to=range(60), k=3)[["similar_to", "item_id"]].astype(int).to_numpy()
+    assert (pairs[:, 0] != pairs[:, 1]).all() and (
+        pairs[:, 0] // 12 == pairs[:, 1] // 12
+    ).mean() > 0.3  # chance is 0.19
+
+
+def any_exported_vectors_give_the_scores(served, folder):
+    try:
+        left_out = served.export(folder)["left_out"]
+    except UserError:
+        assert served.model.spec.name not in ("CoupledCFPlus", "BPR", "LightGCN", "SASRec", "GRU4Rec", "MultiVAE")
+        return
+    users, items = (
+        pd.read_parquet(folder / f"{side}s.parquet").set_index(f"{side}_id")["vector"] for side in ("user", "item")
+    )
+    lists = served.recommend(k=5)
+    products = (np.stack(users[lists["user_id"]]) * np.stack(items[lists["item_id"]])).sum(1)
+    assert np.allclose(products, lists["score"], 1e-3, 1e-4) != bool(left_out)
+
+
+def an_update_keeps_what_was_learned_and_takes_in_newcomers(served, folder):
+    events = pd.DataFrame({"user_id": ["new", "new", "new", "7"], "item_id": [24, 25, "fresh", "fresh"]})
+    # With next to no learning, whatever it knows has been carried over.
+    updated = load(
+        update(served.model.file, events, output=folder, epochs=1, learning_rate=1e-9, threads=1, device="cpu")
+    )
+    assert len(updated.recommend("new", allowed=[24, 26])) == len(updated.recommend("8", allowed="fresh")) == 1
+    before, after = (each.recommend(range(8, 150), k=60) for each in (served, updated))
+    both = before.merge(after, on=["user_id", "item_id"])
+    assert len(both) == len(before)
+    if not served.model.spec.closed_form:
+        assert both["rank_x"].corr(both["rank_y"]) > 0.8

@@ -147,7 +147,8 @@ def test_views_and_repeats_by_hand(data):
     history = Histories(np.array([0, 0, 4]), np.array([7, 8, 7, 9]), values, Histories.of_lists([[], [6]]))
     z = 2 / np.sqrt(8 / 3)
     expected = [[0, 2, 1, 1], [0, 0.81 + 0.9, 0.81, 1], [0, 0.25 + 0.5, 0.25, 1], [0, -z, z, 0], [1, 0, 0, 0]]
-    np.testing.assert_allclose([view[1, 6:10].toarray()[0] for view in Signals(counts).views(history)], expected, 1e-5)
+    seen, views = Signals(counts).views(history)
+    np.testing.assert_allclose([seen.matrix(10, view)[1, 6:].toarray()[0] for view in views], expected, 1e-5)
     users, items, features = Signals(counts).repeats(history)
     assert users.tolist() == [1, 1, 1] and items.tolist() == [7, 8, 9]
     assert_close(features[0, :10].expm1(), torch.tensor([2, 1.71, 1.19, 0.39, 1, 2, 1.5, 3, 0.4, 1 / 3]))

@@ -13,3 +13,11 @@ def test_top_k_is_a_stable_sort(scores, k):
     rows = [scores, scores[::-1]]
     expected = [sorted(range(len(row)), key=lambda column, row=row: -row[column])[:k] for row in rows]
     assert top_k(torch.tensor(rows), k)[1].tolist() == expected
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.integers(100, 5000), st.integers(1, 12), st.sampled_from([3, 300, 10**6]))
+def test_so_it_is_for_rows_that_are_searched_by_groups(width, k, distinct):
+    scores = torch.randint(distinct, (4, width), generator=torch.Generator().manual_seed(width)).float()
+    scores[0, -k:], scores[1, 2:] = 2 * distinct, -torch.inf
+    assert torch.equal(top_k(scores, k)[1], scores.argsort(dim=1, descending=True, stable=True)[:, :k])

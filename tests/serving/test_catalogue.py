@@ -5,6 +5,7 @@ import pytest
 import shop
 
 from recbole_coupledcf import UserError, load
+from recbole_coupledcf.data.attributes.schema import Schema
 
 UNSOLD = pd.DataFrame(
     {"item_id": ["x1", "x2"], "title": ["One", "Two"], "tags": ["music", "toys"], "price": [3.0, 90.0], "size": "1 2"}
@@ -62,6 +63,23 @@ def test_a_user_without_events_is_served_by_their_attributes(data_path, tmp_path
         assert everyone.get_group(user)["item_id"].tolist() == alone["item_id"].tolist()
     status, out, _ = cli("recommend", tmp_path, "--user=visitor")
     assert status == 0 and out.count("visitor") == 10
+
+
+def test_new_items_are_encoded_once_and_again_when_they_change(trained, tmp_path, monkeypatch):
+    served, calls, encode = load(trained("CoupledCFPlus").path), [], Schema.encode
+    monkeypatch.setattr(Schema, "encode", lambda *arguments: calls.append(1) or encode(*arguments))
+    for source, change in (
+        (frame := UNSOLD.copy(), lambda: frame.replace({"Two": "Other"}, inplace=True)),
+        (path := tmp_path / "new.csv", lambda: frame.assign(title="Other").to_csv(path, index=False)),
+    ):
+        UNSOLD.to_csv(tmp_path / "new.csv", index=False)
+        calls.clear()
+        titles = [
+            served.recommend(user, allowed="x2", new_items=source, titles=True)["title"][0] for user in ("u1", "u2")
+        ]
+        assert titles == ["Two", "Two"] and len(calls) == 1
+        change()
+        assert served.recommend("u1", allowed="x2", new_items=source, titles=True)["title"][0] == "Other"
 
 
 def test_other_models_keep_to_those_they_trained_on(data_path, tmp_path):

@@ -11,9 +11,10 @@ import safetensors.torch
 import shop
 import torch
 
-from recbole_coupledcf import UserError, load
+from recbole_coupledcf import UserError, benchmark, load, tune
 from recbole_coupledcf.io import store
 from recbole_coupledcf.options.registry import registry
+from recbole_coupledcf.scoring.lists import hide
 
 FORMATS = shop.ROOT / "tests" / "formats"
 
@@ -71,7 +72,7 @@ def test_newcomers_score_as_the_cold_protocols_scored_them(data, tmp_path, model
     [
         ("CoupledCF", {"users": ["u1", "nobody"]}, "user 'nobody' is unknown"),
         ("CoupledCF", {"users": "[PAD]"}, "is unknown"),
-        ("CoupledCF", {"allowed": ["i1", "i999"]}, "item 'i999' is unknown"),
+        ("CoupledCF", {"allowed": ["i998", "i999"]}, "item 'i998' is unknown"),
         ("CoupledCF", {"k": 0}, "at least 1"),
         ("CoupledCF", {"attributes": {"age": 30}}, "CoupledCFPlus"),
         ("DeepCF", {"new_items": "new.csv"}, "CoupledCFPlus"),
@@ -113,6 +114,39 @@ def test_formats_on_the_command_line(cli, trained, monkeypatch):
     )
     assert cli("recommend", path, "--user=u1,u2", "--k=2")[1].count("\n") == 6
     assert cli("recommend", path, "--attributes=region=north,age=25", "--k=1")[1].splitlines()[2].startswith("new")
+
+
+@pytest.mark.parametrize("form", ["parquet", "csv", "json"])
+def test_an_output_file_is_replaced_whole_or_not_at_all(cli, trained, tmp_path, monkeypatch, form):
+    monkeypatch.setattr("recbole_coupledcf.serving.recommender._PAIRS_PER_BLOCK", 1000)
+    monkeypatch.setattr("recbole_coupledcf.report.lists._ROWS_IN_A_GROUP", 100)
+    run, path = trained("CoupledCFPlus").path, tmp_path / f"lists.{form}"
+    assert cli("recommend", run, "--all", "--k=3", f"--output={path}")[:2] == (0, "")
+    pd.testing.assert_frame_equal(getattr(pd, f"read_{form}")(path), load(run).recommend(k=3), check_dtype=False)
+    before, calls = path.read_bytes(), iter([hide])
+    monkeypatch.setattr("recbole_coupledcf.serving.recommender.hide", lambda *a: next(calls, full_disk)(*a))
+    assert cli("recommend", run, "--all", f"--output={path}")[0] == 2
+    assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
+    assert "must end in" in cli("recommend", run, "--all", f"--output={run / 'model.safetensors'}")[2]
+
+
+def full_disk(*arguments):
+    raise OSError(28, "No space left on device")
+
+
+def test_a_benchmark_or_search_stands_for_its_best_on_validation(data, tmp_path, cli):
+    given = shop.QUICK | {"data_path": str(data)}
+    table = benchmark(["Pop", "EASE", "Random"], "shop", seeds=1, output=str(tmp_path / "table"), **given)
+    assert load(tmp_path / "table").model.spec.name == table["model"][table["valid_ndcg@10"].idxmax()] != "Random"
+    assert load(tmp_path / "table", model="Random").model.spec.name == "Random"
+    assert "Unknown model 'BPR'" in cli("recommend", tmp_path / "table", "--all", "--model=BPR")[2]
+    trials = tune("EASE", "shop", trials=2, output=str(tmp_path / "search"), **given)
+    assert load(tmp_path / "search").model.file.parent == trials.attrs["winner"].path
+
+    other = shutil.copytree(next((tmp_path / "table/runs").glob("Random*")), tmp_path / "table/runs/other")
+    (other / "result.json").write_text((other / "result.json").read_text().replace('"shop"', '"mall"'))
+    assert "mall and shop" in cli("recommend", tmp_path / "table", "--all")[2]
+    assert load(tmp_path / "table", dataset="mall").model.file.parent == other
 
 
 def test_refit_trains_on_the_latest_items_and_keeps_the_honest_test(data, trained, tmp_path):

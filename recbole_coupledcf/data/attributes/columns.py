@@ -122,10 +122,25 @@ def choose_attributes(
     return result
 
 
-def find_titles(table: Table | None, ids: pd.Index, options: Options) -> list[str] | None:
-    """A name to show for each item, if the item file has one."""
+def title_column(table: Table | None, options: Options) -> str | None:
+    """The column with a name to show for each item, if the item file has one."""
     types = {name: type for name, type in (table.types if table else {}).items() if name != options.ITEM_ID_FIELD}
     name = options.title_field or find_title(types)
     if name is not None and name not in types:
         raise unknown("title_field", name, types)
+    return name
+
+
+def item_columns(table: Table | None, ids: pd.Index, chosen: AttributeTable, options: Options) -> pd.DataFrame:
+    """The item file's cells by id, without vectors and unloaded columns. A text is one string."""
+    if table is None:
+        return pd.DataFrame(index=ids[:0])
+    left_out = [options.ITEM_ID_FIELD, *(options.unload_col or {}).get("item", ())]
+    names = [name for name, type in table.types.items() if type != "float_seq" and name not in left_out]
+    frame = _aligned(table, options.ITEM_ID_FIELD, ids)[names].set_index(ids)
+    texts = [each.name for each in chosen.schema.attributes if each.text and table.types[each.name] == "token_seq"]
+    return frame.assign(**{name: [text or None for text in as_texts(frame[name])] for name in texts})
+
+
+def find_titles(table: Table | None, name: str | None, ids: pd.Index, options: Options) -> list[str] | None:
     return as_texts(_aligned(table, options.ITEM_ID_FIELD, ids)[name]) if table and name else None

@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 from recbole_coupledcf.data.attributes.schema import Attribute
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.report.records import CouplingMap
+from recbole_coupledcf.report.records import MISSING, OTHER, CouplingMap
 from recbole_coupledcf.scoring.contract import Items, Queries
 from recbole_coupledcf.serving.ids import EntityTable
 from recbole_coupledcf.serving.saved import SavedModel
@@ -20,7 +20,7 @@ METHOD = (
     "mean and the column's, plus the overall mean. It is marked when those users' share of such items also differs "
     "from other users' in that direction, at the 5% level over all cells. Numbers are grouped by quintile."
 )
-_VALUES, _BINS = 25, 5
+_VALUES, _BINS = 23, 5
 _SCORED_PAIRS = 50_000_000  # past this, scores are averaged over a fixed sample of users
 _LEAST_USERS, _LEAST_EXPECTED = 10, 20  # for the normal approximation to hold
 
@@ -30,6 +30,14 @@ class _Groups:
     attribute: str
     labels: list[str]
     members: csr_matrix  # [users or items, labels]
+
+    def add_the_rest(self, has_value: np.ndarray | bool) -> None:
+        """Effects are centred on everyone, so everyone must be in a group that is shown."""
+        rest = self.members.getnnz(1) == 0
+        for label, rows in ((OTHER, rest & has_value), (MISSING, rest & np.logical_not(has_value))):
+            if rows.any():
+                self.labels.append(label)
+                self.members = hstack([self.members, csr_matrix(rows[:, None], dtype=float)], format="csr")
 
 
 def _natural(label: str) -> list[tuple[int, str]]:
@@ -47,7 +55,7 @@ def _bins(attribute: Attribute, columns: csr_matrix) -> tuple[list[str], csr_mat
 
 
 def _groups(table: EntityTable, rows: np.ndarray, activity: np.ndarray) -> list[_Groups]:
-    """Each attribute's most active values. Vectors and texts have no values to name, so they are left out."""
+    """Each attribute's most active values, and the rest. Vectors and texts have no values to name."""
     matrix, found = table.entities.attributes()[rows], []
     for attribute in table.schema.attributes:
         columns = matrix[:, table.schema.columns(attribute.name)]
@@ -59,7 +67,11 @@ def _groups(table: EntityTable, rows: np.ndarray, activity: np.ndarray) -> list[
                 np.argsort(-(activity @ members), kind="stable")[:_VALUES], key=lambda n: _natural(attribute.values[n])
             )
             found.append(_Groups(attribute.name, [attribute.values[n] for n in top], members[:, top]))
-    return [groups for groups in found if groups.labels]
+        else:
+            continue
+        has_value = columns[:, : len(attribute.values)].max(1).toarray().ravel() == 1 if attribute.values else False
+        found[-1].add_the_rest(has_value)
+    return [groups for groups in found if len(groups.labels) > 1]
 
 
 def _means(members: csr_matrix, values: np.ndarray) -> np.ndarray:

@@ -51,7 +51,7 @@ def explain_pair(model: SavedModel, user: Any, item: Any) -> PairExplanation:
         raise UserError(
             f"One score of {model.spec.name} cannot be shared out. Leave out --user and --item for its maps."
         )
-    (user_row,), (item_row,) = model.users.find(user, "user"), model.items.find(item, "item")
+    user_row, item_row = model.users.find(user, "user"), model.items.find(item, "item")
     if not model.users.trained[user_row] or not model.items.trained[item_row]:
         raise UserError("Only a user and an item that the model trained on can be explained.")
     names = [

@@ -1,0 +1,1 @@
+"""Taking new events, users and items into a saved model."""

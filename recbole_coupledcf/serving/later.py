@@ -1,0 +1,50 @@
+"""Reading what users did after training, for one request or for an update."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from recbole_coupledcf.data.events import Events
+from recbole_coupledcf.errors import unknown
+from recbole_coupledcf.io.ids import refuse_respelt
+from recbole_coupledcf.io.sources import Source
+from recbole_coupledcf.serving.ids import EntityTable
+from recbole_coupledcf.serving.saved import SavedModel
+
+READING = (
+    *(f"{role}_column" for role in ("user", "item", "time", "rating", "label", "quantity", "basket")),
+    *("interactions_header", "date_order", "decimal", "delimiter", "encoding"),
+)
+"""The options of ``data import`` that apply."""
+
+
+def read_events(model: SavedModel, source: Source, reading: Mapping[str, Any]) -> Events:
+    """As ``data import`` reads interactions, but without the columns that training did not have."""
+    from recbole_coupledcf.io import importer
+
+    for name in reading.keys() - set(READING):
+        raise unknown("option for reading events", name, READING)
+    had, given = model.task.events, {name: value for name, value in reading.items() if value is not None}
+    given |= {f"{role}_column": "none" for role in ("time", "rating", "basket") if getattr(had, role) is None}
+    if given.get("time_column") == "row":  # which is how events without times are taken
+        given["time_column"] = "none"
+    options = importer.Options(threshold="none", **given)  # a few rows cannot show the scale, but training did
+    table = importer.convert({"interactions": source}, options, Path("events")).data.inter
+    names = {role: name for role, name in importer.ROLE_COLUMNS.items() if name in table.frame}
+    events = Events.of_frame(table.frame, names)
+    if events.time is not None:
+        model.habits.check_times(events.time, label_of(source))
+    return events
+
+
+def label_of(source: Source) -> str:
+    return "The table of events" if isinstance(source, pd.DataFrame) else str(source)
+
+
+def with_new_ids(table: EntityTable, ids: pd.Index, label: str) -> pd.Index:
+    """The table's ids, and then those of ``ids`` that it lacks."""
+    new = ids.difference(table.ids)
+    refuse_respelt(new, table.ids.difference(ids) if len(new) else new, label)
+    return table.ids.append(new)

@@ -1,0 +1,83 @@
+"""Writing a saved model. docs/saved-models.md describes the layout."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recbole_coupledcf.data.prepared import PreparedData
+from recbole_coupledcf.io import store
+from recbole_coupledcf.nn.entities import Entities, Profiles
+from recbole_coupledcf.options.schema import PATH_OPTIONS, RUNTIME_OPTIONS, Options
+from recbole_coupledcf.serving import columns, rebuild
+from recbole_coupledcf.serving.newcomers import Newcomers
+from recbole_coupledcf.serving.validation import VALUES
+
+_TASK = ("timed", "cold", "repeats", "labeled", "valid_in_history", "known_items")
+
+
+class ModelWriter:
+    """Everything in a model's file but its weights, gathered once for all the epochs that improve.
+
+    ``newcomers`` stand in for those of the data's attribute tables.
+    """
+
+    def __init__(
+        self, options: Options, data: PreparedData, module: Any, newcomers: dict[str, Newcomers] | None = None
+    ) -> None:
+        events = data.task.events
+        offsets = np.r_[0, np.bincount(events.users, minlength=events.shape[0]).cumsum()]
+        arrays = {"offsets": offsets, "items": events.items, "phase": data.task.phase}
+        arrays |= {name: column for name, column in events.values().items() if name in VALUES}
+        task = {name: getattr(data.task, name) for name in _TASK}
+        titles = data.titles and data.titles[: len(events.item_ids)]
+        self.document: dict[str, Any] = {"model": options.model, "titles": titles, "task": task}
+        self.document["title_field"] = data.title_field
+        kept = {key: value for key, value in options.to_dict().items() if key not in RUNTIME_OPTIONS | PATH_OPTIONS}
+        if options.spec.network:
+            self.document |= {"options": module.options.model_dump(mode="json"), "run": kept}
+        else:
+            self.document |= {"options": kept, "cells": rebuild.cells(data)}
+        self.tensors = store.prefixed("interactions", {key: torch.tensor(array) for key, array in arrays.items()})
+        if len(data.item_columns.columns):
+            self.tensors["item.table"] = columns.to_tensor(data.item_columns)
+        others = data.task.others
+        for name, array in {"offsets": others.indptr, "items": others.indices, "phase": others.data}.items():
+            self.tensors[f"others.{name}"] = torch.tensor(array)
+        for side, id_field, ids in (
+            ("user", options.USER_ID_FIELD, events.user_ids),
+            ("item", options.ITEM_ID_FIELD, events.item_ids),
+        ):
+            table = data.attributes[side]
+            entities = Entities.of(table.trained_ids, table.matrix)
+            profiles = _profile_tensors(entities.profiles)
+            self.tensors |= store.prefixed(side, {"ids": entities.ids, "profile": entities.profile, **profiles})
+            projections = {number: torch.tensor(array) for number, array in table.schema.projections().items()}
+            self.tensors |= store.prefixed(f"{side}.text", projections)
+            self.document[side] = {"field": id_field, "ids": ids.tolist(), "attributes": table.schema.to_json()}
+            # Items without attributes would all score the same.
+            if f"new_{side}s" in options.spec.serves and (side == "user" or table.schema.names):
+                names = data.titles[len(ids) :] if data.titles and side == "item" else []
+                if newcomers:
+                    self._add_newcomers(side, newcomers[side])
+                elif len(table.newcomers):
+                    self._add_newcomers(
+                        side, Newcomers(table.newcomers.index, table.schema.encode(table.newcomers), names)
+                    )
+
+    def _add_newcomers(self, side: str, new: Newcomers) -> None:
+        if len(new.ids):
+            self.tensors |= store.prefixed(f"{side}.newcomers", _profile_tensors(Profiles.of(new.attributes)))
+            self.document[side]["newcomers"] = {
+                "ids": new.ids.tolist(),
+                "titles": new.titles if any(new.titles) else None,
+            }
+
+    def save(self, path: Path, weights: dict[str, Tensor]) -> None:
+        store.save(path, "model", self.tensors | store.prefixed("weights", weights), self.document)
+
+
+def _profile_tensors(profiles: Profiles) -> dict[str, Tensor]:
+    return {"offsets": profiles.offsets, "columns": profiles.columns, "values": profiles.values}
