@@ -14,7 +14,8 @@ from recbole_coupledcf.nn.signals import REPEAT_FEATURES, VIEWS
 _HIDDEN = 8
 _STEPS = 100
 _PULL = 0.5  # towards the first weights, against a loss that is summed over the targets
-_SIZES = (1, VIEWS, 1, 4, VIEWS, POPULARITIES, 4)
+TERMS = (1, VIEWS, 1, 4, VIEWS, POPULARITIES, 4)
+CHANCE_SCALE, LIKENESS_SCALE = 50, 8
 
 
 class Weights(NamedTuple):
@@ -72,8 +73,8 @@ class Blend(nn.Module):
 
     @staticmethod
     def _first() -> dict[str, Tensor]:
-        terms = torch.zeros(2, sum(_SIZES))
-        first = Weights(*terms[:1].split(_SIZES, 1))
+        terms = torch.zeros(2, sum(TERMS))
+        first = Weights(*terms[:1].split(TERMS, 1))
         for weights in (first.learned, first.links, first.tastes):
             weights[0, 0] = 1
         first.stand_ins.fill_(0.1)  # about a strong link, for a rehearsal that has no new items
@@ -84,7 +85,7 @@ class Blend(nn.Module):
     def weights(self, lengths: Tensor) -> Weights:
         low, mean, high = self.lengths
         activity = lengths.log1p().clamp(low, high) - mean
-        return Weights(*(self.terms[0] + activity[:, None] * self.terms[1]).split(_SIZES, 1))
+        return Weights(*(self.terms[0] + activity[:, None] * self.terms[1]).split(TERMS, 1))
 
     def repeat(self, features: Tensor) -> Tensor:
         features = F.pad(features, (0, 1), value=1.0)
@@ -93,8 +94,12 @@ class Blend(nn.Module):
     def join(self, weights: Weights, scores: Tensor, chance: Tensor, alike: Tensor | None) -> Tensor:
         """Add the two curves to ``scores [users, items]``, which hold the weighted learned score and popularity."""
         curves = weights.curves.split(1, 1)
-        scores = scores.addcmul_(curves[0], chance).addcmul_(curves[1], _squashed(50 * chance))
-        return scores if alike is None else scores.addcmul_(curves[2], alike).addcmul_(curves[3], _squashed(8 * alike))
+        scores = scores.addcmul_(curves[0], chance).addcmul_(curves[1], _squashed(CHANCE_SCALE * chance))
+        return (
+            scores
+            if alike is None
+            else scores.addcmul_(curves[2], alike).addcmul_(curves[3], _squashed(LIKENESS_SCALE * alike))
+        )
 
     def forward(self, examples: Examples) -> Tensor:
         weights = self.weights(examples.lengths)

@@ -77,6 +77,13 @@ class Profiles:
         cells += torch.arange(len(cells))
         return Bags(self.columns[cells], offsets, self.values[cells]).times(weight)
 
+    def times_vector(self, vector: np.ndarray) -> np.ndarray:
+        """``matrix @ vector``, on a CPU."""
+        full, dense, rest = self._parts
+        if dense is None or dense.shape[1] < _NARROW // 4:
+            return self._matrix @ vector
+        return dense.numpy() @ vector[full.numpy()] + (rest._matrix @ vector if rest else 0)
+
     def sums(self, rows: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> Tensor:
         """``[sums, width]``: each adds up the ``rows`` between two ``offsets``, with their ``weights``."""
         (full, dense, rest), device = self._parts, self.values.device

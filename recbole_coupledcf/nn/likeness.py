@@ -1,6 +1,7 @@
 """Comparing items by their attributes: a history's with a candidate's, and a new item's with the known ones'."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -28,12 +29,16 @@ class Placed:
     items: Entities
     new: Tensor
     kinds: Tensor
-    """Each new item's row of ``stand_ins [distinct profiles, known]``."""
-    stand_ins: Bags
+    """Each new item's row of ``stand_in_matrix [distinct profiles, known]``."""
+    stand_in_matrix: csr_matrix
+
+    @cached_property
+    def stand_ins(self) -> Bags:
+        return Bags.of_matrix(self.stand_in_matrix, self.new.device)
 
     @property
     def borrows(self) -> bool:
-        return len(self.stand_ins.columns) > 0
+        return len(self.stand_in_matrix.data) > 0
 
     def borrowed(self, values: Tensor, lent: Tensor | None = None) -> Tensor:
         """``[n, known] -> [n, items]``: each new item gets the mean of its stand-ins' values, or of those ``lent``."""
@@ -74,7 +79,7 @@ class Likeness:
         stand_ins = self._nearest(profiles.matrix()[distinct]) @ self.members
         stand_ins = diags(1 / np.asarray(stand_ins.sum(1)).ravel().clip(1e-30)) @ stand_ins
         directions = Entities(items.ids, items.profile, profiles)
-        return Placed(directions, new, torch.from_numpy(kinds).to(self.device), Bags.of_matrix(stand_ins, self.device))
+        return Placed(directions, new, torch.from_numpy(kinds).to(self.device), stand_ins.astype(np.float32))
 
     def _nearest(self, directions: csr_matrix) -> csr_matrix:
         """``[directions, profiles]``. The last neighbour's weight is zero, so a tie for its place is harmless."""

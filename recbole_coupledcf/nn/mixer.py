@@ -44,8 +44,8 @@ class Mixer(nn.Module):
         """``[events, 2]``: the rows of ``marks`` for each event's gap and rating, with 0 for one that is unknown."""
         marks = np.zeros((len(histories.items), 2), np.int8)
         if (times := histories.values.get("time")) is not None:
-            gaps = np.ceil(np.log2(1 + np.diff(times, prepend=times[:1]).clip(0))).clip(max=_GAPS - 1)
-            marks[:, 0] = (1 + gaps) * (np.diff(histories.owners, prepend=-1) == 0)
+            gaps = np.minimum(np.ceil(np.log2(1 + np.maximum(times[1:] - times[:-1], 0))), _GAPS - 1)
+            marks[1:, 0] = (1 + gaps) * (histories.owners[1:] == histories.owners[:-1])
         if (ratings := histories.values.get("rating")) is not None:
             marks[:, 1] = (1 + _GAPS + np.searchsorted(self.rating_edges.cpu().numpy(), ratings)) * ~np.isnan(ratings)
         return marks

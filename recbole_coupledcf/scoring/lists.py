@@ -52,11 +52,24 @@ def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return values, columns.gather(1, places)
 
 
+def _top_of_one(row: np.ndarray, k: int) -> tuple[Tensor, Tensor]:
+    """The ``k``-th best of a sample is a floor for the row's, and few columns lie above it."""
+    sample = row[:: max(int((len(row) / k) ** 0.5 / 4), 1)]
+    floor = np.partition(sample, -k)[-k]
+    above = np.flatnonzero(row > floor)
+    best = above[np.argsort(-row[above], kind="stable")[:k]]
+    if len(best) < k:
+        best = np.concatenate([best, np.flatnonzero(row == floor)[: k - len(best)]])
+    return torch.from_numpy(row[best][None]), torch.from_numpy(best[None])
+
+
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """Each row's ``k`` best scores and their columns. Equal scores come in column order, on any device."""
     if k >= scores.shape[1]:
         values, columns = scores.sort(dim=1, descending=True, stable=True)
         return values, columns
+    if len(scores) == 1 and scores.is_cpu:
+        return _top_of_one(scores.numpy()[0], k)
     values, columns = _largest(scores, k + 1)
     tied = (values[:, 1:] == values[:, :-1]).any(1).nonzero()[:, 0]
     values, columns = values[:, :k], columns[:, :k]

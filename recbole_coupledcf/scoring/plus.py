@@ -19,11 +19,12 @@ from recbole_coupledcf.nn.plus import PlusNetwork
 from recbole_coupledcf.nn.signals import Signals
 from recbole_coupledcf.scoring.contract import Factors, Items, Queries
 from recbole_coupledcf.scoring.network import NetworkScorer
+from recbole_coupledcf.scoring.plus_single import SingleQuery
 
 _EVENTS_AT_ONCE = {True: 1 << 11, False: 1 << 16}  # on a CPU, what its cache holds
 
 
-class _Side(NamedTuple):
+class Side(NamedTuple):
     """What the scores of some items need. ``vectors`` are the learned ones, then the prior, then any popularity."""
 
     vectors: Tensor
@@ -68,17 +69,17 @@ class PlusScorer(NetworkScorer):
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
-    def _side(self, items: Entities) -> _Side:
+    def _side(self, items: Entities) -> Side:
         vectors, prior = self.network.item_vectors(items)
         placed = self.likeness.place(items) if self.counts else None
         popularity = [placed.borrowed(self.signals.popularity.T).T] if placed else []
         new = (items.ids == 0).nonzero()[:, 0]
         _, first, kinds = np.unique(items.profile[new].cpu().numpy(), True, True)
         vectors, twins = torch.cat([vectors, prior[:, None], *popularity], 1), new[self._tensor(first[kinds])]
-        return _Side(vectors, self.new_users.vectors_of(items), placed, new, twins)
+        return Side(vectors, self.new_users.vectors_of(items), placed, new, twins)
 
     @cached_property
-    def _history_vectors(self) -> Tensor:
+    def history_vectors(self) -> Tensor:
         return self.network.item_vectors(self.items)[0][:, : self.network.size].contiguous()
 
     def _user_vectors(self, users: Entities, history: Histories) -> Tensor:
@@ -90,7 +91,7 @@ class PlusScorer(NetworkScorer):
         marks = self._tensor(recent.latest(length, mixer.marks_of(recent))) if mixer else latest
         step, known = (
             _EVENTS_AT_ONCE[latest.is_cpu] // max(length, 1) + 1,
-            self._history_vectors if mixer else self.items,
+            self.history_vectors if mixer else self.items,
         )
         blocks = [slice(start, start + step) for start in range(0, len(users), step)]
         parts = [self.network.user_vectors(users.part(rows), known, latest[rows], marks[rows]) for rows in blocks]
@@ -103,17 +104,27 @@ class PlusScorer(NetworkScorer):
     @torch.no_grad()
     def scores(self, queries: Queries, items: Items | None = None) -> Tensor:
         side, users, history = self._prepared(items, self._side), self._users(queries), self._history(queries)
-        if self.network.blend:
-            scores = self._blended(self.network.blend, users, history, side)
+        blend = self.network.blend
+        if len(history) == 1 and len(history.items) and self._single:
+            scores = self._with_repeats(torch.from_numpy(self._single(users, history, side)[None]), history, side)
         else:
-            scores = linear(self._user_vectors(users, history), side.vectors, None)
-        if len(strangers := self._strangers(queries, users, history).nonzero()[:, 0]):
-            scores[strangers] = F.linear(self.new_users.user_vectors(users.take(strangers)), side.for_new_users)
+            if blend:
+                scores = self._with_repeats(self._blended(blend, users, history, side), history, side)
+            else:
+                scores = linear(self._user_vectors(users, history), side.vectors, None)
+            if len(strangers := self._strangers(queries, users, history).nonzero()[:, 0]):
+                scores[strangers] = F.linear(self.new_users.user_vectors(users.take(strangers)), side.for_new_users)
         # Rounding depends on where an item stands, and new items with the same attributes must tie.
         return scores.index_copy_(1, side.new, scores.index_select(1, side.twins))
 
     @cached_property
-    def _directions(self) -> Tensor:
+    def _single(self) -> SingleQuery | None:
+        """Not while the blend is being fitted, which is when the counts are not the network's own."""
+        fits = self.tuned and self.device.type == "cpu" and self.network.mixer and self.network.blend
+        return SingleQuery(self) if fits and self.counts is self.network.counts else None
+
+    @cached_property
+    def directions(self) -> Tensor:
         """``[3, size]``: marks the last of the main directions, which is popularity, the first ones, and the rest."""
         number = torch.arange(self.new_users.item_vectors.shape[1], device=self.device)
         last, first = number == len(number) - 1, number < len(number) // 3
@@ -126,7 +137,7 @@ class PlusScorer(NetworkScorer):
         the first directions and along the rest.
         """
         had = Bags.of(history.items, history.offsets, np.ones(len(history.items), np.float32), self.device)
-        place, marks = had.times(self.new_users.item_vectors)[:, None], self._directions
+        place, marks = had.times(self.new_users.item_vectors)[:, None], self.directions
         return torch.cat(
             [self.new_users.user_vectors(users)[:, None], marks[:1].expand_as(place), place * marks[1:]], 1
         )
@@ -139,7 +150,7 @@ class PlusScorer(NetworkScorer):
     def _counted(self, history: Histories) -> Tensor:
         return self._tensor(history.matrix(self.signals.count).toarray())
 
-    def _blended(self, blend: Blend, users: Entities, history: Histories, side: _Side) -> Tensor:
+    def _blended(self, blend: Blend, users: Entities, history: Histories, side: Side) -> Tensor:
         """Each term is linear in its weights, so the views are summed before the large products."""
         signals, placed = self.signals, side.placed
         assert placed
@@ -151,8 +162,11 @@ class PlusScorer(NetworkScorer):
         alike = None
         if self.items.profiles.width:
             alike = placed.alike((weights.tastes.T[..., None] * self.likeness.tastes(views)).sum(0))
-        scores = blend.join(weights, linear(vectors, side.vectors, None), chance, alike)
-        if blend.repeat_out.any():
+        return blend.join(weights, linear(vectors, side.vectors, None), chance, alike)
+
+    def _with_repeats(self, scores: Tensor, history: Histories, side: Side) -> Tensor:
+        if (blend := self.network.blend) and side.placed and blend.repeat_out.any():
+            signals, placed = self.signals, side.placed
             rows, items, features = signals.repeats(history)
             again = scores.new_zeros(len(scores), signals.count).index_put_((rows, items), blend.repeat(features))
             scores += again.index_select(1, placed.items.ids)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
 
 from recbole_coupledcf.errors import unknown
@@ -27,6 +28,7 @@ from recbole_coupledcf.serving.saved import SavedModel
 from recbole_coupledcf.serving.similar import Examples
 
 _PAIRS_PER_BLOCK, _FEWEST_USERS = 1 << 20, 16
+_TEXT = pd.StringDtype("pyarrow", np.nan)  # what pandas would infer, at several times the cost
 Columns = dict[str, np.ndarray]
 
 
@@ -92,7 +94,13 @@ class Answer:
         return self._frame({name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]})
 
     def _frame(self, columns: Columns) -> pd.DataFrame:
-        frame = pd.DataFrame(columns, copy=False)
+        typed = {
+            name: pd.arrays.ArrowStringArray(pa.array(column, pa.large_string()), dtype=_TEXT)
+            if column.dtype == object
+            else column
+            for name, column in columns.items()
+        }
+        frame = pd.DataFrame(typed, copy=False)
         frame.attrs["ignored"] = self.ignored
         return frame
 

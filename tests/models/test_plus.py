@@ -162,6 +162,31 @@ def test_a_new_item_stands_in_for_those_with_its_attributes(tmp_path):
     assert_close(placed.borrowed(values), torch.stack(expected, 1))
 
 
+@pytest.mark.parametrize(
+    ("given", "dense_items"),
+    [
+        ({"threshold": 2, "history_length": 5}, 4096),
+        ({"protocol": "next-basket"}, 8),
+        ({"user_attributes": [], "item_attributes": []}, 8),
+    ],
+)
+def test_a_single_query_scores_as_it_does_in_a_batch(data, monkeypatch, given, dense_items):
+    monkeypatch.setattr("recbole_coupledcf.nn.signals.DENSE_ITEMS", dense_items)
+    training = fitted(data, **given)
+    training.model.network.blend.terms.add_(0.2 * torch.rand_like(training.model.network.blend.terms))
+    scorer, users = training.built.scorer(), torch.arange(20)
+    histories = training.data.task.histories(TEST)
+    for items in (None, Items(torch.tensor([3, 0, 0, 9]), scorer.items.attributes()[[3, 4, 5, 9]])):
+        singles = [scorer.scores(Queries(user, histories.take(user.numpy())), items) for user in users.split(1)]
+        assert_close(
+            torch.cat(singles),
+            scorer.scores(Queries(users, histories.take(users.numpy())), items),
+            atol=1e-4,
+            rtol=1e-4,
+        )
+    assert scorer._single
+
+
 def test_it_learns_order_and_ratings_where_only_they_tell(tmp_path):
     """Each item leads to the next one if it is liked, and to the fifth after it if it is not."""
     random = np.random.default_rng(0)

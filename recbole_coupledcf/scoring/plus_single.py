@@ -1,0 +1,126 @@
+"""CoupledCFPlus's score for a single query on a CPU. It is tested against the batch form in ``plus.py``.
+
+One request is a few hundred small operations, and NumPy starts each several times faster than torch does.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from scipy.special import expit
+
+from recbole_coupledcf.data.history import Histories
+from recbole_coupledcf.nn.blend import CHANCE_SCALE, LIKENESS_SCALE, TERMS
+from recbole_coupledcf.nn.entities import Entities
+
+if TYPE_CHECKING:
+    from recbole_coupledcf.scoring.plus import PlusScorer, Side
+
+
+def _cells(matrix: csr_matrix, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The columns and values of the ``rows``' entries, and how many each row has."""
+    ends = matrix.indptr[rows + 1]
+    lengths = ends - matrix.indptr[rows]
+    places = (ends - lengths.cumsum()).repeat(lengths)
+    places += np.arange(len(places))
+    return matrix.indices.take(places), matrix.data.take(places), lengths
+
+
+def _add_curve(scores: np.ndarray, x: np.ndarray, line: float, log: float, scale: float) -> None:
+    curved = np.abs(x)
+    curved *= scale
+    np.copysign(np.log1p(curved, curved), x, curved)
+    curved *= log
+    x *= line
+    scores += curved
+    scores += x
+
+
+class SingleQuery:
+    """For a network with a mixer and a blend. The arrays share the network's memory."""
+
+    def __init__(self, scorer: "PlusScorer") -> None:
+        network, self.signals, self.likeness = scorer.network, scorer.signals, scorer.likeness
+        assert network.mixer and network.blend and scorer.counts
+        self.network, self.mixer, self.blend = network, network.mixer, network.blend
+        state = network.state_dict() | scorer.new_users.state_dict(prefix="new_users.")
+        self.w = {name.removeprefix("mixer."): tensor.numpy() for name, tensor in state.items()}
+        self.events, self.directions = scorer.history_vectors.numpy(), scorer.directions.numpy()
+        self.links = (
+            self.signals.links if isinstance(self.signals.links, csr_matrix) else scorer.counts.links().toarray()
+        )
+        self.mean = np.full(network.size, 1 / network.size, np.float32)
+        self.term_ends = np.cumsum(TERMS).tolist()
+
+    def _linear(self, name: str, x: np.ndarray) -> np.ndarray:
+        return self.w[f"{name}.weight"] @ x + self.w[f"{name}.bias"]
+
+    def _norm(self, name: str, x: np.ndarray) -> np.ndarray:
+        x = x - (x @ self.mean)[..., None]
+        x *= ((x * x) @ self.mean + 1e-5)[..., None] ** -0.5
+        return x * self.w[f"{name}.weight"] + self.w[f"{name}.bias"]
+
+    def _state(self, history: Histories, offset: np.ndarray | float) -> np.ndarray:
+        """``Mixer.last_state``."""
+        w, latest = self.w, slice(-1, -self.network.history_length - 1, -1)
+        marks, table = self.mixer.marks_of(history)[latest], w["marks.weight"]
+        x = self.events[history.items[latest]] + offset + table[marks[:, 0]] + table[marks[:, 1]]
+        normal = self._norm("mix_norm", x := self._norm("event_norm", x))
+        logits = w["distance_logits"][:, : len(x)]
+        shares = np.exp(logits - logits.max(1, keepdims=True))
+        mixed = shares @ normal / shares.sum(1, keepdims=True)
+        mixed = (w["values.weight"].reshape(len(mixed), -1, x.shape[1]) @ mixed[..., None]).ravel() + w["values.bias"]
+        state = x[0] + self._linear("out", mixed * expit(self._linear("gate", normal[0])))
+        wide = self._linear("widen", self._norm("mlp_norm", state))
+        return self._norm("state_norm", state + self._linear("narrow", wide * expit(wide)))
+
+    def _user(self, history: Histories, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """``PlusNetwork.user_vectors`` and a 1, for a user with those cells of attributes."""
+        w, one = self.w, np.ones(1, np.float32)
+        parts = [self._state(history, values @ w["user_offset"][columns] if "user_offset" in w else 0) + w["c"], one]
+        if self.network.coupled:
+            parts.append(
+                np.maximum(values @ w["user_encoder.weight"][columns] + w["user_encoder.bias"], 0) @ w["coupling"]
+            )
+        return np.concatenate([*parts, one])
+
+    def _linked(self, items: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if isinstance(self.links, np.ndarray):
+            return weights @ self.links[items]
+        columns, values, lengths = _cells(self.links, items)
+        return np.bincount(columns, values * weights.repeat(lengths), self.signals.count).astype(np.float32)
+
+    def _taste(self, items: np.ndarray, views: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        matrix = self.likeness.profiles.matrix()
+        columns, values, lengths = _cells(matrix, self.likeness.profile[items])
+        sums = np.array([np.bincount(columns, values * view, matrix.shape[1]) for view in views.repeat(lengths, 1)])
+        return ((shares / np.maximum(np.sqrt((sums * sums).sum(1)), 1e-6)) @ sums).astype(np.float32)
+
+    def __call__(self, user: Entities, history: Histories, side: "Side") -> np.ndarray:
+        """``[items]``, without the term for repeats."""
+        w, placed, (seen, views) = self.w, side.placed, self.signals.views(history)
+        assert placed
+        low, mean, high = w["blend.lengths"].tolist()
+        terms = (
+            w["blend.terms"][0]
+            + np.float32(min(max(np.log1p(len(history.items)), low), high) - mean) * w["blend.terms"][1]
+        )
+        learned, links, stand_ins, priors, tastes, popularity, curves = (
+            terms[end - size : end] for size, end in zip(TERMS, self.term_ends, strict=True)
+        )
+        columns, values, _ = _cells(user.profiles.matrix(), user.profile.numpy())
+        scores = side.vectors.numpy() @ np.concatenate([learned * self._user(history, columns, values), popularity])
+
+        described, had = w["new_users.user_weights"], w["new_users.item_vectors"][history.items].sum(0)
+        place = priors[0] * (values @ described[columns] + described[-1]) + priors[1] * self.directions[0]
+        chance = side.for_new_users.numpy() @ (place + had * (priors[2:] @ self.directions[1:]))
+        linked = self._linked(seen.items, links @ views)
+        chance += linked.take(placed.items.ids.numpy())
+        if placed.borrows:
+            np.add.at(linked, history.items, stand_ins[0])
+            chance[placed.new.numpy()] += (placed.stand_in_matrix @ linked)[placed.kinds.numpy()]
+        _add_curve(scores, chance, curves[0], curves[1], CHANCE_SCALE)
+        if placed.items.profiles.width:
+            alike = placed.items.profiles.times_vector(self._taste(seen.items, views, tastes))
+            _add_curve(scores, alike.take(placed.items.profile.numpy()), curves[2], curves[3], LIKENESS_SCALE)
+        return scores
