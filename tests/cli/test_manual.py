@@ -8,19 +8,27 @@ import shutil
 import pandas as pd
 import shop
 
+from recbole_coupledcf import load
+from recbole_coupledcf.serving.http import Asked
+
 
 def test_tutorial(cli, tmp_path, monkeypatch):
     shutil.copytree(shop.ROOT / "dataset/example", tmp_path / "dataset/example")
     monkeypatch.chdir(tmp_path)
-    outputs = []
-    for line in re.findall(r"^python run\.py (.*)", (shop.ROOT / "docs/tutorial.md").read_text(), re.M):
+    outputs, page = [], (shop.ROOT / "docs/tutorial.md").read_text()
+    for program, line in re.findall(r"^(python run\.py|cp) (?!serve)(.*)", page, re.M):
+        if program == "cp":
+            shutil.copy(*line.split())
+            continue
         status, out, err = cli(*shlex.split(line))
         assert status == 0, err
         outputs.append(out)
-    *_, everyone, visitor, new_items, couplings, pair = outputs
-    assert everyone.count("\n") == 1 + 150 * 3 and visitor.count("Sport") >= 3 and "Seed box" in new_items
-    assert re.search(r"home=coast +tags=sport", couplings) and "user home" in pair
-    assert (tmp_path / "saved/shop/explain/explain.html").exists()
+    *_, reasons, visitor, rules, _, couplings, _, updated = outputs
+    assert reasons.count("had ") >= 3 and visitor.count("Sport") >= 3 and rules.count("c001") == 5
+    assert len(pd.read_csv("saved/newsletter.csv")) == 150 * 3 and "Seed box" in updated and "Surf" not in updated
+    assert "Users with home coast like items with tags sport more" in couplings
+    request = Asked.model_validate_json(re.search("-d '(.*)'", page)[1]).request()
+    assert len(load("saved/live.safetensors").answer(request).frame()) == 3
     for path in (tmp_path / "dataset/example").glob("example.*"):
         assert path.read_bytes() == (tmp_path / "dataset/shop" / f"shop{path.suffix}").read_bytes()
 
