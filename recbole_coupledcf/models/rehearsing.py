@@ -1,6 +1,7 @@
 """Fitting CoupledCFPlus's blend on training events that its parts have not been shown."""
 
 from dataclasses import fields, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -41,19 +42,23 @@ class Rehearsal:
             replace(side, ids=side.ids * torch.from_numpy(warm).to(device))
             for side, warm in ((users, task.warm_users), (items, task.warm_items))
         )
-        shown = task.training().histories(VALID)
-        users, items = (side.to(torch.device("cpu")) for side in (self.users, self.items))
-        self.new_users, self.counts = NewUserScorer(options.new_user_size, users, items), Counts(items)
-        self.new_users.fit(shown.matrix(len(items)), users, items, options.new_user_l2)
-        self.counts.fit(shown, replace(table, warm=table.warm & task.warm_items), options, device)
-        self.new_users.to(device), self.counts.to(device)
+        self.table, self.options = table, options
         self.histories, self.targets, self.hidden = task.histories(TEST), task.targets(TEST), task.hidden(TEST)
+
+    @cached_property
+    def closed_forms(self) -> tuple[NewUserScorer, Counts]:
+        shown, device, options = self.task.training().histories(VALID), self.users.ids.device, self.options
+        users, items = (side.to(torch.device("cpu")) for side in (self.users, self.items))
+        new_users, counts = NewUserScorer(options.new_user_size, users, items), Counts(items)
+        new_users.fit(shown.matrix(len(items)), users, items, options.new_user_l2)
+        counts.fit(shown, replace(self.table, warm=self.table.warm & self.task.warm_items), options, device)
+        return new_users.to(device), counts.to(device)
 
     def fit(self, network: PlusNetwork) -> None:
         """Fit the blend on the items that it ranks first, and again on those that it then ranks first."""
         assert network.blend
         scorer = PlusScorer(network, self.users, self.items, self.histories)
-        scorer.new_users, scorer.counts = self.new_users, self.counts
+        scorer.new_users, scorer.counts = self.closed_forms
         network.blend.cover(self.histories.lengths[self.asked])
         blocks = np.array_split(
             self.asked, min(len(self.asked), 1 + len(self.asked) * len(self.items) // _PAIRS_AT_ONCE)

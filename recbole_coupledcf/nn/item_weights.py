@@ -15,17 +15,21 @@ from recbole_coupledcf.nn.blocks import require_memory
 _BLOCK = 4096  # inputs of one small solve, half of which are its outputs
 _KEPT = 400  # weights for each output
 _DENSE_SPEED = 250  # multiplications of a dense product in the time of one of a sparse product
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE, _COLUMNS_AT_ONCE = 2048, 384
 
 
 def _gram(x: csr_matrix, device: torch.device) -> Tensor:
-    """``x' x``, dense."""
+    """``x' x``, dense. One triangle is computed, and copied to the other."""
     if (np.diff(x.indptr).astype(float) ** 2).sum() * _DENSE_SPEED < x.shape[0] * x.shape[1] ** 2:
         return torch.from_numpy((x.T @ x).toarray("C")).to(device)
     gram = torch.zeros(x.shape[1], x.shape[1], device=device)
+    bands = [(first, first + _COLUMNS_AT_ONCE) for first in range(0, x.shape[1], _COLUMNS_AT_ONCE)]
     for start in range(0, x.shape[0], _ROWS_AT_ONCE):
         rows = torch.from_numpy(x[start : start + _ROWS_AT_ONCE].toarray()).to(device)
-        gram.addmm_(rows.T, rows)
+        for first, last in bands:
+            gram[first:last, :last].addmm_(rows[:, first:last].T, rows[:, :last])
+    for first, last in bands:
+        gram[:first, first:last] = gram[first:last, :first].T
     return gram
 
 
@@ -93,7 +97,7 @@ class ItemWeights:
     def largest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """``[outputs, count]``: the inputs with the largest weights, and those weights. Zeros fill a short row."""
         if isinstance(self.weights, Tensor):
-            best = [block.abs().topk(count).indices for block in self.weights.T.split(256)]
+            best = [block.abs().topk(count, sorted=False).indices for block in self.weights.T.split(256)]
             return torch.cat(best).cpu().numpy(), self.weights.T.gather(1, torch.cat(best)).cpu().numpy()
         by_output = self.weights.tocsc()
         outputs = np.arange(by_output.shape[1]).repeat(np.diff(by_output.indptr))

@@ -33,7 +33,6 @@ class Trainer:
     """
 
     continues = False
-    """Whether the model has been through its whole schedule before, and now only takes in new events."""
 
     def __init__(self, built: BuiltModel) -> None:
         self.built, self.model, self.device = built, built.module, built.device
@@ -53,6 +52,10 @@ class Trainer:
         if options.cuda_graphs and options.learning_rate_decay:
             raise UserError("cuda_graphs needs a fixed learning rate. Set learning_rate_decay to 0.")
         self.graphed = GraphedStep(partial(self.step, self.loss)) if options.cuda_graphs else None
+
+    def continue_with(self, untaught: np.ndarray) -> None:
+        """Say that the model has been through its whole schedule, and now takes in the ``untaught`` events."""
+        self.continues = True
 
     def parameter_groups(self) -> list[Iterable[Tensor]]:
         """Each gets an optimiser of its own."""

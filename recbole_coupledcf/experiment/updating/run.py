@@ -104,7 +104,7 @@ def _continued(model: SavedModel, grown: Grown, as_trained: Options, given: Mapp
         raise UserError(f"The weights of {model.spec.name} cannot take in more users or items. Train it anew.")
     if not (count := int(grown.untaught.sum())):
         return training
-    training.trainer.continues = True
+    training.trainer.continue_with(grown.untaught)
     replayed = max(_REPLAYED * count, _FEWEST_BATCHES * as_trained.train_batch_size)
     share, random = replayed / max(len(grown.untaught) - count, 1), np.random.default_rng(training.options.seed)
 
