@@ -35,19 +35,19 @@ def save(path: Path, kind: str, tensors: Mapping[str, Tensor], document: Mapping
 
 
 def read(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    content = path.read_bytes()  # a mapped file would kill the process if someone copied over it meanwhile
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            header = file.metadata() or {}
-            if header.get("format") != f"recbole-coupledcf {kind}":
-                raise UserError(f"{path} is not a {kind} saved by recbole-coupledcf.")
-            if (version := header.get("format_version")) not in [str(known + 1) for known in range(FORMAT_VERSION)]:
-                raise UserError(
-                    f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
-                    "It comes from a newer recbole-coupledcf: upgrade."
-                )
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
-    except safetensors.SafetensorError as error:
+        tensors = safetensors.torch.load(content)
+    except (safetensors.SafetensorError, KeyError) as error:
         raise UserError(f"{path} is damaged, or is not a {kind} saved by recbole-coupledcf ({error}).") from None
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}
+    if header.get("format") != f"recbole-coupledcf {kind}":
+        raise UserError(f"{path} is not a {kind} saved by recbole-coupledcf.")
+    if (version := header.get("format_version")) not in [str(known + 1) for known in range(FORMAT_VERSION)]:
+        raise UserError(
+            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "It comes from a newer recbole-coupledcf: upgrade."
+        )
     if _checksum(tensors) != header.get("sha256"):
         raise UserError(f"{path} is damaged: its content does not match its checksum. Copy it again.")
     with consistent(path):

@@ -119,7 +119,7 @@ def _with_events(catalogue: Catalogue, request: Request, ignored: Counter[str]) 
     model.require_history(of_strangers=False)
     if request.exclude == "history":
         raise UserError("exclude=history repeats the test, so it cannot go with events.")
-    events = read_events(model, source, {"encoding": request.encoding, **request.event_columns})
+    events = read_events(model, source, {"encoding": request.encoding, **request.event_columns}, [])
     ids = with_new_ids(users, events.user_ids[1:], label_of(source))
     later = events.renumbered_as(replace(events, user_ids=ids, item_ids=catalogue.items.ids))
     if not len(later):

@@ -1,5 +1,6 @@
 """Reading what users did after training, for one request or for an update."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ READING = (
 """The options of ``data import`` that apply."""
 
 
-def read_events(model: SavedModel, source: Source, reading: Mapping[str, Any]) -> Events:
+def read_events(model: SavedModel, source: Source, reading: Mapping[str, Any], notes: list[str]) -> Events:
     """As ``data import`` reads interactions, but without the columns that training did not have."""
     from recbole_coupledcf.io import importer
 
@@ -31,7 +32,9 @@ def read_events(model: SavedModel, source: Source, reading: Mapping[str, Any]) -
     if given.get("time_column") == "row":  # which is how events without times are taken
         given["time_column"] = "none"
     options = importer.Options(threshold="none", **given)  # a few rows cannot show the scale, but training did
-    table = importer.convert({"interactions": source}, options, Path("events")).data.inter
+    data = importer.convert({"interactions": source}, options, Path("events")).data
+    table = data.inter
+    notes += [note for note in data.notes if re.search(r"left out \d", note)]  # such as the rows of guests
     names = {role: name for role, name in importer.ROLE_COLUMNS.items() if name in table.frame}
     events = Events.of_frame(table.frame, names)
     if events.time is not None:

@@ -153,6 +153,7 @@ class Recommender:
         catalogue = self._as_tested if as_tested else self.catalogue
         if request.new_items is None:
             return catalogue
+        self.model.require("new_items")
         key = catalogue, version_of(request.new_items), request.unknown, request.encoding
         if not self._last or self._last[0] != key:
             self._last = key, catalogue.with_items(request.new_items, request.unknown, request.encoding)

@@ -107,12 +107,24 @@ def test_a_run_of_an_earlier_release_is_updated(tmp_path):
         update(shop.ROOT / "tests/formats/v2-CoupledCFPlus.safetensors", events, output=tmp_path / "other")
 
 
-def test_refusals_write_nothing(trained, tmp_path):
+def test_the_blend_is_fitted_again_only_on_events_that_the_network_has_not_seen(data, tmp_path):
+    def blend(run):
+        return load(run).model.scorer.network.blend.terms
+
+    events = pd.DataFrame({"user_id": ["v"], "item_id": ["i1"]})
+    for refit in (False, True):  # without it, each user's latest events were held out
+        run = shop.train(data, tmp_path / f"run{refit}", "CoupledCFPlus", refit=refit).path
+        assert blend(update(run, events, output=tmp_path / f"new{refit}", **QUICK)).equal(blend(run)) == refit
+
+
+def test_refusals_write_nothing(data, trained, tmp_path):
+    baskets = shop.train(data, tmp_path / "baskets", "BuyAgain", protocol="next-basket").path
     run, events = trained("EASE").path, pd.DataFrame({"user_id": ["u1"], "item_id": ["i1"]})
     numbered = shop.train(shop.write(tmp_path / "data", shop.planted()), tmp_path / "numbered", "Pop").path
     for arguments, message in (
         ({"run": run, "interactions": events, "output": run}, "leaves .* as it is"),
         ({"run": run, "interactions": events, "output": numbered}, "is left as it is"),
+        ({"run": baskets, "interactions": shop.tables()["inter"].iloc[:, :2]}, "old events too"),
         ({"run": run}, "needs something new"),
         ({"run": run, "interactions": events, "epoch": 3}, "Did you mean 'epochs'"),
         ({"run": run, "interactions": events.assign(timestamp=5)}, "same unit"),

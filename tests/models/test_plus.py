@@ -94,7 +94,9 @@ def test_the_rehearsal_shows_its_targets_to_no_part_and_fits_the_score_that_is_s
     rehearsal, counted = model.rehearsal, np.bincount(model.histories.items[~model.rehearsal.withheld])
     assert 0 < rehearsal.withheld.mean() < 0.25 and rehearsal.withheld[rehearsal.task.phase == TEST].all()
     logs = np.log1p(counted[counted > 0])
-    np.testing.assert_allclose(rehearsal.closed_forms[1].popularity[counted.nonzero()[0], 0], logs - logs.mean(), atol=1e-5)
+    np.testing.assert_allclose(
+        rehearsal.closed_forms[1].popularity[counted.nonzero()[0], 0], logs - logs.mean(), atol=1e-5
+    )
     model.begin_epoch(rehearsing=True)
     taught = model.event_weights > 0
     assert np.array_equal(np.bincount(model.timeline.items[taught]), counted)

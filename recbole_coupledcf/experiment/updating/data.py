@@ -11,6 +11,7 @@ from recbole_coupledcf.data.attributes.table import AttributeTable
 from recbole_coupledcf.data.fresh import joined
 from recbole_coupledcf.data.prepared import PreparedData
 from recbole_coupledcf.data.task import TEST, TRAIN, VALID, Task
+from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.io.ids import refuse_respelt
 from recbole_coupledcf.io.sources import Source
 from recbole_coupledcf.serving import columns
@@ -117,13 +118,20 @@ def _with_events(
     model: SavedModel, source: Source, reading: Mapping[str, Any], notes: list[str]
 ) -> tuple[Task, np.ndarray, pd.Index]:
     """The task, which of its events are new, and all the items in the ``source``."""
-    events, label = read_events(model, source, reading), label_of(source)
+    events, label = read_events(model, source, reading, notes), label_of(source)
     counted = events if model.task.labeled else events.take(model.habits.verdicts(events) > 0).without_unused_ids()
     users, items = (
         with_new_ids(table, ids[1:], label)
         for table, ids in ((model.users, counted.user_ids), (model.items, counted.item_ids))
     )
     later = events.renumbered_as(replace(events, user_ids=users, item_ids=items))
+    if events.time is None and (model.task.repeats or model.task.labeled):
+        old = replace(model.task.events, item_ids=items)
+        if np.isin(old.pair_keys(), later.pair_keys()).mean() > 0.9:
+            raise UserError(
+                f"{label} seems to hold the old events too, and without times they cannot be told from repeats. "
+                "Give only the new ones."
+            )
     task, fresh = joined(model.task, later, model.habits, model.run_options.get("tie_order") == "file")
     notes.append(
         f"{label}: {fresh.sum():,} new events, {len(users) - len(model.users.ids):,} new users and "
