@@ -7,8 +7,8 @@ tasks:
     tuned: &next [Pop, EASE, RecentEASE, NextItemRidge]
     trained: &networks {SASRec: 3, NeuMF: 1, WideDeep: 1, DeepFM: 1, CoupledCF: 1}
   beauty: {dataset: beauty, tuned: *next, trained: {SASRec: 3, NeuMF: 1, WideDeep: 1, DeepFM: 1}}
-  ml-1m-file: {dataset: ml-1m, tie_order: file, trained: {NextItemRidge: 1, SASRec: 1}}
-  beauty-file: {dataset: beauty, tie_order: file, trained: {NextItemRidge: 1, RecentEASE: 1, SASRec: 1}}
+  ml-1m-file: {dataset: ml-1m, tie_order: file, trained: {NextItemRidge: 1}}
+  beauty-file: {dataset: beauty, tie_order: file, trained: {NextItemRidge: 1}}
   ml-1m-ratio: {dataset: ml-1m, protocol: ratio, tuned: [Pop, EASE]}
   ml-100k-ratio: {dataset: ml-100k, protocol: ratio, tuned: [Pop, EASE]}
   ml-1m-time: {dataset: ml-1m, protocol: time, tuned: &time [Pop, RecentPop, EASE, RecentEASE, NextItemRidge]}
