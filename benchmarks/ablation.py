@@ -40,7 +40,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--variants", default=",".join(VARIANTS))
     args, given = parse(parser)
-    base, rows = resolve("CoupledCFPlus", None, None, {"valid_users": "all", "eval_step": 1000} | given), []
+    files = given.pop("config_files", None)
+    base, rows = resolve("CoupledCFPlus", None, files, {"valid_users": "all", "eval_step": 1000} | given), []
     with own_process(base):
         data = load_data(base)
         for name in args.variants.split(","):

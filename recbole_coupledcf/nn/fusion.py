@@ -1,15 +1,19 @@
 """The paper's network: the two branches fused into one logit."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from recbole_coupledcf.nn.deepcf import ImplicitBranch
 from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.nn.explicit import ExplicitBranch
-from recbole_coupledcf.nn.layers import MLP, Dropout, glorot
+from recbole_coupledcf.nn.layers import MLP, Dropout, glorot, plain_cpu
 from recbole_coupledcf.nn.network import Network, Ranker
 from recbole_coupledcf.nn.ranking import BlockRanker
 from recbole_coupledcf.options.networks import CouplingOptions, DeepCFOptions
+
+_FEW_CELLS = 32  # in a profile; a dense product is faster for more, as a text gives
 
 
 class PaperNetwork(Network):
@@ -20,6 +24,7 @@ class PaperNetwork(Network):
         widths = users.profiles.width, items.profiles.width
         self.explicit = ExplicitBranch(widths, options) if isinstance(options, CouplingOptions) else None
         self.implicit = ImplicitBranch(len(users), len(items), options.embedding_size, options.implicit_hidden_size)
+        self.compiled = options.tuned and options.compiled_kernel
         self.dropout = Dropout(options.dropout_prob)
         self.fusion = MLP(self.implicit.size + (self.explicit.size if self.explicit else 0), options.fusion_hidden_size)
         self.widest = max(
@@ -32,6 +37,24 @@ class PaperNetwork(Network):
         if self.explicit:
             x = torch.cat([self.explicit(users, items), x], 1)
         return self.logit(self.fusion(self.dropout(x)))[:, 0]
+
+    def fused_step(self, users: Entities, items: Entities) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
+        """What gives a batch's loss and gradients in compiled code, if that covers these layers."""
+        mlps = [self.implicit.mlp, self.fusion, *([self.explicit.coupling.mlp] if self.explicit else [])]
+        if any(len(mlp.layers) != 1 or mlp.size % 8 for mlp in mlps) or not (
+            self.compiled and plain_cpu(self.logit.weight)
+        ):
+            return None
+        cells = max(len(side.profiles.values) / len(side.profiles) for side in (users, items))
+        if self.explicit and (not self.explicit.compiled or cells > _FEW_CELLS):
+            return None
+        from recbole_coupledcf.nn.kernel.private import has_intrinsics  # Numba takes a moment to import
+
+        if not has_intrinsics():
+            return None
+        from recbole_coupledcf.nn.kernel.step import FusedStep
+
+        return FusedStep(self, users, items)
 
     def ranker(self, items: Entities) -> Ranker:
         return BlockRanker(self, items)

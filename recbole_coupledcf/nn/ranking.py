@@ -1,8 +1,11 @@
 """Full ranking with the paper's network, in bounded memory."""
 
+from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from recbole_coupledcf.nn.blocks import pairs_per_step
@@ -15,6 +18,12 @@ if TYPE_CHECKING:
 _TABLE_CELLS = 1 << 26  # at most 256 MB of remembered profile pairs
 
 
+def _padded(tensor: Tensor, *multiples: int) -> Tensor:
+    """With zeros that make the last dimensions multiples of those numbers."""
+    pads = [(0, -size % multiple) for size, multiple in zip(tensor.shape[::-1], multiples[::-1], strict=False)]
+    return F.pad(tensor.detach(), sum(pads, ())).contiguous()
+
+
 class BlockRanker:
     """Scores users against a fixed set of items.
 
@@ -23,64 +32,81 @@ class BlockRanker:
     """
 
     def __init__(self, network: "PaperNetwork", items: Entities) -> None:
-        self.network, self.items = network, items
-        first = network.fusion.linears()[0]
+        self.network, self.items, self.q = network, items, network.implicit.q.weight.detach()[items.ids]
+        single = len(network.implicit.mlp.layers) == len(network.fusion.layers) == 1
+        self.compiled = single and network.compiled and plain_cpu(self.q) and _has_wide_registers()
+        first, units = network.fusion.linears()[0], 32 if self.compiled else 1
+        weight, self.bias = _padded(first.weight, units, 1), _padded(first.bias, units)
         split = first.in_features - network.implicit.size
-        self.bias = first.bias.detach()
-        self.explicit_weight = first.weight.detach()[:, :split].contiguous()
-        self.implicit_weight = first.weight.detach()[:, split:].contiguous()
-        self.q = network.implicit.q.weight.detach()[items.ids]
+        self.explicit_weight, self.implicit_weight = weight[:, :split].contiguous(), weight[:, split:].contiguous()
         self.pairs = pairs_per_step(self.q.device, 16 * (self.q.shape[1] + len(self.bias)))
         self.user_profiles: Profiles | None = None
-        self.remembered: dict[int, Tensor] = {}
+        self.slots: dict[int, int] = {}
+        self.tables, self.item_profile = self.bias[None, None], torch.zeros_like(items.ids)
         if network.explicit:
             distinct, self.item_profile = items.profile.unique(return_inverse=True)
             self.coupled_pairs = pairs_per_step(self.q.device, 16 * network.explicit.widest)
             self.v = network.explicit.item_encoder(items.profiles, distinct).detach()
+        self.most_users = max(_TABLE_CELLS // len(self.bias) // (len(self.v) if network.explicit else 1), 1)
 
     @torch.no_grad()
     def __call__(self, users: Entities) -> Tensor:
-        network = self.network
-        scores = self.q.new_empty(len(users), len(self.items))
-        p = network.implicit.p.weight[users.ids]
-        profiles = users.profile.tolist()
+        scores, p = self.q.new_empty(len(users), len(self.items)), self.network.implicit.p.weight[users.ids]
+        for rows in (slice(start, start + self.most_users) for start in range(0, len(users), self.most_users)):
+            slots = self._slots(users.part(rows))
+            (self._in_one_pass if self.compiled else self._by_layers)(p[rows], slots, scores[rows])
+        return scores.add_(self.network.logit.bias)
+
+    def _by_layers(self, p: Tensor, slots: Tensor, scores: Tensor) -> None:
+        network, step = self.network, max(1, self.pairs // len(self.items))
+        for own, slot, out in zip(p.split(step), slots.split(step), scores.split(step), strict=True):
+            x = infer_linear(network.implicit.mlp.infer((own[:, None] * self.q).flatten(0, 1)), self.implicit_weight)
+            cells = slot[:, None] * self.tables.shape[1] + self.item_profile
+            x.add_(self.tables.flatten(0, 1).index_select(0, cells.flatten())).relu_()
+            torch.mv(network.fusion.infer(x, start=1), network.logit.weight[0], out=out.view(-1))
+
+    @cached_property
+    def _arrays(self) -> list[np.ndarray]:
+        layer = self.network.implicit.mlp.linears()[0]
+        weights = _padded(layer.weight.T, 32), _padded(layer.bias, 32), _padded(self.implicit_weight.T, 32, 1)
+        rest = _padded(self.item_profile, 8), _padded(self.network.logit.weight[0], 32)
+        return [each.numpy() for each in (_padded(self.q, 8, 1), *weights, *rest)]
+
+    def _in_one_pass(self, p: Tensor, slots: Tensor, scores: Tensor) -> None:
+        from recbole_coupledcf.nn.kernel.logits import logits
+
+        *first, rows, last = self._arrays
+        logits(len(p), p.numpy(), *first, self.tables.numpy(), slots.numpy(), rows, last, scores.numpy())
+
+    def _slots(self, users: Entities) -> Tensor:
+        """Each user's row of ``tables [user profiles, item profiles, width]``: the bias and the explicit share."""
+        if not self.network.explicit:
+            return torch.zeros_like(users.ids)
+        wanted = users.profile.tolist()
         if users.profiles is not self.user_profiles:
-            self.user_profiles, self.remembered = users.profiles, {}
-        step = max(1, self.pairs // len(self.items))
-        for start in range(0, len(users), step):
-            rows = slice(start, start + step)
-            x = network.implicit.mlp.infer((p[rows, None] * self.q).flatten(0, 1))
-            x = infer_linear(x, self.implicit_weight, self.bias, relu=not network.explicit)
-            if network.explicit:
-                tables = self._explicit_parts(users.profiles, profiles[rows])
-                if network.explicit.compiled and plain_cpu(x) and len(network.fusion.layers) == 1:
-                    self._fuse(x, tables, scores[rows])
-                    continue
-                x.add_(torch.stack(tables).index_select(1, self.item_profile).flatten(0, 1)).relu_()
-            x = network.fusion.infer(x, start=1)
-            torch.addmv(network.logit.bias, x, network.logit.weight[0], out=scores[rows].view(-1))
-        return scores
+            self.user_profiles, self.slots = users.profiles, {}
+            self.tables = self.v.new_empty(min(self.most_users, len(users.profiles)), len(self.v), len(self.bias))
+        if len(self.slots.keys() | set(wanted)) > len(self.tables):
+            self.slots = {}
+        if new := sorted(set(wanted) - self.slots.keys()):
+            free = range(len(self.slots), len(self.slots) + len(new))
+            self._couple(users.profiles, new, self.tables[free.start : free.stop].flatten(0, 1))
+            self.slots.update(zip(new, free, strict=True))
+        return torch.tensor([self.slots[row] for row in wanted], device=self.v.device)
 
-    def _fuse(self, x: Tensor, tables: list[Tensor], scores: Tensor) -> None:
-        from recbole_coupledcf.nn.kernel.logits import fuse  # Numba takes a moment to import
-
-        weight, bias = self.network.logit.weight.detach().numpy()[0], self.network.logit.bias.item()
-        for part, table, out in zip(x.numpy().reshape(*scores.shape, -1), tables, scores.numpy(), strict=True):
-            fuse(part, table.numpy(), self.item_profile.numpy(), weight, bias, out)
-
-    def _explicit_parts(self, profiles: Profiles, wanted: list[int]) -> list[Tensor]:
-        """The explicit branch's share of the first fusion layer: ``[item profiles, width]`` for each user profile."""
-        if (len(self.remembered) + len(wanted)) * len(self.v) * len(self.bias) > _TABLE_CELLS:
-            self.remembered = {}
-        if new := sorted(set(wanted) - self.remembered.keys()):
-            self.remembered.update(zip(new, self._couple(profiles, new), strict=True))
-        return [self.remembered[row] for row in wanted]
-
-    def _couple(self, profiles: Profiles, rows: list[int]) -> Tensor:
+    def _couple(self, profiles: Profiles, rows: list[int], out: Tensor) -> None:
         explicit = self.network.explicit
         assert explicit is not None
         u = explicit.user_encoder(profiles, torch.tensor(rows, device=self.v.device))
         step = max(1, min(self.pairs * 64 // u.shape[1] ** 2, self.coupled_pairs))
-        steps = zip(u.repeat_interleave(len(self.v), 0).split(step), self.v.repeat(len(u), 1).split(step), strict=True)
-        vectors = torch.cat([explicit.couple(*pair) for pair in steps])
-        return infer_linear(vectors, self.explicit_weight, None, relu=False).view(len(u), len(self.v), -1)
+        pairs = u.repeat_interleave(len(self.v), 0), self.v.repeat(len(u), 1)
+        for own, other, part in zip(*(each.split(step) for each in (*pairs, out)), strict=True):
+            torch.addmm(self.bias, explicit.couple(own, other), self.explicit_weight.T, out=part)
+
+
+def _has_wide_registers() -> bool:
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return False
+    from recbole_coupledcf.nn.kernel.private import has_intrinsics  # Numba takes a moment to import
+
+    return has_intrinsics()

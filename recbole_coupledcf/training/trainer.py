@@ -51,6 +51,8 @@ class Trainer:
             raise UserError("cuda_graphs needs one of our five models, the tuned path, Adam and a single GPU.")
         if options.cuda_graphs and options.learning_rate_decay:
             raise UserError("cuda_graphs needs a fixed learning rate. Set learning_rate_decay to 0.")
+        may_fuse = lean and options.spec.built_in and not options.enable_amp
+        self.fused = self.model.fused_step() if may_fuse and hasattr(self.model, "fused_step") else None
         self.graphed = GraphedStep(partial(self.step, self.loss)) if options.cuda_graphs else None
 
     def continue_with(self, untaught: np.ndarray) -> None:
@@ -130,12 +132,16 @@ class Trainer:
         for group in [self.optimizer.settings] if isinstance(self.optimizer, RowAdam) else self.optimizer.param_groups:
             group["lr"] = rate
 
-    def step(self, loss_function: Loss, batch: Interaction) -> Tensor:
+    def _backward(self, loss_function: Loss, batch: Interaction) -> Tensor:
         self.optimizer.zero_grad()
         with torch.autocast(self.device.type) if self.options.enable_amp else nullcontext():
             losses = loss_function(batch)
         loss: Any = sum(losses) if isinstance(losses, tuple) else losses
         (self.scaler.scale(loss) if self.scaler else loss).backward()
+        return loss
+
+    def step(self, loss_function: Loss, batch: Interaction) -> Tensor:
+        loss = self.fused(batch) if self.fused else self._backward(loss_function, batch)
         if clip := self.options.clip_grad_norm:
             if self.scaler:
                 self.scaler.unscale_(self.optimizer)

@@ -50,7 +50,9 @@ def test_dropout_drops_its_share_in_every_position_and_keeps_the_mean():
 
 
 def test_kernels_are_cached_outside_the_package_and_other_code_is_left_alone():
-    from recbole_coupledcf.nn.kernel.logits import fuse
+    from recbole_coupledcf.nn.kernel.pairs import distinct
 
-    assert fuse.stats.cache_path.startswith(os.environ.get("NUMBA_CACHE_DIR") or user_cache_dir("recbole-coupledcf"))
+    assert distinct.stats.cache_path.startswith(
+        os.environ.get("NUMBA_CACHE_DIR") or user_cache_dir("recbole-coupledcf")
+    )
     assert os.environ.get("NUMBA_CACHE_DIR", "") == numba.config.CACHE_DIR

@@ -94,6 +94,36 @@ def test_tuned_path_equals_plain_form(name, compiled, profiles):
     assert_same_as_plain(name, side(130, profiles, 6, 0), side(31, min(profiles, 31), 9, 1), compiled_kernel=compiled)
 
 
+@pytest.mark.parametrize(
+    ("name", "changes", "threads"),
+    [
+        *((name, {}, 1) for name in ("DeepCF", "lCoupledCF", "gCoupledCF", "CoupledCF")),
+        ("CoupledCF", {"dropout_prob": 0.3, "embedding_size": 5, "attribute_size": 7, "fusion_hidden_size": [40]}, 1),
+        ("CoupledCF", {}, 2),
+    ],
+)
+def test_the_fused_step_gives_autograds_loss_and_gradients(name, changes, threads, request):
+    users, items = side(130, 50, 6, 0), side(31, 20, 9, 1)
+    plain, fused = (build(name, users, items, tuned=tuned, **changes) for tuned in (False, True))
+    fused.implicit.q.sparse = True
+    step = fused.fused_step(users, items)
+    request.addfinalizer(lambda: torch.set_num_threads(1))
+    torch.set_num_threads(threads)
+    for count in (1003, 3):
+        rows, labels = (
+            [torch.randint(len(each), (count,)) for each in (users, items)],
+            (torch.rand(count) < 0.3).float(),
+        )
+        plain.zero_grad(), torch.manual_seed(count)
+        (loss := F.binary_cross_entropy_with_logits(plain(users.take(rows[0]), items.take(rows[1])), labels)).backward()
+        torch.manual_seed(count)
+        assert_close(step(*rows, labels), loss)
+        grads = [{key: each.grad.to_dense() for key, each in net.named_parameters()} for net in (plain, fused)]
+        assert_close(*grads, atol=2e-5, rtol=1e-3)
+        assert_close(plain.state_dict(), fused.state_dict(), atol=1e-4, rtol=1e-4)
+    assert torch.get_num_threads() == threads
+
+
 def test_sparse_attributes_and_a_ranker_that_forgets(monkeypatch):
     users, items, weight = side(130, 130, 6, 0), side(31, 7, 9, 1), torch.randn(6, 4)
     monkeypatch.setattr(entities, "_DENSE_CELLS", 0)

@@ -110,3 +110,15 @@ def gate(typing: Any, test: Any, value: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<=", args[0], _ZERO), _ZERO, args[1])
 
     return _lanes(test, value), emit
+
+
+@intrinsic
+def lane_sum(typing: Any, a: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value, index = args[0], ir.IntType(32)
+        for half in (8, 4, 2, 1):
+            low, high = (ir.Constant(ir.VectorType(index, half), list(range(at, at + half))) for at in (0, half))
+            value = builder.fadd(*(builder.shuffle_vector(value, value, lanes) for lanes in (low, high)))
+        return builder.extract_element(value, index(0))
+
+    return types.float32(a), emit

@@ -21,7 +21,7 @@ compiled = cached_njit(forceinline=True, **without_reference_counts())
 
 
 @compiled
-def _zeros() -> Any:
+def zeros() -> Any:
     return zero(), zero(), zero(), zero(), zero(), zero(), zero(), zero()
 
 
@@ -42,7 +42,7 @@ def _spread_eight(a: Array, at: int) -> Any:
 
 
 @compiled
-def _accumulate(s: Any, a: Any, x: Any) -> Any:
+def accumulate(s: Any, a: Any, x: Any) -> Any:
     """Eight sums ``s + a * x``."""
     return (
         fma(a[0], x, s[0]), fma(a[1], x, s[1]), fma(a[2], x, s[2]), fma(a[3], x, s[3]),
@@ -92,18 +92,18 @@ def _activate(z: Array, terms: Array, out: Array) -> None:
 
 
 @compiled
-def _convolve(x: Array, weight: Array, taps: Array, z: Array) -> None:
+def convolve(x: Array, weight: Array, taps: Array, z: Array) -> None:
     cells, inputs, outputs = weight.shape
     for position in range(len(taps)):
         for group in range(0, outputs, 8):
-            sums = _zeros()
+            sums = zeros()
             for cell in range(cells):
                 source = taps[position, cell] * inputs
                 if source < 0:
                     continue
                 for channel in range(inputs):
                     weights = _spread_eight(weight, (cell * inputs + channel) * outputs + group)
-                    sums = _accumulate(sums, weights, load(x, (source + channel) * LANES))
+                    sums = accumulate(sums, weights, load(x, (source + channel) * LANES))
             _store_eight(z, (position * outputs + group) * LANES, sums)
 
 
@@ -127,7 +127,7 @@ def forward(
     """Fill ``z``, and add its count-weighted sums and squares to ``sums``. ``x`` is scratch space."""
     for tile in range(len(z)):
         _activate(source[tile], source_terms, x[0])
-        _convolve(x[0], weight, taps, z[tile])
+        convolve(x[0], weight, taps, z[tile])
         _add_moments(z[tile], z[tile], load(counts, tile * LANES), sums)
 
 
@@ -145,8 +145,7 @@ def _norm_backward(g: Array, z: Array, count: Any, terms: Array, dz: Array) -> N
 
 
 @compiled
-def _input_backward(dz: Array, weight: Array, taps: Array, x: Array, dx: Array) -> None:
-    """The gradient behind the ReLU that produced ``x``."""
+def input_backward(dz: Array, weight: Array, taps: Array, dx: Array) -> None:
     cells, inputs, outputs = weight.shape
     for at in range(0, dx.size, LANES):
         store(dx, at, zero())
@@ -162,12 +161,17 @@ def _input_backward(dz: Array, weight: Array, taps: Array, x: Array, dx: Array) 
                     at = (target + channel) * LANES
                     total = fma(w[3], g[3], fma(w[2], g[2], fma(w[1], g[1], fma(w[0], g[0], load(dx, at)))))
                     store(dx, at, fma(w[7], g[7], fma(w[6], g[6], fma(w[5], g[5], fma(w[4], g[4], total)))))
+
+
+@compiled
+def gate_by(x: Array, dx: Array) -> None:
+    """Take a gradient behind the ReLU that produced ``x``."""
     for at in range(0, dx.size, LANES):
         store(dx, at, gate(load(x, at), load(dx, at)))
 
 
 @compiled
-def _weight_backward(dz: Array, x: Array, taps: Array, tiles: int, dw: Array) -> None:
+def weight_backward(dz: Array, x: Array, taps: Array, tiles: int, dw: Array) -> None:
     """Add the first ``tiles`` to ``dw [kernel cells, input channels, output channels, 16]``."""
     cells, inputs, outputs, _ = dw.shape
     positions = x.shape[1]
@@ -182,7 +186,7 @@ def _weight_backward(dz: Array, x: Array, taps: Array, tiles: int, dw: Array) ->
                         if source >= 0:
                             g = _load_eight(dz, ((tile * len(taps) + position) * outputs + group) * LANES)
                             value = load(x, ((tile * positions + source) * inputs + channel) * LANES)
-                            sums = _accumulate(sums, g, value)
+                            sums = accumulate(sums, g, value)
                 _store_eight(dw, at, sums)
 
 
@@ -202,6 +206,7 @@ def backward(
             tile = first + slot
             _norm_backward(g[tile], z[tile], load(counts, tile * LANES), terms, dz[slot])
             _activate(source[tile], source_terms, x[slot])
-            _input_backward(dz[slot], weight, taps, x[slot], source_g[tile])
+            input_backward(dz[slot], weight, taps, source_g[tile])
+            gate_by(x[slot], source_g[tile])
             _add_moments(source_g[tile], source[tile], one(), sums)
-        _weight_backward(dz, x, taps, tiles, dw)
+        weight_backward(dz, x, taps, tiles, dw)

@@ -1,7 +1,9 @@
 """Every use of a name that Numba keeps private. Without them, the networks run in their torch form."""
 
+import hashlib
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -30,13 +32,20 @@ def without_reference_counts() -> dict[str, Any]:
     return {"_nrt": False} if hasattr(DefaultOptions, "_nrt") else {}
 
 
+@cache
+def _version() -> str:
+    """Numba notices a change in a function's own file, but not in the files of those that it calls."""
+    code = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    return f"kernels-{hashlib.sha256(code).hexdigest()[:12]}"
+
+
 def cached_njit(**options: Any) -> Callable[[Any], Any]:
     """``njit``, cached in the user's cache folder unless ``NUMBA_CACHE_DIR`` is set."""
 
     def compile(function: Any) -> Any:
         settings: Any = numba.config
         before = getattr(settings, "CACHE_DIR", "")
-        settings.CACHE_DIR = before or user_cache_dir("recbole-coupledcf", appauthor=False)
+        settings.CACHE_DIR = str(Path(before or user_cache_dir("recbole-coupledcf", appauthor=False), _version()))
         try:
             return numba.njit(cache=True, nogil=True, **options)(function)
         finally:

@@ -1,0 +1,65 @@
+"""Sharing a compiled loop among torch's threads."""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+
+from recbole_coupledcf.nn.kernel.lanes import LANES
+from recbole_coupledcf.nn.kernel.private import cached_njit
+
+_ONLY_PRANGE = dict.fromkeys(
+    ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"), False
+)
+
+
+def threaded(function: Any) -> Callable[..., Any]:
+    """``function(parts, ...)`` loops over ``prange(parts)``. Its caller gives the most parts that are worth having.
+
+    A single part runs a form of its own, which starts no threads.
+    """
+    twin = FunctionType(function.__code__, function.__globals__, function.__name__)
+    twin.__qualname__ = f"{function.__qualname__}_in_threads"  # so that it is cached apart
+    alone, together = cached_njit()(function), cached_njit(parallel=dict(_ONLY_PRANGE))(twin)
+
+    def call(most: int, *arguments: Any) -> Any:
+        threads = torch.get_num_threads()
+        if (parts := min(most, threads, numba.config.NUMBA_NUM_THREADS)) <= 1:  # type: ignore[attr-defined]
+            return alone(1, *arguments)
+        if numba.get_num_threads() != parts:
+            numba.set_num_threads(parts)
+        if torch.get_num_threads() != threads:  # Numba's first start resets the OpenMP that they share
+            torch.set_num_threads(threads)
+        return together(parts, *arguments)
+
+    return call
+
+
+@cached_njit()
+def share(part: int, parts: int, count: int) -> slice:
+    return slice(count * part // parts, count * (part + 1) // parts)
+
+
+@cached_njit()
+def aligned(size: int) -> np.ndarray:
+    """An empty float32 array that starts on a cache line."""
+    memory = np.empty(size + LANES, np.float32)
+    start = (LANES - np.int64(memory.ctypes.data) // 4 % LANES) % LANES
+    return memory[start : start + size]
+
+
+@cached_njit(fastmath={"reassoc"})
+def total(sums: np.ndarray) -> np.ndarray:
+    """``[parts, ..., 16]``, added up over the parts and the lanes, and flat."""
+    cells = sums.reshape(len(sums), -1, LANES)
+    out = np.zeros(cells.shape[1], np.float32)
+    for part in cells:
+        for cell in range(len(out)):
+            value = np.float32(0)
+            for lane in range(LANES):
+                value += part[cell, lane]
+            out[cell] += value
+    return out
