@@ -32,6 +32,10 @@ def add_run(parser: Parser) -> None:
     parser.add_argument("--dataset", help="which data set, if the benchmark has several")
 
 
+def add_scheduler(parser: Parser) -> None:
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, as in tcp://head:8786")
+
+
 def add_event_options(parser: Parser) -> None:
     add = parser.add_argument_group("reading the files", "As in `data import`, and inferred by default.").add_argument
     for role in ("user", "item", "time", "rating", "label", "quantity", "basket"):

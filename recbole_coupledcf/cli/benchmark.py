@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Mapping
 from typing import Any
 
-from recbole_coupledcf.cli.arguments import Parser, positive
+from recbole_coupledcf.cli.arguments import Parser, add_scheduler, positive
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.experiment.benchmark.plan import TIME_LIMIT, Benchmark
 
@@ -17,10 +17,13 @@ def add_arguments(parser: Parser) -> None:
         "--time_limit", type=float, default=TIME_LIMIT, help="seconds for one run (default: %(default)s)"
     )
     parser.add_argument("--reference", help="the model that others are tested against (default: best on validation)")
+    add_scheduler(parser)
 
 
 def plan(args: argparse.Namespace, models: str | None, files: Any, given: Mapping[str, Any]) -> Benchmark:
-    return Benchmark(models, files, given, args.seeds, args.tune, args.jobs, args.time_limit, args.reference)
+    return Benchmark(
+        models, files, given, args.seeds, args.tune, args.jobs, args.time_limit, args.reference, args.scheduler
+    )
 
 
 def carry_out(planned: Benchmark, published: dict[str, dict[str, dict[str, float]]] | None = None) -> None:

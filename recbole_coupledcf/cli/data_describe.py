@@ -18,10 +18,10 @@ def main(argv: list[str]) -> None:
     import numpy as np
     import pandas as pd
 
+    from recbole_coupledcf.data.attributes.table import distinct_rows
     from recbole_coupledcf.data.prepared import prepare
     from recbole_coupledcf.data.task import PHASES
     from recbole_coupledcf.errors import printable
-    from recbole_coupledcf.nn.entities import Entities
     from recbole_coupledcf.report.text import plain_table
 
     data = prepare(options)
@@ -35,7 +35,7 @@ def main(argv: list[str]) -> None:
     print(plain_table(pd.DataFrame(sizes, columns=["part", "interactions", "users", "items"])))
     for name, table in data.attributes.items():
         rows = [attribute.describe(table.frame[attribute.name][1:]) for attribute in table.schema.attributes]
-        profiles = len(Entities.of(table.trained_ids[1:], table.matrix[1:]).profiles)
+        profiles = len(distinct_rows(table.matrix[1:].sorted_indices())[1])
         print(
             f"\n{name.capitalize()} attributes: "
             + (f"{profiles:,} distinct profiles" if rows else f"none; {printable(table.absence)}")

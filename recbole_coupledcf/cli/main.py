@@ -34,8 +34,9 @@ commands:
   update          take new events, users and items into a saved run
   export          write a model's vectors for a vector database
   explain         show which attributes couple, or why one pair scores as it does
+  check-gpu       compare a GPU with the CPU, and time both
 """
-_COMMANDS = ("data", "benchmark", "tune", "reproduce", "recommend", "serve", "update", "export", "explain")
+_COMMANDS = ("data", "benchmark", "tune", "reproduce", "recommend", "serve", "update", "export", "explain", "check-gpu")
 _DATA_COMMANDS = ("prepare", "import", "describe")
 
 
@@ -52,7 +53,7 @@ def _dispatch(arguments: list[str]) -> None:
             raise unknown("data command", words[0], _DATA_COMMANDS)
         import_module(f".data_{words[0]}", __package__).main(words[1:])
     elif words[0] in _COMMANDS:
-        import_module(f".{words[0]}", __package__).main(words[1:])
+        import_module(f".{words[0].replace('-', '_')}", __package__).main(words[1:])
     else:
         raise unknown("command", words[0], [*_COMMANDS, *(f"data {name}" for name in _DATA_COMMANDS)])
 

@@ -18,7 +18,7 @@ _OWNER = ".owner"
 _FILES = {
     "update": (UPDATE,),
     "run": (CONFIG, RESULT, MODEL_FILE, CURVE, PER_USER),
-    "search": ("study.db", "trials.csv", "best.yaml"),
+    "search": ("study.db", "study.log", "trials.csv", "best.yaml"),
     "benchmark": ("runs", "searches", "results.csv", "summary.csv", "table.md", "table.tex", "report.html"),
 }
 _OTHER = {"search": " with other data, options or ranges", "benchmark": " with other data or another split"}

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 import torch
 from scipy.sparse import csr_matrix, diags
 from torch import Tensor
 
+from recbole_coupledcf.data.attributes.table import distinct_rows
 from recbole_coupledcf.nn.bags import Bags
 
 _DENSE_CELLS = 1 << 17  # below this, a dense product is faster than a sparse one
@@ -105,12 +105,7 @@ class Entities:
     @classmethod
     def of(cls, ids: np.ndarray, attributes: csr_matrix) -> "Entities":
         """Group the rows of ``attributes [n, width]`` into distinct profiles."""
-        attributes = attributes.sorted_indices()
-        columns, values = attributes.indices, attributes.data
-        numbers: dict[bytes, int] = {}
-        keys = (columns[a:b].tobytes() + values[a:b].tobytes() for a, b in pairwise(attributes.indptr))
-        profile = np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
-        first = np.unique(profile, return_index=True)[1]
+        profile, first = distinct_rows(attributes := attributes.sorted_indices())
         return cls(torch.tensor(ids, dtype=torch.long), torch.from_numpy(profile), Profiles.of(attributes[first]))
 
     def __len__(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -71,3 +72,11 @@ class AttributeTable:
     def trained_ids(self) -> np.ndarray:
         """Each row's id, or 0 if training never sees it."""
         return np.arange(len(self.warm)) * self.warm
+
+
+def distinct_rows(matrix: csr_matrix) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's number among the distinct ones, and the first row with each number. Indices must be sorted."""
+    columns, values, numbers = matrix.indices, matrix.data, dict[bytes, int]()
+    keys = (columns[a:b].tobytes() + values[a:b].tobytes() for a, b in pairwise(matrix.indptr.tolist()))
+    profile = np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
+    return profile, np.unique(profile, return_index=True)[1]

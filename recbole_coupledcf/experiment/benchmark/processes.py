@@ -8,7 +8,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from pickle import PickleError
@@ -25,6 +25,8 @@ from recbole_coupledcf.nn.devices import gpu_ids
 from recbole_coupledcf.options.own_models import own_classes
 from recbole_coupledcf.options.registry import ModelSpec
 from recbole_coupledcf.options.schema import Options
+
+_STARTING = threading.Lock()
 
 
 @dataclass
@@ -45,9 +47,12 @@ class Job:
     time_limit: float
     models: Sequence[ModelSpec]
     """All that ``work`` refers to."""
+    shared: Path
+    """A folder that exists already, by which another machine can tell whether it has the same files."""
+    here: Path = field(default_factory=Path.cwd)
 
 
-def _work(packed: bytes, folder: Path, report: Connection) -> None:
+def _work(packed: bytes, here: Path, folder: Path, report: Connection) -> None:
     """The child's side. It reports the cause of a failure, and ends if the benchmark itself is killed."""
     parent = multiprocessing.parent_process()
     assert parent is not None
@@ -60,6 +65,7 @@ def _work(packed: bytes, folder: Path, report: Connection) -> None:
     tqdm.set_lock(threading.RLock())  # its own is a system semaphore, which a killed process would leave behind
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     keep_freed_memory()
+    os.chdir(here)
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "output.log").open("ab") as output:
         for stream in (1, 2):
@@ -85,16 +91,16 @@ def _in_slot(options: Options, slot: int, slots: int) -> Options:
     return options.replace(show_progress=False)
 
 
-def _pack(job: Job, options: Options) -> bytes:
-    """The work for a child. A user's class travels whole, since a notebook or a script cannot be imported."""
+def pack(job: Job, content: object) -> bytes:
+    """For another process. A user's class travels whole, since a notebook or a script cannot be imported."""
     own = [kind for spec in job.models if not spec.built_in for kind in own_classes(spec.model_class())]
     modules = {sys.modules[kind.__module__] for kind in own if kind.__module__ in sys.modules}
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps((job.work, options))
+        return cloudpickle.dumps(content)
     except (TypeError, RuntimeError, PickleError) as error:
-        raise UserError(f"{options.spec.name} cannot be sent to a benchmark's process: {error}.") from None
+        raise UserError(f"{job.options.spec.name} cannot be sent to a benchmark's process: {error}.") from None
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
@@ -102,11 +108,12 @@ def _pack(job: Job, options: Options) -> bytes:
 
 def _start(process: Any) -> None:
     """Keep multiprocessing from running the user's script again in the child, which needs nothing from it."""
-    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    try:
-        process.start()
-    finally:
-        sys.modules["__main__"] = script
+    with _STARTING:  # a cluster's worker may start several at once
+        script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            process.start()
+        finally:
+            sys.modules["__main__"] = script
 
 
 def _status(running: _Running, time_limit: float) -> str | None:
@@ -137,8 +144,8 @@ def run_all(jobs: Sequence[Job], slots: int) -> Iterator[tuple[int, str]]:
             for slot in [slot for slot in range(slots) if slot not in active][: len(waiting)]:
                 index, job = waiting.pop(0)
                 receiver, sender = context.Pipe(duplex=False)
-                packed = _pack(job, _in_slot(job.options, slot, slots))
-                process = context.Process(target=_work, args=(packed, Path(job.options.output or ""), sender))
+                packed = pack(job, (job.work, _in_slot(job.options, slot, slots)))
+                process = context.Process(target=_work, args=(packed, job.here, Path(job.options.output or ""), sender))
                 _start(process)
                 sender.close()
                 active[slot] = _Running(index, process, receiver, time.monotonic() + job.time_limit)

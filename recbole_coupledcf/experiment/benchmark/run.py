@@ -4,7 +4,8 @@ import json
 import logging
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from tqdm import tqdm
 
 from recbole_coupledcf.experiment.arguments import Dataset, as_options, read_frames
 from recbole_coupledcf.experiment.benchmark import work
+from recbole_coupledcf.experiment.benchmark.cluster import connected, run_on
 from recbole_coupledcf.experiment.benchmark.plan import TIME_LIMIT, Benchmark, Row
 from recbole_coupledcf.experiment.benchmark.processes import Job, run_all
 from recbole_coupledcf.experiment.benchmark.records import read_record
@@ -32,6 +34,7 @@ from recbole_coupledcf.report.sheets import Published
 from recbole_coupledcf.report.summary import Section, summarise
 
 log = logging.getLogger(__name__)
+Runner = Callable[[Sequence[Job]], Iterator[tuple[int, str]]]
 
 
 def benchmark(
@@ -45,12 +48,13 @@ def benchmark(
     jobs: int = 1,
     time_limit: float = TIME_LIMIT,
     reference: str | None = None,
+    scheduler: str | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """The command ``benchmark``. Returns ``summary.csv``, with the folder in ``attrs["path"]``."""
     source: Any = ",".join(dataset) if isinstance(dataset, list | tuple) else dataset
     given = as_options(None, source, config_dict, options)
-    planned = Benchmark(models, config_file_list, given, seeds, tune, jobs, time_limit, reference)
+    planned = Benchmark(models, config_file_list, given, seeds, tune, jobs, time_limit, reference, scheduler)
     folder = run_benchmark(planned, read_frames(source, planned.options))[0]
     names = {"model": str, "dataset": str}
     table = pd.read_csv(folder / "summary.csv", dtype=names, keep_default_na=False, na_values=[""])
@@ -89,7 +93,7 @@ def run_benchmark(
     Returns the folder, the tables as text, and whether any run succeeded.
     """
     started, options = time.perf_counter(), planned.options
-    with runtime(options):
+    with runtime(options.replace(device="cpu") if planned.scheduler else options), _runner(planned) as runner:
         datasets = [_DataSet.read(planned, rows[0], frames) for rows in planned.rows_before_data]
         # The default name depends on what is asked for, so that repeating the command continues it.
         asked = sorted(run_key(row.options, data.key) for data in datasets for row in data.rows)
@@ -104,8 +108,8 @@ def run_benchmark(
         with locked(folder):
             log.info(f"Folder: {folder}")
             if planned.tune:
-                _tune(planned, datasets, folder / "searches", frames)
-            runs = _train(planned, datasets, folder / "runs", frames)
+                _tune(planned, runner, datasets, folder / "searches", frames)
+            runs = _train(planned, runner, datasets, folder / "runs", frames)
             tables = []
             for full in [False, True] if options.also_full and any(data.sampled for data in datasets) else [False]:
                 sections = [
@@ -119,12 +123,21 @@ def run_benchmark(
     return folder, "\n\n".join(tables), any(status == "ok" for _, status in runs.values())
 
 
-def _carry_out(planned: Benchmark, what: str, jobs: Mapping[Path, Job]) -> dict[Path, str]:
+@contextmanager
+def _runner(planned: Benchmark) -> Iterator[Runner]:
+    if planned.scheduler:
+        with connected(planned.scheduler) as client:
+            yield partial(run_on, client)
+    else:
+        yield partial(run_all, slots=planned.slots)
+
+
+def _carry_out(planned: Benchmark, runner: Runner, what: str, jobs: Mapping[Path, Job]) -> dict[Path, str]:
     """Each job's status, by the file that it writes last. Those whose file exists are done."""
     statuses, left = dict.fromkeys(jobs, "ok"), [path for path in jobs if not path.exists()]
     log.info(f"{len(left)} of {len(jobs)} {what} to do.")
     with tqdm(total=len(left), leave=False, disable=None if planned.options.show_progress else True) as bar:
-        for index, status in run_all([jobs[path] for path in left], planned.slots):
+        for index, status in runner([jobs[path] for path in left]):
             statuses[left[index]] = status
             bar.clear()
             log.info(f"{jobs[left[index]].label}: {status}")
@@ -136,7 +149,9 @@ def _label(planned: Benchmark, data: _DataSet, name: str) -> str:
     return f"{data.name}: " * (len(planned.datasets) > 1) + name
 
 
-def _tune(planned: Benchmark, datasets: list[_DataSet], parent: Path, frames: AtomicData | None) -> None:
+def _tune(
+    planned: Benchmark, runner: Runner, datasets: list[_DataSet], parent: Path, frames: AtomicData | None
+) -> None:
     """Give each row that has options to search the best of the same number of trials."""
     jobs, searches = {}, []
     for data in datasets:
@@ -151,9 +166,10 @@ def _tune(planned: Benchmark, datasets: list[_DataSet], parent: Path, frames: At
                     options,
                     planned.time_limit * search.trials,
                     specs,
+                    parent.parent,
                 )
                 searches.append((data, index, search, path))
-    statuses = _carry_out(planned, "searches", jobs)
+    statuses = _carry_out(planned, runner, "searches", jobs)
     for data, index, search, path in searches:
         if statuses[path] != "ok":
             data.rows[index] = replace(data.rows[index], failure=f"its search failed: {statuses[path]}")
@@ -167,7 +183,9 @@ Runs = dict[tuple[str, str, int], tuple[Path, str]]
 """Each run's folder and status, by its data set, row and seed."""
 
 
-def _train(planned: Benchmark, datasets: list[_DataSet], parent: Path, frames: AtomicData | None) -> Runs:
+def _train(
+    planned: Benchmark, runner: Runner, datasets: list[_DataSet], parent: Path, frames: AtomicData | None
+) -> Runs:
     """Seed by seed, so that an interrupted benchmark has already covered every model."""
     jobs, runs = {}, Runs()
     for seed in planned.seeds:
@@ -179,14 +197,20 @@ def _train(planned: Benchmark, datasets: list[_DataSet], parent: Path, frames: A
                 if not row.failure:
                     label, task = _label(planned, data, f"{row.name}-seed{seed}"), partial(work.train, frames, data.key)
                     jobs[folder / RESULT] = Job(
-                        label, task, options.replace(output=str(folder)), planned.time_limit, [options.spec]
+                        label,
+                        task,
+                        options.replace(output=str(folder)),
+                        planned.time_limit,
+                        [options.spec],
+                        parent.parent,
                     )
-    statuses = _carry_out(planned, "runs", jobs)
+    statuses = _carry_out(planned, runner, "runs", jobs)
     return {key: (folder, failure or statuses[folder / RESULT]) for key, (folder, failure) in runs.items()}
 
 
 def _section(planned: Benchmark, data: _DataSet, runs: Runs, full: bool, published: Published) -> Section:
-    facts = data.facts | {"Hardware": f"{hardware(planned.options)}; {planned.slots} at a time"}
+    machines = "a Dask cluster" if planned.scheduler else f"{hardware(planned.options)}; {planned.slots} at a time"
+    facts = data.facts | {"Hardware": machines}
     if full:
         facts["Split"] = f"{facts['Split'].partition(';')[0]}; full ranking for the test"
     records = [

@@ -1,6 +1,5 @@
 """What a benchmark's processes do. Each continues what an earlier one left in its folder."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from recbole_coupledcf.errors import UserError
@@ -10,7 +9,7 @@ from recbole_coupledcf.experiment.run import execute
 from recbole_coupledcf.experiment.tuning.plan import Search
 from recbole_coupledcf.files import write_json
 from recbole_coupledcf.io.atomic import AtomicData
-from recbole_coupledcf.options.schema import RUNTIME_OPTIONS, Options
+from recbole_coupledcf.options.schema import Options
 
 
 def _check_data(options: Options, frames: AtomicData | None, key: str) -> None:
@@ -28,12 +27,11 @@ def best_point_file(folder: Path, search: Search) -> Path:
 
 
 def search(planned: Search, frames: AtomicData | None, data: str, options: Options) -> None:
-    from recbole_coupledcf.experiment.tuning.search import searching  # Optuna takes a moment to import
+    from recbole_coupledcf.experiment.tuning.search import opened  # Optuna takes a moment to import
 
     _check_data(options, frames, data)
-    where = {key: getattr(options, key) for key in RUNTIME_OPTIONS}
-    here = replace(planned, base=options, resolve=lambda on_top: planned.resolve(on_top=on_top).replace(**where))
-    with searching(here, None, frames) as worker:
+    with opened(planned.where(options), None, frames) as worker:
+        worker.work("benchmark")
         if (point := worker.best_point()) is None:
             raise UserError("another process is still running a trial")
         write_json(best_point_file(worker.folder, planned), point)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,11 @@ class Search:
 
     def options(self, point: Mapping[str, Any]) -> Options:
         return self.resolve(on_top=parse_dict(point))
+
+    def where(self, options: Options) -> "Search":
+        """The same search with the folder, device and threads of the ``options``."""
+        where = {key: getattr(options, key) for key in RUNTIME_OPTIONS}
+        return replace(self, base=options, resolve=lambda on_top: self.resolve(on_top=on_top).replace(**where))
 
     def edges(self, point: Mapping[str, Any]) -> tuple[str, ...]:
         return tuple(name for name, dimension in self.space.items() if dimension.at_edge(point[name]))

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ import sqlalchemy
 import yaml
 from filelock import FileLock
 from optuna.samplers import PartialFixedSampler, RandomSampler, TPESampler
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
@@ -49,7 +52,8 @@ _STARTUP_TRIALS = 4  # drawn at random, and never pruned
 class Worker:
     """Carries out trials until the search's budget is taken."""
 
-    def __init__(self, search: Search, storage: str | None, frames: AtomicData | None) -> None:
+    def __init__(self, search: Search, storage: str | None, frames: AtomicData | None, shared: bool = False) -> None:
+        """A search that is ``shared`` among machines keeps its trials in a journal. SQLite is unsafe over a network."""
         self.frames = frames
         self.datasets: dict[str, PreparedData] = {}
         dataset = self._dataset(search.base)
@@ -68,7 +72,7 @@ class Worker:
             if search.prune
             else optuna.pruners.NopPruner()
         )
-        url = storage or sqlalchemy.URL.create("sqlite", database=str(self.folder / "study.db")).render_as_string()
+        url = storage or self._own_storage(shared)
         direction = StudyDirection.MAXIMIZE if self.bigger else StudyDirection.MINIMIZE
         for attempts_left in (2, 1, 0):  # workers that start together race to create the tables
             try:
@@ -82,6 +86,17 @@ class Worker:
                 if not attempts_left:
                     raise UserError(f"Cannot open the search's database: {str(error).splitlines()[0]}") from None
                 time.sleep(1)
+
+    def _own_storage(self, shared: bool) -> Any:
+        database, journal = self.folder / "study.db", self.folder / "study.log"
+        if not (shared or journal.exists()):
+            return sqlalchemy.URL.create("sqlite", database=str(database)).render_as_string()
+        storage = JournalStorage(JournalFileBackend(str(journal)))
+        if database.exists() and not storage.get_all_studies():  # it began on one machine
+            url = sqlalchemy.URL.create("sqlite", database=str(database)).render_as_string()
+            for name in optuna.get_all_study_names(url):
+                optuna.copy_study(from_study_name=name, from_storage=url, to_storage=storage)
+        return storage
 
     def _dataset(self, options: Options) -> PreparedData:
         key = digest([getattr(options, name) for name in sorted(ATTRIBUTE_OPTIONS)])
@@ -137,10 +152,11 @@ class Worker:
         training.fit(after_epoch)
         return training.progress.valid[training.metric]
 
-    def work(self) -> None:
-        slots.retry_out_of_memory(self.study)
-        while claimed := slots.claim(self.study, self.search.trials):
-            trial, slot = claimed
+    def work(self, job: str | None = None, most: int | None = None) -> None:
+        """Run trials until the budget is taken, or the ``most`` have run."""
+        if most is None:
+            slots.retry_out_of_memory(self.study)
+        for trial, slot in islice(iter(partial(slots.claim, self.study, self.search.trials, job), None), most):
             try:
                 trial.set_user_attr("point", point := self._draw(trial, slot))
                 log.info(f"Trial {slot + 1} of {self.search.trials}: {point}")
@@ -204,20 +220,22 @@ class Worker:
 
 
 @contextmanager
-def searching(search: Search, storage: str | None, frames: AtomicData | None) -> Iterator[Worker]:
-    """Yield a worker that has done its share of the trials."""
+def opened(search: Search, storage: str | None, frames: AtomicData | None, shared: bool = False) -> Iterator[Worker]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with runtime(search.base), warnings.catch_warnings():
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-        worker = Worker(search, storage, frames)
-        worker.work()
-        yield worker
+        yield Worker(search, storage, frames, shared)
 
 
 def run_search(
-    search: Search, storage: str | None, frames: AtomicData | None = None
+    search: Search, storage: str | None, frames: AtomicData | None = None, scheduler: str | None = None
 ) -> tuple[Path, pd.DataFrame, Result | None]:
-    with searching(search, storage, frames) as worker:
+    if scheduler:
+        from recbole_coupledcf.experiment.tuning.spread import spread_search
+
+        return spread_search(search, storage, frames, scheduler)
+    with opened(search, storage, frames) as worker:
+        worker.work()
         return worker.folder, worker.table(), worker.conclude()
 
 
@@ -232,10 +250,11 @@ def tune(
     algo: str = "tpe",
     prune: bool = True,
     storage: str | None = None,
+    scheduler: str | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """The command ``tune``. Returns a row per trial, with the folder and the winner's ``Result`` in ``attrs``."""
     search = plan(config_file_list, as_options(model, dataset, config_dict, options), params_file, algo, trials, prune)
-    folder, table, winner = run_search(search, storage, read_frames(dataset, search.base))
+    folder, table, winner = run_search(search, storage, read_frames(dataset, search.base), scheduler)
     table.attrs |= {"path": folder, "winner": winner}
     return table.reset_index(drop=True)

@@ -6,6 +6,7 @@ number. An abandoned trial frees its slot, so what a kill interrupted is tried a
 
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 
@@ -49,15 +50,27 @@ def _is_gone(trial: FrozenTrial) -> bool:
         return True
 
 
-def claim(study: Study, budget: int) -> tuple[Trial, int] | None:
-    """Start a trial in the lowest free slot, or return None if the budget is taken."""
-    for other in study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
-        if _is_gone(other):
-            with suppress(UpdateFinishedTrialError):  # another worker noticed first
-                study.tell(other.number, state=TrialState.FAIL, skip_if_finished=True)
+def _abandon(study: Study, is_over: Callable[[FrozenTrial], bool]) -> None:
+    for trial in filter(is_over, study.get_trials(deepcopy=False, states=[TrialState.RUNNING])):
+        with suppress(UpdateFinishedTrialError):  # another worker noticed first
+            study.tell(trial.number, state=TrialState.FAIL, skip_if_finished=True)
+
+
+def abandon_jobs(study: Study) -> None:
+    """Free the slots of a cluster's jobs, when none can be running."""
+    _abandon(study, lambda trial: trial.user_attrs.get("job") is not None)
+
+
+def claim(study: Study, budget: int, job: str | None = None) -> tuple[Trial, int] | None:
+    """Start a trial in the lowest free slot, or return None if the budget is taken.
+
+    A ``job`` runs in one place at a time, so a trial that it began before is over, whichever machine that was on.
+    """
+    _abandon(study, lambda trial: _is_gone(trial) or (job is not None and trial.user_attrs.get("job") == job))
     if len(counted(study)) >= budget:
         return None
     trial = study.ask()
+    trial.set_user_attr("job", job)
     report_alive(trial)
     # Workers that ask at the same moment agree on the outcome: free slots go out in the order of trial numbers.
     others = counted(study)

@@ -29,7 +29,7 @@ from recbole_coupledcf.training.training import Training
 
 log = logging.getLogger(__name__)
 _OPTIONS = ("epochs", "learning_rate", "seed", "device", "threads", "show_progress", "state")
-_EPOCHS, _RATE = 2, 0.5
+_RATE = 0.5
 _REPLAYED = 1.0  # old events for each new one, so that the model does not forget
 _FEWEST_BATCHES = 16  # of old events
 
@@ -94,7 +94,8 @@ def _options(model: SavedModel, given: Mapping[str, Any]) -> Options:
 
 def _continued(model: SavedModel, grown: Grown, as_trained: Options, given: Mapping[str, Any]) -> Training:
     """A few epochs on the new events and a sample of the old, with a learning rate that falls to zero."""
-    schedule = {"epochs": _EPOCHS, "learning_rate": as_trained.learning_rate * _RATE, "learning_rate_decay": 1.0}
+    epochs = min(max(round(as_trained.epochs / 3), 2), 5)
+    schedule = {"epochs": epochs, "learning_rate": as_trained.learning_rate * _RATE, "learning_rate_decay": 1.0}
     training = Training(_options(model, schedule | {"cuda_graphs": False} | dict(given)), grown.data)
     if not training.trainer:
         return training
