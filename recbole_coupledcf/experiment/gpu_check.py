@@ -19,7 +19,7 @@ from recbole_coupledcf.scoring.contract import Queries
 from recbole_coupledcf.training.training import Training
 
 TOLERANCE = 0.01  # of the largest value. A GPU may multiply in a shorter type
-_EXACT = {"dropout_prob": 0.0, "hidden_dropout_prob": 0.0, "item_id_dropout": 0.0, "softmax_candidates": 0}
+_EXACT = {"dropout_prob": 0.0, "hidden_dropout_prob": 0.0, "item_id_dropout": 0.0}
 _USERS = 200
 
 
@@ -64,7 +64,8 @@ def _compare(on_cpu: Options, on_gpu: Options, data: PreparedData) -> dict[str, 
     for part, slow, fast in zip(("epoch", "ranking"), _times(cpu), _times(gpu), strict=True):
         row |= {f"{part}, CPU s": slow, f"{part}, GPU s": fast, f"{part}, ratio": slow / fast}
     if gpu.trainer:  # the same weights on both, and nothing left to chance
-        weights, exact = gpu.built.weights(), {k: v for k, v in _EXACT.items() if k in on_cpu.spec.option_names()}
+        weights, exact = gpu.built.weights(), _EXACT | {"softmax_candidates": data.task.shape[1]}
+        exact = {name: value for name, value in exact.items() if name in on_cpu.spec.option_names()}
         cpu, gpu = (Training(options.replace(**exact), data) for options in (on_cpu, on_gpu))
         for training in (cpu, gpu):
             training.built.load_weights(weights)

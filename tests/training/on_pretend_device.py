@@ -7,10 +7,12 @@ import traceback
 import warnings
 from pathlib import Path
 
+import pandas as pd
 import pretend
 import shop
 
-from recbole_coupledcf import load
+from recbole_coupledcf import load, update
+from recbole_coupledcf.experiment.gpu_check import check_gpu
 from recbole_coupledcf.serving.explain.maps import coupling_maps
 from recbole_coupledcf.serving.explain.pair import explain_pair
 from recbole_coupledcf.training.checkpoint import load_checkpoint, save_checkpoint
@@ -26,6 +28,12 @@ def try_out(data, folder, model, given):
         there.recommend(attributes={"age": 30})
     if there.serves_new_items:
         there.recommend(new_items=shop.tables()["item"][:1].assign(**{"item_id:token": "new"}).rename(columns=plain))
+    if model in ("CoupledCFPlus", "SASRec", "EASE") and given["protocol"] == "paper":
+        there.recommend(["u1", "nobody"], unknown="fallback", max_per="tags:2", why=True, k=2)
+        there.recommend(history=["i1"]), there.recommend(similar_to="i1")
+        update(folder, pd.DataFrame({"user": ["v"], "item": "x"}), output=f"{folder}-updated", state="error")
+    if model in ("CoupledCFPlus", "BPR"):
+        there.export(folder / "export")
     if there.model.scorer.explains:
         coupling_maps(there.model), explain_pair(there.model, "u1", "i1")
     found = {"difference": float((scores[0] - scores[1]).abs().max() / max(scores[0].abs().max(), 1))}
@@ -59,6 +67,9 @@ def main():
                 results[label] = try_out(data, Path(scratch, str(len(results))), model, given)
             except Exception:
                 results[label] = {"error": traceback.format_exc(-8)}
+        if "EASE" in results:
+            given = shop.QUICK | {"dataset": "shop", "data_path": str(data), "device": "cuda"}
+            results["EASE"]["checked"] = list(check_gpu(["CoupledCF", "CoupledCFPlus", "SASRec", "EASE"], None, given))
     print(json.dumps(results))
 
 

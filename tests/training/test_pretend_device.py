@@ -52,6 +52,24 @@ def test_every_model_trains_ranks_saves_and_serves(family):
     assert {name: found["error"] for name, found in results.items() if "error" in found} == {}
     assert [name for name, found in results.items() if found["difference"] > 1e-4 and name != "Random"] == []
     assert {name: results[name]["waits"] for name in NEVER_WAIT if name in results and results[name]["waits"]} == {}
+    if family == "general":
+        assert [row["agree"] for row in results["EASE"]["checked"]] == [True] * 4
+
+
+def test_check_gpu_names_what_differs(cli, data, monkeypatch):
+    assert "torch sees" in cli("check-gpu", "--device=cuda:99")[2]
+    monkeypatch.setattr("recbole_coupledcf.nn.devices.named_device", lambda name: None)
+    monkeypatch.setattr("recbole_coupledcf.nn.devices.gpu_ids", lambda options: [])
+    command = ["check-gpu", "--models=NeuMF", *shop.flags(data, device="cuda")]
+    status, out, _ = cli(*command)
+    assert status == 0 and "epoch, GPU s" in out
+    monkeypatch.setattr("recbole_coupledcf.adapters.model.BuiltModel.load_weights", spoil_the_gpus)
+    status, _, err = cli(*command)
+    assert status == 2 and "by more than 1% for NeuMF" in err
+
+
+def spoil_the_gpus(built, weights):
+    built.module.load_state_dict({k: v * (1.1 if built.options.device == "cuda" else 1) for k, v in weights.items()})
 
 
 def test_the_device_itself_notices_mixing_and_waiting():
