@@ -1,12 +1,13 @@
 """Time an epoch and a full ranking on the tuned path, and on RecBole's stock loader and trainer.
 
-python benchmarks/speed.py [--models=CoupledCF,NeuMF,WideDeep,DeepFM] [--share=1] [any option of a run]
+python benchmarks/speed.py [--models=CoupledCF,NeuMF,WideDeep,DeepFM] [--share=1] [--more_threads=2] [options of a run]
 
 Every contestant gets the same threads, batch size and negatives, in a process of its own. With --share below 1, the
 stock side runs that share of its batches and users, and its times are scaled up.
 """
 
 import argparse
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -28,6 +29,8 @@ def tuned(options: Options) -> dict[str, float]:
         trainer = training.trainer
         assert trainer
         trainer.one_pass(list(islice(training.loader, 10)), trainer.loss)  # loads the compiled kernels
+        task: Any = training.valid_task
+        training.evaluate(replace(task, users=task.users[:50]))
         epoch = seconds(lambda: trainer.train_epoch(training.loader, 1))
         ranking = seconds(lambda: training.evaluate(training.valid_task).metrics)
         result = {"epoch": epoch, "ranking": ranking, "peak": peak_gb()}
@@ -58,9 +61,11 @@ def _arithmetic(training: Training) -> dict[str, float]:
 def stock(options: Options, share: float) -> dict[str, float]:
     trainer, train, valid = stock_parts(options)
     trainer._train_epoch(list(islice(train, 10)), 0)
-    steps, users = max(int(len(train) * share), 1), max(int(len(valid) * share), 1)
+    steps = max(int(len(train) * share), 1)
     epoch = seconds(lambda: trainer._train_epoch(islice(train, steps), 0)) * len(train) / steps
-    valid.limit = users
+    if valid is None:
+        return {"epoch": epoch, "ranking": float("nan")}
+    valid.limit = users = max(int(len(valid) * share), 1)
     ranking = seconds(lambda: trainer.evaluate(valid, load_best_model=False)) * len(valid) / users
     return {"epoch": epoch, "ranking": ranking}
 
@@ -69,17 +74,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", default="CoupledCF,NeuMF,WideDeep,DeepFM")
     parser.add_argument("--share", type=float, default=1.0)
+    parser.add_argument("--more_threads", type=int, help="also time the tuned path with this many threads")
     args, given = parse(parser)
     rows, notes = [], []
     for model in args.models.split(","):
         same_network = {"attribute_crosses": False} if model == "WideDeep" else {}
         options = resolve(model, None, None, {"valid_users": "all"} | same_network | given)
-        ours, theirs = alone(tuned, options), alone(stock, options, args.share)
+        ours = alone(tuned, options)
+        # Stock RecBole has no loop that trains CoupledCFPlus as ours does.
+        theirs = dict.fromkeys(ours, float("nan")) if model == "CoupledCFPlus" else alone(stock, options, args.share)
         row: dict[str, Any] = {"model": model}
         for part in ("epoch", "ranking"):
             row |= {f"stock {part} s": theirs[part], f"{part} s": ours[part], f"{part} x": theirs[part] / ours[part]}
         both = (theirs["epoch"] + theirs["ranking"]) / (ours["epoch"] + ours["ranking"])
         rows.append(row | {"both x": both, "peak GB": ours["peak"]})
+        if args.more_threads:
+            more = alone(tuned, options.replace(threads=args.more_threads))
+            gains = " and ".join(
+                f"{ours[part] / more[part]:.2f} times as fast in its {part}" for part in ("epoch", "ranking")
+            )
+            notes.append(f"With {args.more_threads} threads, {model} is {gains}.")
         for name in ("torch.mm", "oneDNN") if "flop" in ours else ():
             least = ours["flop"] / ours[name]
             rate = f"{name}'s {ours[name] / 1e9:.0f} GFLOP/s"

@@ -33,20 +33,27 @@ class LimitedLoader(FullSortEvalDataLoader):
 
 
 def stock_parts(options: Options) -> tuple[Any, Any, Any]:
-    """The trainer, the training loader and the validation loader."""
+    """The trainer, the training loader and the validation loader, which a sequential model does not get."""
     torch.set_num_threads(options.threads or 1)
     # RecBole's default block of 4,096 pairs suits a CPU, and would leave a GPU idle.
-    config, data = ResolvedConfig(options.replace(tuned=False, eval_batch_size=4096)), prepare(options)
+    options = (data := prepare(options)).suit(options)
+    config = ResolvedConfig(options.replace(tuned=False, eval_batch_size=4096))
     if config["device"].type == "cuda":
         config["eval_batch_size"] = 1 << 18
     if options.spec.network:  # RecBole joins a context-aware model's features to every batch
         config.options = options.replace(spec=options.spec.model_copy(update={"inputs": {"feature_fields"}}))
-    parts = [TaskDataset(config, data, phase) for phase in PHASES.values()]
-    sampler = Sampler(list(PHASES), parts)
+    if options.spec.family == "sequential":  # and it stores a list for every event
+        config.options = options.replace(spec=options.spec.model_copy(update={"inputs": {"prefix_table"}}))
+    sequential = options.spec.family == "sequential"
+    parts = [TaskDataset(config, data, phase) for phase in list(PHASES.values())[: 1 if sequential else 3]]
+    sampler = Sampler(list(PHASES)[: len(parts)], parts)
+    if sequential:
+        rows = parts[0].inter_feat
+        parts[0].inter_feat = rows[rows[config["ITEM_LIST_LENGTH_FIELD"]] > 0]
     init_seed(options.seed, options.reproducibility)
     kind = config.model_class if options.spec.network else get_model(options.model)
     with chdir(_SCRATCH.name):  # it makes folders for logs and checkpoints
         config["checkpoint_dir"] = _SCRATCH.name
         trainer = Trainer(config, kind(config, parts[0]).to(config["device"]))
     train = TrainDataLoader(config, parts[0], sampler.set_phase("train"), shuffle=True)
-    return trainer, train, LimitedLoader(config, parts[1], sampler.set_phase("valid"))
+    return trainer, train, None if sequential else LimitedLoader(config, parts[1], sampler.set_phase("valid"))

@@ -52,5 +52,5 @@ def recommender(item_count: int) -> Recommender:
         side: Newcomers(table.ids[:0], table.attributes(np.arange(0)), [])
         for side, table in (("user", users), ("item", items))
     }
-    document = {"titles": None, "task": {}}
+    document: dict[str, object] = {"titles": None, "task": {}}
     return Recommender(SavedModel(Path(), document, None, options.spec, scorer, users, items, task, nobody))

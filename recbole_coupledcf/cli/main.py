@@ -1,5 +1,7 @@
 """Choosing the command, and turning a user's mistake into a short message."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -75,6 +77,9 @@ def _explain(error: Exception) -> str | None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     prepare_streams()
+    if arguments is None:  # the process is ours. Searching torch's objects for cycles would slow its start and its end
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     try:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
+_CACHED_ROWS, _CACHED_COLUMNS = 8192, 128
+
 
 class Bags(NamedTuple):
     """Compressed sparse rows, in which a column may repeat."""
@@ -32,3 +34,14 @@ class Bags(NamedTuple):
 
 def times(rows: csr_matrix, table: Tensor) -> Tensor:
     return Bags.of_matrix(rows, table.device).times(table)
+
+
+class WideTable:
+    """A table whose rows are summed many times. On a CPU it is cut into bands of columns that fit the cache."""
+
+    def __init__(self, table: Tensor) -> None:
+        fits = table.is_cpu and len(table) <= _CACHED_ROWS
+        self.bands = [band.contiguous() for band in table.split(_CACHED_COLUMNS, 1)] if fits else [table]
+
+    def summed(self, bags: Bags) -> Tensor:
+        return torch.cat([bags.times(band) for band in self.bands], 1)

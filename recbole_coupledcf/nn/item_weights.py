@@ -1,6 +1,7 @@
 """Item-to-item weights by ridge regression: one dense solve, or for a large catalogue many small ones."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,27 +10,28 @@ from torch import Tensor
 
 from recbole_coupledcf.data.order import sort_within_users
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.nn.bags import times
+from recbole_coupledcf.nn.bags import Bags, WideTable, times
 from recbole_coupledcf.nn.blocks import require_memory
 
 _BLOCK = 4096  # inputs of one small solve, half of which are its outputs
 _KEPT = 400  # weights for each output
-_DENSE_SPEED = 250  # multiplications of a dense product in the time of one of a sparse product
-_ROWS_AT_ONCE, _COLUMNS_AT_ONCE = 2048, 384
+_DENSE_SPEED = 100  # multiplications with one dense factor, in the time of one with two sparse factors
+_ROWS_AT_ONCE = 2048
 
 
 def _gram(x: csr_matrix, device: torch.device) -> Tensor:
-    """``x' x``, dense. One triangle is computed, and copied to the other."""
-    if (np.diff(x.indptr).astype(float) ** 2).sum() * _DENSE_SPEED < x.shape[0] * x.shape[1] ** 2:
+    """``x' x``, dense."""
+    if (np.diff(x.indptr).astype(float) ** 2).sum() * _DENSE_SPEED < x.nnz * x.shape[1]:
         return torch.from_numpy((x.T @ x).toarray("C")).to(device)
     gram = torch.zeros(x.shape[1], x.shape[1], device=device)
-    bands = [(first, first + _COLUMNS_AT_ONCE) for first in range(0, x.shape[1], _COLUMNS_AT_ONCE)]
     for start in range(0, x.shape[0], _ROWS_AT_ONCE):
-        rows = torch.from_numpy(x[start : start + _ROWS_AT_ONCE].toarray()).to(device)
-        for first, last in bands:
-            gram[first:last, :last].addmm_(rows[:, first:last].T, rows[:, :last])
-    for first, last in bands:
-        gram[:first, first:last] = gram[first:last, :first].T
+        rows = x[start : start + _ROWS_AT_ONCE]
+        bands, bags = (
+            WideTable(torch.from_numpy(rows.toarray()).to(device)).bands,
+            Bags.of_matrix(rows.T.tocsr(), device),
+        )
+        for band, part in zip(bands, gram.split(bands[0].shape[1], 1), strict=True):
+            part += bags.times(band)
     return gram
 
 
@@ -108,7 +110,12 @@ class ItemWeights:
         weights[outputs[kept], ranks[kept]] = by_output.data[order[kept]]
         return inputs, weights
 
+    @cached_property
+    def _table(self) -> WideTable:
+        assert isinstance(self.weights, Tensor)
+        return WideTable(self.weights)
+
     def __call__(self, rows: csr_matrix) -> Tensor:
         if isinstance(self.weights, Tensor):
-            return times(rows, self.weights)
+            return self._table.summed(Bags.of_matrix(rows, self.device))
         return torch.from_numpy((rows @ self.weights).toarray()).float().to(self.device)

@@ -9,7 +9,7 @@ from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from recbole_coupledcf.data.history import Histories
-from recbole_coupledcf.nn.bags import Bags
+from recbole_coupledcf.nn.bags import Bags, WideTable
 from recbole_coupledcf.nn.counts import DENSE_ITEMS, POPULARITIES, Counts
 
 _FADES, _REPEAT_FADES = (0.9, 0.5), (1, 0.9, 0.7, 0.3)
@@ -17,7 +17,6 @@ VIEWS = len(_FADES) + 3
 REPEAT_FEATURES = len(_REPEAT_FADES) + 6 + POPULARITIES
 _FADED = np.array(_FADES) ** np.arange(100)[:, None]
 _FADED *= _FADED > 1e-4
-_CACHED_COLUMNS = 128  # of the links, so that a batch's users find them in the processor's cache
 
 
 class Views(NamedTuple):
@@ -37,10 +36,9 @@ class Signals:
     def __init__(self, counts: Counts) -> None:
         self.device, self.count, self.popularity = counts.popularity.device, len(counts.popularity), counts.popularity
         self.usual_gap, links = counts.usual_gap.item(), counts.links()
-        self.links: list[Tensor] | csr_matrix = links
+        self.links: WideTable | csr_matrix = links
         if self.count <= DENSE_ITEMS + 1:
-            parts = torch.from_numpy(links.toarray()).split(_CACHED_COLUMNS, 1)
-            self.links = [part.contiguous().to(self.device) for part in parts]
+            self.links = WideTable(torch.from_numpy(links.toarray()).to(self.device))
 
     def views(self, histories: Histories) -> Views:
         """All the events alike, the same fading slowly and fast, their ratings, and the dislikes.
@@ -65,9 +63,8 @@ class Signals:
 
     def linked(self, events: Histories, weights: np.ndarray) -> Tensor:
         """``[users, items]``: the sum of the links from the items of the ``events``, each with its weight."""
-        if isinstance(self.links, list):
-            bags = Bags.of(events.items, events.offsets, weights, self.device)
-            return torch.cat([bags.times(columns) for columns in self.links], 1)
+        if isinstance(self.links, WideTable):
+            return self.links.summed(Bags.of(events.items, events.offsets, weights, self.device))
         had = csr_matrix((weights, events.items, events.offsets), (len(events), self.count))
         return torch.from_numpy((had @ self.links).toarray()).to(self.device)
 

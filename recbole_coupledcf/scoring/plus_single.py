@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.sparse import csr_matrix
-from scipy.special import expit
 
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.nn.blend import CHANCE_SCALE, LIKENESS_SCALE, TERMS
@@ -24,6 +23,10 @@ def _cells(matrix: csr_matrix, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray
     places = (ends - lengths.cumsum()).repeat(lengths)
     places += np.arange(len(places))
     return matrix.indices.take(places), matrix.data.take(places), lengths
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(0.5 * x)
 
 
 def _add_curve(scores: np.ndarray, x: np.ndarray, line: float, log: float, scale: float) -> None:
@@ -70,9 +73,9 @@ class SingleQuery:
         shares = np.exp(logits - logits.max(1, keepdims=True))
         mixed = shares @ normal / shares.sum(1, keepdims=True)
         mixed = (w["values.weight"].reshape(len(mixed), -1, x.shape[1]) @ mixed[..., None]).ravel() + w["values.bias"]
-        state = x[0] + self._linear("out", mixed * expit(self._linear("gate", normal[0])))
+        state = x[0] + self._linear("out", mixed * _sigmoid(self._linear("gate", normal[0])))
         wide = self._linear("widen", self._norm("mlp_norm", state))
-        return self._norm("state_norm", state + self._linear("narrow", wide * expit(wide)))
+        return self._norm("state_norm", state + self._linear("narrow", wide * _sigmoid(wide)))
 
     def _user(self, history: Histories, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
         """``PlusNetwork.user_vectors`` and a 1, for a user with those cells of attributes."""

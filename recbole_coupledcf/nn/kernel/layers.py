@@ -65,7 +65,7 @@ def normalise(sums: Array, values: float, norm: Any, terms: Array) -> Array:
         mean, variance = np.float64(means[channel]), np.float64(variances[channel])
         if values:
             mean = sums[0, channel] / values
-            variance = max(sums[1, channel] / values - mean**2, 0)
+            variance = max(sums[1, channel] / values - mean**2, np.float64(0))
             means[channel] += momentum * (mean - means[channel])
             variances[channel] += momentum * (variance * values / max(values - 1, 1) - variances[channel])
         found[0, channel], found[1, channel] = mean, (variance + eps) ** -0.5
