@@ -68,6 +68,11 @@ class Histories:
         return so_far[self.offsets[1:]][self.owners] - so_far[1:], np.diff(so_far[self.offsets])
 
     def take(self, users: np.ndarray) -> "Histories":
+        if len(users) == 1:  # as in most requests to a server
+            start, end = self.offsets[users[0] : users[0] + 2]
+            values = {name: column[start:end] for name, column in self.values.items()}
+            disliked = self.disliked and self.disliked.take(users)
+            return Histories(np.array([0, end - start]), self.items[start:end], values, disliked)
         lengths = self.lengths[users]
         offsets = _offsets(lengths)
         taken = self._with(offsets, (self.offsets[users] - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1]))

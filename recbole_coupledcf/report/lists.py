@@ -1,17 +1,41 @@
 """Recommendations as a table, CSV, JSON or Parquet, written a block at a time."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pandas.api.internals import create_dataframe_from_blocks
 
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.files import writing
 from recbole_coupledcf.report.text import csv_text, plain_table
 
 _ROWS_IN_A_GROUP = 1 << 16
+_TEXT = pd.StringDtype("pyarrow", np.nan)
+
+
+@cache
+def _labels(*names: str) -> pd.Index:
+    return pd.Index(names)
+
+
+def as_frame(columns: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    """``pd.DataFrame(columns)`` for numbers and text, without the checks that take a sixth of a request's time."""
+    blocks = [
+        (
+            pd.arrays.ArrowStringArray(pa.array(column, pa.large_string()), dtype=_TEXT)
+            if column.dtype == object
+            else column[None],
+            np.array([place]),
+        )
+        for place, column in enumerate(columns.values())
+    ]
+    return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(columns["rank"])), _labels(*columns).view())
 
 
 def as_text(blocks: Iterable[pd.DataFrame], form: str) -> Iterator[str]:
@@ -47,7 +71,6 @@ def write_lists(blocks: Iterable[pd.DataFrame], path: Path) -> None:
 
 
 def _write_parquet(blocks: Iterator[pd.DataFrame], path: Path) -> None:
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
     first, waiting = next(blocks), []

@@ -22,7 +22,8 @@ def as_text(value: Any) -> str:
 
 def as_ids(ids: Any) -> list[str]:
     """One id or several."""
-    return [as_text(name) for name in ([ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else ids)]
+    several = [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else ids
+    return [name.strip() if type(name) is str else as_text(name) for name in several]
 
 
 @dataclass

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import torch
 
 from recbole_coupledcf.errors import unknown
@@ -16,6 +15,7 @@ from recbole_coupledcf.io.sources import Source, version_of
 from recbole_coupledcf.nn.blocks import in_blocks
 from recbole_coupledcf.nn.devices import named_device
 from recbole_coupledcf.options.own_models import Model
+from recbole_coupledcf.report.lists import as_frame
 from recbole_coupledcf.scoring.lists import hide
 from recbole_coupledcf.serving.audience import Audience, audience
 from recbole_coupledcf.serving.best import find_model_file
@@ -28,7 +28,6 @@ from recbole_coupledcf.serving.saved import SavedModel
 from recbole_coupledcf.serving.similar import Examples
 
 _PAIRS_PER_BLOCK, _FEWEST_USERS = 1 << 20, 16
-_TEXT = pd.StringDtype("pyarrow", np.nan)  # what pandas would infer, at several times the cost
 Columns = dict[str, np.ndarray]
 
 
@@ -94,13 +93,7 @@ class Answer:
         return self._frame({name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]})
 
     def _frame(self, columns: Columns) -> pd.DataFrame:
-        typed = {
-            name: pd.arrays.ArrowStringArray(pa.array(column, pa.large_string()), dtype=_TEXT)
-            if column.dtype == object
-            else column
-            for name, column in columns.items()
-        }
-        frame = pd.DataFrame(typed, copy=False)
+        frame = as_frame(columns)
         frame.attrs["ignored"] = self.ignored
         return frame
 
