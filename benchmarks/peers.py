@@ -26,11 +26,12 @@ from recbole_coupledcf.options.resolve import resolve
 from recbole_coupledcf.options.schema import Options
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31)}  # much as our command line does
 
 
 def theirs(python: str, folder: str, model: str, number: float) -> Curve:
     command = [python, str(Path(__file__).with_name("rectools_side.py")), folder, model, str(number)]
-    return json.loads(subprocess.check_output(command, env=os.environ | ONE_THREAD).splitlines()[-1])
+    return json.loads(subprocess.check_output(command, env=os.environ | ONE_THREAD | KEEP_MEMORY).splitlines()[-1])
 
 
 def our_ease(options: Options) -> Curve:

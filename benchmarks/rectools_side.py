@@ -43,7 +43,7 @@ def main() -> None:
             curve.append((time.perf_counter() - started, score))
     else:
         model = SASRecModel(
-            n_blocks=2, n_heads=2, n_factors=64, session_max_len=100, lr=0.002, loss="softmax",
+            n_blocks=2, n_heads=2, n_factors=64, session_max_len=50, lr=0.002, loss="softmax",
             get_trainer_func=quiet_trainer, recommend_torch_device="cpu",
         )  # fmt: skip
         spent = time.perf_counter() - STARTED

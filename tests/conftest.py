@@ -1,10 +1,12 @@
 import functools
+import gc
 
 import pytest
 import shop
 import torch
 
 torch.set_num_threads(1)
+gc.set_threshold(200_000)  # as the command line does
 
 
 @pytest.fixture(scope="session")

@@ -123,6 +123,7 @@ class Blend(nn.Module):
     def fit(self, examples: Examples) -> None:
         """Continue from the present weights, to lift each target above its user's rivals."""
         from scipy.optimize import minimize  # not needed to serve
+        from threadpoolctl import threadpool_limits
 
         first = self._first()
         start, present = (_flat([tensors[name].cpu() for name in first]) for tensors in (first, self.state_dict()))
@@ -140,7 +141,8 @@ class Blend(nn.Module):
             value = (missed.cpu() + _PULL * (flat - start).square().sum()) / total.cpu()
             return value.item(), torch.autograd.grad(value, flat)[0].double().numpy()
 
-        found = minimize(loss, present.double().numpy(), jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})
+        with threadpool_limits(1, "blas"):  # or SciPy's threads and torch's would spin against each other
+            found = minimize(loss, present.double().numpy(), jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})
         assign(torch.tensor(found.x, dtype=torch.float32))
 
 

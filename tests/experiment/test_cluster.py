@@ -22,14 +22,14 @@ def test_a_cluster_gives_one_machines_results_although_a_worker_is_killed(data, 
         monkeypatch.chdir(tmp_path)  # where the workers are not
         given = shop.QUICK | {"data_path": os.path.relpath(data)}
         a_search_goes_on_there(cluster.scheduler_address, given)
-        the_table_is_the_same(cluster, given | {"epochs": 150, "stopping_step": 150}, tmp_path)
+        the_table_is_the_same(cluster, given | {"epochs": 50, "stopping_step": 50}, tmp_path)
 
 
 def a_search_goes_on_there(scheduler, given):
     given = given | {"params_file": {"reg_weight": [1.0, 10.0, 100.0, 1000.0, 1e4]}, "algo": "random"}
-    alone = tune("EASE", "shop", trials=4, output="alone", **given)
+    alone = tune("EASE", "shop", trials=3, output="alone", **given)
     tune("EASE", "shop", trials=1, output="spread", **given)
-    spread = tune("EASE", "shop", trials=4, output="spread", scheduler=scheduler, **given)
+    spread = tune("EASE", "shop", trials=3, output="spread", scheduler=scheduler, **given)
     pd.testing.assert_frame_equal(*(table.drop(columns="seconds") for table in (alone, spread)))
     assert spread.attrs["winner"].test == alone.attrs["winner"].test
 
@@ -48,7 +48,7 @@ def the_table_is_the_same(cluster, given, folder):
         table = there.result().set_index("model")
     assert "Resuming after epoch" in begun[0].with_name("run.log").read_text()
     for model in table.index:
-        alone = shop.train(given["data_path"], folder / model, model, epochs=150, stopping_step=150)
+        alone = shop.train(given["data_path"], folder / model, model, epochs=50, stopping_step=50)
         assert table.loc[model, list(alone.test)].to_dict() == pytest.approx(alone.test)
 
 

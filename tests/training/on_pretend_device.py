@@ -1,5 +1,6 @@
 """Train, rank, save and serve models on the pretend device, and print what happened as JSON."""
 
+import gc
 import json
 import sys
 import tempfile
@@ -13,6 +14,7 @@ import shop
 
 from recbole_coupledcf import load, update
 from recbole_coupledcf.experiment.gpu_check import check_gpu
+from recbole_coupledcf.nn import blend
 from recbole_coupledcf.serving.explain.maps import coupling_maps
 from recbole_coupledcf.serving.explain.pair import explain_pair
 from recbole_coupledcf.training.checkpoint import load_checkpoint, save_checkpoint
@@ -57,6 +59,8 @@ def plain(name):
 
 def main():
     warnings.simplefilter("ignore")
+    gc.set_threshold(200_000)
+    blend._STEPS = 3  # each takes the same path
     results = {}
     with tempfile.TemporaryDirectory() as scratch, pretend.active():
         frames = shop.tables(20, 24, 6)

@@ -1,5 +1,6 @@
 """Running each job in a process of its own, under a time limit."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -65,6 +66,7 @@ def _work(packed: bytes, here: Path, folder: Path, report: Connection) -> None:
     tqdm.set_lock(threading.RLock())  # its own is a system semaphore, which a killed process would leave behind
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     keep_freed_memory()
+    gc.freeze()  # searching what was imported for cycles would copy all its pages
     os.chdir(here)
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "output.log").open("ab") as output:
