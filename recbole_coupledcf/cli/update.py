@@ -11,7 +11,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--items", metavar="FILE", help="the attributes of new or changed items")
     parser.add_argument("--output", metavar="DIR", required=True, help="a new folder for the updated model")
     parser.add_argument(
-        "--epochs", type=positive, help="passes over the new events (default: a third of the run's, 2 to 5)"
+        "--epochs", type=positive, help="passes over the new events (default: a third of the run's, at most 5)"
     )
     parser.add_argument("--learning_rate", type=float, help="default: half of the run's")
     parser.add_argument("--seed", type=int)

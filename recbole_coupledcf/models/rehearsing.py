@@ -22,7 +22,6 @@ from recbole_coupledcf.scoring.plus import PlusScorer
 _CANDIDATES = 64
 _TARGETS_THAT_COUNT = 10  # a user weighs as much as one target, until they have more than a top list can hold
 _PAIRS_AT_ONCE = 1 << 21
-_ROUNDS = 2
 
 
 class Rehearsal:
@@ -54,7 +53,7 @@ class Rehearsal:
         counts.fit(shown, replace(self.table, warm=self.table.warm & self.task.warm_items), options, device)
         return new_users.to(device), counts.to(device)
 
-    def fit(self, network: PlusNetwork) -> None:
+    def fit(self, network: PlusNetwork, rounds: int = 2) -> None:
         """Fit the blend on the items that it ranks first, and again on those that it then ranks first."""
         assert network.blend
         scorer = PlusScorer(network, self.users, self.items, self.histories)
@@ -63,7 +62,7 @@ class Rehearsal:
         blocks = np.array_split(
             self.asked, min(len(self.asked), 1 + len(self.asked) * len(self.items) // _PAIRS_AT_ONCE)
         )
-        for _ in range(_ROUNDS):
+        for _ in range(rounds):
             if parts := [part for users in blocks if (part := self._examples(scorer, users))]:
                 network.blend.fit(_joined(parts))
 

@@ -1,5 +1,7 @@
 """The one definition of a user's list, shared by the evaluator and by ``recommend``."""
 
+import math
+
 import numpy as np
 import torch
 from scipy.sparse import csr_matrix
@@ -33,7 +35,7 @@ def hide(scores: Tensor, offered: np.ndarray, had: Histories) -> Tensor:
 
 
 def rankable(scores: Tensor) -> Tensor:
-    if scores.amax(1).isnan().any():
+    if scores.numel() and math.isnan(scores.amax()):
         raise UserError("The model's scores hold NaN, so they cannot be ranked. Try a lower learning_rate.")
     return scores
 

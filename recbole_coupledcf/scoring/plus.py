@@ -115,7 +115,7 @@ class PlusScorer(NetworkScorer):
             if len(strangers := self._strangers(queries, users, history).nonzero()[:, 0]):
                 scores[strangers] = F.linear(self.new_users.user_vectors(users.take(strangers)), side.for_new_users)
         # Rounding depends on where an item stands, and new items with the same attributes must tie.
-        return scores.index_copy_(1, side.new, scores.index_select(1, side.twins))
+        return scores.index_copy_(1, side.new, scores.index_select(1, side.twins)) if side.new.numel() > 1 else scores
 
     @cached_property
     def _single(self) -> SingleQuery | None:

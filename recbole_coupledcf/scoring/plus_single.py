@@ -15,11 +15,17 @@ from recbole_coupledcf.nn.entities import Entities
 if TYPE_CHECKING:
     from recbole_coupledcf.scoring.plus import PlusScorer, Side
 
+_LONG_ROW = 100  # from here on, rows are copied faster whole than entry by entry
+
 
 def _cells(matrix: csr_matrix, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The columns and values of the ``rows``' entries, and how many each row has."""
-    ends = matrix.indptr[rows + 1]
+    ends = matrix.indptr[rows + 1].astype(np.int64)
     lengths = ends - matrix.indptr[rows]
+    if lengths.sum() > _LONG_ROW * len(rows):
+        spans = [slice(end - length, end) for end, length in zip(ends.tolist(), lengths.tolist(), strict=True)]
+        columns, values = (np.concatenate([part[span] for span in spans]) for part in (matrix.indices, matrix.data))
+        return columns, values, lengths
     places = (ends - lengths.cumsum()).repeat(lengths)
     places += np.arange(len(places))
     return matrix.indices.take(places), matrix.data.take(places), lengths
@@ -91,7 +97,9 @@ class SingleQuery:
         if isinstance(self.links, np.ndarray):
             return weights @ self.links[items]
         columns, values, lengths = _cells(self.links, items)
-        return np.bincount(columns, values * weights.repeat(lengths), self.signals.count).astype(np.float32)
+        linked = np.zeros(self.signals.count, np.float32)
+        np.add.at(linked, columns, values * weights.repeat(lengths))
+        return linked
 
     def _taste(self, items: np.ndarray, views: np.ndarray, shares: np.ndarray) -> np.ndarray:
         matrix = self.likeness.profiles.matrix()
@@ -111,7 +119,8 @@ class SingleQuery:
         learned, links, stand_ins, priors, tastes, popularity, curves = (
             terms[end - size : end] for size, end in zip(TERMS, self.term_ends, strict=True)
         )
-        columns, values, _ = _cells(user.profiles.matrix(), user.profile.numpy())
+        own, row = user.profiles.matrix(), user.profile.item()
+        columns, values = (part[own.indptr[row] : own.indptr[row + 1]] for part in (own.indices, own.data))
         scores = side.vectors.numpy() @ np.concatenate([learned * self._user(history, columns, values), popularity])
 
         described, had = w["new_users.user_weights"], w["new_users.item_vectors"][history.items].sum(0)

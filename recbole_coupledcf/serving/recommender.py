@@ -89,7 +89,8 @@ class Answer:
         return map(self._frame, self.blocks())
 
     def frame(self) -> pd.DataFrame:
-        blocks = list(self.blocks())
+        if len(blocks := list(self.blocks())) == 1:
+            return self._frame(blocks[0])
         return self._frame({name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]})
 
     def _frame(self, columns: Columns) -> pd.DataFrame:

@@ -174,6 +174,7 @@ def test_a_new_item_stands_in_for_those_with_its_attributes(tmp_path):
 )
 def test_a_single_query_scores_as_it_does_in_a_batch(data, monkeypatch, given, dense_items):
     monkeypatch.setattr("recbole_coupledcf.nn.signals.DENSE_ITEMS", dense_items)
+    monkeypatch.setattr("recbole_coupledcf.scoring.plus_single._LONG_ROW", 20)
     training = fitted(data, **given)
     training.model.network.blend.terms.add_(0.2 * torch.rand_like(training.model.network.blend.terms))
     scorer, users = training.built.scorer(), torch.arange(20)
