@@ -4,7 +4,7 @@ import logging
 import socket
 from pathlib import Path
 
-from recbole_coupledcf.cli.arguments import Parser, add_run, positive
+from recbole_coupledcf.cli.arguments import Parser, add_run, names, positive
 from recbole_coupledcf.cli.streams import tell
 from recbole_coupledcf.errors import UserError
 
@@ -16,7 +16,13 @@ def main(argv: list[str]) -> None:
     add_run(parser)
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     parser.add_argument("--port", type=int, default=8000, help="0 picks a free one (default: %(default)s)")
-    parser.add_argument("--allowed_hosts", metavar="A,B", help="further names that clients may call a local server by")
+    parser.add_argument(
+        "--allowed_hosts",
+        type=names,
+        default=[],
+        metavar="A,B",
+        help="further names that clients may call a local server by",
+    )
     parser.add_argument("--new_items", metavar="FILE", help="a table of new items, which is read again when it changes")
     parser.add_argument("--encoding", help="of that file, if it is not UTF-8, UTF-16 or Windows-1252")
     parser.add_argument("--device", default="cpu", help="cpu (default), cuda or cuda:N")
@@ -41,7 +47,7 @@ def main(argv: list[str]) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("recbole_coupledcf").setLevel(logging.INFO)
     live = Live(Path(args.run).expanduser(), args.device, args.model, args.dataset, args.new_items, args.encoding)
-    named = [name.strip() for name in (args.allowed_hosts or "").split(",") if name.strip()]
+    named = list(filter(None, args.allowed_hosts))
     hosts = [*_LOOPBACK, "[::1]", *named] if args.host in _LOOPBACK or named else ["*"]
     with naming(f"{args.host}:{args.port}"):
         listener = socket.create_server(

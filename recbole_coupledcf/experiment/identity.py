@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from recbole_coupledcf import __version__
 from recbole_coupledcf.options.resolve import dataset_folder
-from recbole_coupledcf.options.schema import PATH_OPTIONS, RUNTIME_OPTIONS, Options
+from recbole_coupledcf.options.schema import PATH_OPTIONS, Options, portable
 
 if TYPE_CHECKING:
     from recbole_coupledcf.io.atomic import AtomicData
@@ -38,5 +38,5 @@ def data_key(options: Options, frames: "AtomicData | None" = None) -> str:
 
 
 def run_key(options: Options, data: str) -> str:
-    computed = {key: value for key, value in options.to_dict().items() if key not in RUNTIME_OPTIONS | PATH_OPTIONS}
+    computed = portable(options.to_dict())
     return digest([computed | {"model": options.spec.name}, options.spec.code, data, __version__])

@@ -14,7 +14,7 @@ from recbole_coupledcf.files import write_atomic
 from recbole_coupledcf.options.layers import Layer, parse_dict
 from recbole_coupledcf.options.parse import parse_yaml, read_yaml
 from recbole_coupledcf.options.resolve import resolve
-from recbole_coupledcf.options.schema import PATH_OPTIONS, RUNTIME_OPTIONS, Options
+from recbole_coupledcf.options.schema import PATH_OPTIONS, RUNTIME_OPTIONS, Options, portable
 from recbole_coupledcf.serving.reading import matching_model
 
 _SEAL = "# options checksum: "
@@ -23,7 +23,7 @@ _MOVABLE = RUNTIME_OPTIONS | PATH_OPTIONS  # the data's fingerprint covers what 
 
 
 def _seal(values: Layer) -> str:
-    return _SEAL + digest({key: value for key, value in values.items() if key not in _MOVABLE})
+    return _SEAL + digest(portable(values))
 
 
 def write_config(folder: Path, options: Options, data: PreparedData) -> None:

@@ -1,6 +1,7 @@
 """User and item ids: each is present, describes one row, and is spelt the same in every file."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -88,8 +89,7 @@ def check_join(sheet: Sheet, id_field: str, listed: pd.Index, used: pd.Index, in
         (_as_number, 0.0, "A spreadsheet may have treated the ids as numbers"),
         (_as_letters, 0.5, "They differ in case or accents"),
     ):
-        originals = dict(zip(reduce(absent), absent, strict=True))
-        twins = [(own, originals[key]) for own, key in zip(spare, reduce(spare), strict=True) if key in originals]
+        twins = _twins(spare, absent, reduce)
         if len(twins) > share * len(absent):
             own, original = twins[0]
             raise sheet.fault(
@@ -111,14 +111,18 @@ def check_join(sheet: Sheet, id_field: str, listed: pd.Index, used: pd.Index, in
 
 def refuse_respelt(new: pd.Index, unused: pd.Index, label: str) -> None:
     """Refuse a ``new`` id that is one of a model's ``unused`` ids as a spreadsheet would write it."""
-    if len(new) and len(unused):
-        originals = dict(zip(_as_number(unused), unused, strict=True))
-        for own, key in zip(new, _as_number(new), strict=True):
-            if key in originals:
-                raise UserError(
-                    f"{label} has the id {own!r}, which was written {originals[key]!r} in training. A spreadsheet may "
-                    "have treated the ids as numbers. Ids are text: write them in the same way."
-                )
+    if len(new) and len(unused) and (twins := _twins(new, unused, _as_number)):
+        own, original = twins[0]
+        raise UserError(
+            f"{label} has the id {own!r}, which was written {original!r} in training. A spreadsheet may "
+            "have treated the ids as numbers. Ids are text: write them in the same way."
+        )
+
+
+def _twins(ids: pd.Index, others: pd.Index, reduce: Callable[[pd.Index], list[str]]) -> list[tuple[str, str]]:
+    """Each of the ``ids`` that reduces to the same as one of the ``others``, with that one."""
+    originals = dict(zip(reduce(others), others, strict=True))
+    return [(own, originals[key]) for own, key in zip(ids, reduce(ids), strict=True) if key in originals]
 
 
 def _as_number(ids: pd.Index) -> list[str]:

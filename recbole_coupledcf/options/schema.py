@@ -1,6 +1,7 @@
 """The options of a run, typed and frozen. Their defaults are in properties/."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -29,6 +30,12 @@ RUNTIME_OPTIONS = frozenset(
     {"output", "checkpoint_dir", "device", "use_gpu", "gpu_id", "threads", "show_progress", "state", "worker"}
 )
 PATH_OPTIONS = frozenset({"data_path", "valid_items", "test_items", "valid_candidates", "test_candidates"})
+
+
+def portable(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the options that only say where a run happens and where its files are."""
+    return {key: value for key, value in values.items() if key not in RUNTIME_OPTIONS | PATH_OPTIONS}
+
 
 _UNSUPPORTED = {
     **dict.fromkeys(

@@ -1,7 +1,7 @@
 """The scorer of CoupledCFPlus: the learned score, blended with what the counts say about the whole history."""
 
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -24,7 +24,8 @@ from recbole_coupledcf.scoring.plus_single import SingleQuery
 _EVENTS_AT_ONCE = {True: 1 << 11, False: 1 << 16}  # on a CPU, what its cache holds
 
 
-class Side(NamedTuple):
+@dataclass(frozen=True)
+class Side:
     """What the scores of some items need. ``vectors`` are the learned ones, then the prior, then any popularity."""
 
     vectors: Tensor
@@ -32,6 +33,10 @@ class Side(NamedTuple):
     placed: Placed | None
     new: Tensor
     twins: Tensor
+
+    @cached_property
+    def factors(self) -> Tensor:
+        return torch.cat([self.vectors, self.for_new_users], 1)
 
 
 class PlusScorer(NetworkScorer):
@@ -188,7 +193,7 @@ class PlusScorer(NetworkScorer):
             place = vectors.new_zeros(len(users), side.for_new_users.shape[1])
         strangers = self._strangers(queries, users, history)[:, None]
         parts = [vectors * ~strangers, torch.where(strangers, self.new_users.user_vectors(users), place)]
-        return Factors(torch.cat(parts, 1), torch.cat([side.vectors, side.for_new_users], 1), left_out)
+        return Factors(torch.cat(parts, 1), side.factors, left_out)
 
     @torch.no_grad()
     def item_vectors(self, items: Items) -> Tensor:

@@ -50,14 +50,12 @@ class SingleQuery:
 
     def __init__(self, scorer: "PlusScorer") -> None:
         network, self.signals, self.likeness = scorer.network, scorer.signals, scorer.likeness
-        assert network.mixer and network.blend and scorer.counts
-        self.network, self.mixer, self.blend = network, network.mixer, network.blend
-        state = network.state_dict() | scorer.new_users.state_dict(prefix="new_users.")
-        self.w = {name.removeprefix("mixer."): tensor.numpy() for name, tensor in state.items()}
+        assert network.mixer and network.blend
+        self.network, self.mixer = network, network.mixer
+        self.w = {name.removeprefix("mixer."): tensor.numpy() for name, tensor in network.state_dict().items()}
         self.events, self.directions = scorer.history_vectors.numpy(), scorer.directions.numpy()
-        self.links = (
-            self.signals.links if isinstance(self.signals.links, csr_matrix) else scorer.counts.links().toarray()
-        )
+        links = self.signals.links
+        self.links = links if isinstance(links, csr_matrix) else np.hstack([band.numpy() for band in links.bands])
         self.mean = np.full(network.size, 1 / network.size, np.float32)
         self.term_ends = np.cumsum(TERMS).tolist()
 

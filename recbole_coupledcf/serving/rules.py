@@ -50,7 +50,7 @@ class Rules:
         return cls(offered, groups, np.repeat(list(caps.values()), sizes))
 
     def best(self, scores: Tensor, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """``[lists, k]`` scores and items, with -inf past the end of a short list. It may overwrite ``scores``."""
+        """``[lists, k]`` scores and items, with -inf past the end of a short list."""
         if self.groups is None:
             found = top_k(scores, k)
             return found[0].cpu().numpy(), found[1].cpu().numpy()

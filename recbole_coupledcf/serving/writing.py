@@ -10,7 +10,7 @@ from torch import Tensor
 from recbole_coupledcf.data.prepared import PreparedData
 from recbole_coupledcf.io import store
 from recbole_coupledcf.nn.entities import Entities, Profiles
-from recbole_coupledcf.options.schema import PATH_OPTIONS, RUNTIME_OPTIONS, Options
+from recbole_coupledcf.options.schema import Options, portable
 from recbole_coupledcf.serving import columns, rebuild
 from recbole_coupledcf.serving.newcomers import Newcomers
 from recbole_coupledcf.serving.validation import VALUES
@@ -35,7 +35,7 @@ class ModelWriter:
         titles = data.titles and data.titles[: len(events.item_ids)]
         self.document: dict[str, Any] = {"model": options.model, "titles": titles, "task": task}
         self.document["title_field"] = data.title_field
-        kept = {key: value for key, value in options.to_dict().items() if key not in RUNTIME_OPTIONS | PATH_OPTIONS}
+        kept = portable(options.to_dict())
         if options.spec.network:
             self.document |= {"options": module.options.model_dump(mode="json"), "run": kept}
         else:

@@ -27,6 +27,10 @@ def test_tutorial(cli, tmp_path, monkeypatch):
     assert reasons.count("had ") >= 3 and visitor.count("Sport") >= 3 and rules.count("c001") == 5
     assert len(pd.read_csv("saved/newsletter.csv")) == 150 * 3 and "Seed box" in updated and "Surf" not in updated
     assert "Users with home coast like items with tags sport more" in couplings
+    assert (tmp_path / "saved/shop/explain/explain.html").exists()
+    assert "user home" in cli("explain", "saved/shop", "--user=c001", "--item=p04")[1]
+    new_items = ["--new_items=dataset/example/csv/new_products.csv", "--allowed=n1,n2", "--titles"]
+    assert "Seed box" in cli("recommend", "saved/shop", "--user=c001", *new_items)[1]
     request = Asked.model_validate_json(re.search("-d '(.*)'", page)[1]).request()
     assert len(load("saved/live.safetensors").answer(request).frame()) == 3
     for path in (tmp_path / "dataset/example").glob("example.*"):

@@ -89,11 +89,11 @@ class Worker:
 
     def _own_storage(self, shared: bool) -> Any:
         database, journal = self.folder / "study.db", self.folder / "study.log"
+        url = sqlalchemy.URL.create("sqlite", database=str(database)).render_as_string()
         if not (shared or journal.exists()):
-            return sqlalchemy.URL.create("sqlite", database=str(database)).render_as_string()
+            return url
         storage = JournalStorage(JournalFileBackend(str(journal)))
         if database.exists() and not storage.get_all_studies():  # it began on one machine
-            url = sqlalchemy.URL.create("sqlite", database=str(database)).render_as_string()
             for name in optuna.get_all_study_names(url):
                 optuna.copy_study(from_study_name=name, from_storage=url, to_storage=storage)
         return storage

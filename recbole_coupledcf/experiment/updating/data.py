@@ -50,7 +50,8 @@ class _Side:
         titles = model.titles if items and model.titles else [""] * len(known.ids)
         listed = Newcomers(known.ids, known.entities.attributes(), titles).updated(model.newcomers[name])
         raw = pd.DataFrame(model.document.get("cells", {}).get(name, {}), known.ids)
-        return cls(name, known, listed, model.item_columns if items else pd.DataFrame(), raw, model.title_field)
+        cells, title = (model.item_columns, model.title_field) if items else (pd.DataFrame(), None)
+        return cls(name, known, listed, cells, raw, title)
 
     def read(self, source: Source, encoding: str | None, notes: list[str]) -> None:
         given = Described.read(self.known, source, encoding, columns.types_of(self.cells))
@@ -102,7 +103,6 @@ def grow(model: SavedModel, name: str, sources: Mapping[str, Source | None], rea
     task = replace(task, phase=phase, others=others, cold=None, known_items=0, valid_in_history=True)
 
     users, items = sides = _Side.of(model, "user"), _Side.of(model, "item")
-    users.title = None
     for side in sides:
         if (source := sources[side.name]) is not None:
             side.read(source, reading.get("encoding"), notes)

@@ -20,7 +20,7 @@ from recbole_coupledcf.io.sources import Source
 from recbole_coupledcf.options.own_models import Model
 from recbole_coupledcf.options.parse import read_yaml
 from recbole_coupledcf.options.resolve import restore
-from recbole_coupledcf.options.schema import PATH_OPTIONS, RUNTIME_OPTIONS, Options
+from recbole_coupledcf.options.schema import RUNTIME_OPTIONS, Options, portable
 from recbole_coupledcf.serving.later import READING
 from recbole_coupledcf.serving.recommender import load
 from recbole_coupledcf.serving.saved import MODEL_FILE, SavedModel
@@ -87,9 +87,7 @@ def _options(model: SavedModel, given: Mapping[str, Any]) -> Options:
         raise UserError(f"{model.file} is from release 0.1, which did not save the order of events. Train it anew.")
     if not model.run_options and not config.is_file():
         raise UserError(f"{model.file} is from release 0.2. To update it, keep its run's {config.name} beside it.")
-    stored = model.run_options or read_yaml(config)
-    kept = {name: value for name, value in stored.items() if name not in RUNTIME_OPTIONS | PATH_OPTIONS}
-    return restore(model.spec, kept | dict(given))
+    return restore(model.spec, portable(model.run_options or read_yaml(config)) | dict(given))
 
 
 def _continued(model: SavedModel, grown: Grown, as_trained: Options, given: Mapping[str, Any]) -> Training:

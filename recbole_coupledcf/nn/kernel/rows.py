@@ -7,6 +7,7 @@ from numba import prange
 
 from recbole_coupledcf.nn.kernel import loops
 from recbole_coupledcf.nn.kernel.lanes import LANES, add, fma, gate, load, mul, spread, store, zero
+from recbole_coupledcf.nn.kernel.layers import tiles_of
 from recbole_coupledcf.nn.kernel.private import cached_njit
 from recbole_coupledcf.nn.kernel.threads import aligned, share, threaded, total
 
@@ -17,7 +18,7 @@ _TILES = 4  # whose activations stay in the cache between the two passes
 
 @compiled
 def _tiles(channels: int) -> Array:
-    return aligned(_TILES * channels * LANES).reshape(_TILES, 1, channels, LANES)
+    return tiles_of(_TILES, 1, channels)
 
 
 @compiled

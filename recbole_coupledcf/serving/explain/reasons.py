@@ -1,5 +1,6 @@
 """Why an item is on a list: the parts of the query whose absence lowers its score most."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,8 +15,8 @@ from recbole_coupledcf.serving.audience import Audience
 
 _REASONS, _LATEST_ITEMS, _QUERIES_AT_ONCE = 3, 300, 64
 _LEAST = 1e-4  # of the score's size; less may be rounding
-Gains = Iterator[tuple[str, np.ndarray]]
-"""A part's name, and how much it adds to the score of each listed item."""
+Without = Iterator[tuple[str, np.ndarray]]
+"""A part's name, and the score of each listed item without it."""
 
 
 def _named(attribute: Attribute, cells: np.ndarray) -> str | None:
@@ -86,10 +87,11 @@ class Reasons:
     def _scores(self, queries: Queries, items: Items) -> np.ndarray:
         return self.scorer.scores(queries, items).cpu().numpy()
 
-    def _without_items(self, query: Queries, items: Items) -> Gains:
+    def _without_items(self, query: Queries, items: Items) -> Without:
         if not (history := query.history):
             return
         latest = np.array(list(dict.fromkeys(history.items[::-1]))[:_LATEST_ITEMS], np.int64)
+        labels = Counter(map(self.catalogue.label, latest))
         for start in range(0, len(latest), _QUERIES_AT_ONCE):
             copies = 0 * (gone := latest[start : start + _QUERIES_AT_ONCE])
             shorter, attributes = history.take(copies), None if query.attributes is None else query.attributes[copies]
@@ -98,10 +100,9 @@ class Reasons:
             scores = self._scores(Queries(query.users.repeat(len(gone)), shorter, attributes, True), items)
             for row, changed in zip(gone, scores, strict=True):
                 label = self.catalogue.label(row)
-                same = any(self.catalogue.label(other) == label for other in latest if other != row)
-                yield f"had {label}" + f" [{self.catalogue.items.names[row]}]" * same, changed
+                yield f"had {label}" + f" [{self.catalogue.items.names[row]}]" * (labels[label] > 1), changed
 
-    def _without_attributes(self, number: int, query: Queries, items: Items) -> Gains:
+    def _without_attributes(self, number: int, query: Queries, items: Items) -> Without:
         schema, own = self.model.users.schema, query.attributes
         own = self.model.everyone.attributes(self.audience.rows[[number]]) if own is None else own
         for attribute in self.users if own.nnz else ():
