@@ -17,6 +17,8 @@ def main(argv: list[str]) -> None:
     for key in ("types", "rename", "separators"):
         options[key] = _assignments(key, options[key])
 
+    import numpy as np
+
     from recbole_coupledcf.io.importer import import_data
 
     result = import_data(**options)
@@ -24,11 +26,13 @@ def main(argv: list[str]) -> None:
         tell(note)
     _show(result.columns)
     frame = result.data.inter.frame
-    positive = frame[~(frame.reindex(columns=["label", "quantity"]) <= 0).any(axis=1)]
-    pairs = len(positive.drop_duplicates(["user_id", "item_id"]))
+    positive = ~(frame.filter(["label", "quantity"]) <= 0).any(axis=1).to_numpy()
+    users, items = (frame[name].cat.codes.to_numpy()[positive] for name in ("user_id", "item_id"))
+    keys = users, items, users * np.int64(2**31) + items
+    users, items, pairs = (np.count_nonzero(np.diff(np.sort(each), prepend=-1)) for each in keys)
     print(
-        f"Wrote {result.folder}: {len(frame):,} rows, {positive['user_id'].nunique():,} users, "
-        f"{positive['item_id'].nunique():,} items, {pairs:,} distinct positive pairs.\n"
+        f"Wrote {result.folder}: {len(frame):,} rows, {users:,} users, "
+        f"{items:,} items, {pairs:,} distinct positive pairs.\n"
         "To correct a column, repeat with --overwrite and --types, --separators, --rename or --drop.\n"
         f"Train on it with --dataset={options['name']} --data_path={options['data_path']}"
     )

@@ -9,7 +9,7 @@ import pandas as pd
 
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.io.atomic import PART, Table
-from recbole_coupledcf.io.feedback import as_labels, is_yes_or_no
+from recbole_coupledcf.io.feedback import as_labels, groups_items, is_yes_or_no
 from recbole_coupledcf.io.infer import named_like
 from recbole_coupledcf.options.schema import Options
 
@@ -70,10 +70,7 @@ class Events:
 
     def has_baskets(self) -> bool:
         """Whether a basket column groups any two items. One that only numbers the rows does not."""
-        if self.basket is None:
-            return False
-        frame = pd.DataFrame({"user": self.users, "basket": self.basket, "item": self.items})[self.basket > 0]
-        return bool(frame.drop_duplicates().duplicated(["user", "basket"]).any())
+        return self.basket is not None and groups_items(self.basket, self.users, self.items, self.basket > 0)
 
     def take(self, rows: np.ndarray) -> "Events":
         columns = {"users": self.users, "items": self.items, **self.values()}

@@ -22,7 +22,7 @@ def members(source: Path) -> Iterator[dict[str, File]]:
         yield {file.name.lower(): file for file in [*source.glob("*/*"), *source.glob("*")] if file.is_file()}
     elif source.suffix.lower() == ".zip" or zipfile.is_zipfile(source):
         with reading(source), zipfile.ZipFile(source) as archive:
-            limits.check_size(str(source), sum(entry.file_size for entry in archive.infolist()))
+            limits.check_size(str(source), sum(entry.file_size for entry in archive.infolist()), whole=True)
             names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
             yield {PurePosixPath(name).name.lower(): zipfile.Path(archive, name) for name in names}
     elif source.exists():
@@ -43,7 +43,7 @@ def download(url: str, md5: str, target: Path, remedy: str) -> None:
             while block := response.read(2**16):
                 digest.update(block)
                 progress.update(file.write(block))
-                limits.check_size(url, file.tell())
+                limits.check_size(url, file.tell(), whole=True)
     except (OSError, http.client.HTTPException) as error:
         raise UserError(f"Cannot download {url} ({getattr(error, 'reason', error)}). {remedy}") from None
     if digest.hexdigest() != md5:

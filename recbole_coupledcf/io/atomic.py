@@ -16,7 +16,8 @@ from recbole_coupledcf.io.dates import is_date, read_dates, read_times
 from recbole_coupledcf.io.delimited import read_rows
 from recbole_coupledcf.io.ids import check_join, one_row_per_id, read_id_column
 from recbole_coupledcf.io.infer import names_id
-from recbole_coupledcf.io.sheet import Rows, Sheet, find_header, to_sheet
+from recbole_coupledcf.io.rows import Rows, find_header, to_sheet
+from recbole_coupledcf.io.sheet import Sheet
 from recbole_coupledcf.io.sources import Source, open_sheet, open_table
 
 PART = "_part"  # the column of a split that came ready-made: 0 for training, 1 for validation and 2 for the test
@@ -118,7 +119,7 @@ def read_attributes(
     for name, kind in found.items():
         if name == id_field:
             columns[name] = read_id_column(sheet, name)
-        elif kind == "float" and is_date(sheet.columns[name]).any():
+        elif kind == "float" and is_date(sheet.columns[name].texts).any():
             columns[name] = read_dates(sheet, name)
         elif kind == "token_seq" and name not in sheet.listed and (vocabulary := set((known or {}).get(name, ()))):
             readings = [read_column(sheet, name, kind, mark) for mark in (None, "|", ";", ",")]
@@ -182,7 +183,7 @@ def _typed_table(path: Path, sheet: Sheet, ids: list[str], time: str | None, seq
                     columns[name], types[name] = read_times(sheet, name), "float"
                 else:
                     columns[name], types[name] = _read_declared(sheet, name, kind, seq_separator), kind
-    return Table(path, pd.DataFrame(columns), types)
+    return Table(path, pd.DataFrame(columns, copy=False), types)
 
 
 def _read_declared(sheet: Sheet, name: str, kind: str, seq_separator: str) -> pd.Categorical | np.ndarray:

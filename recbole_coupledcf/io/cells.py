@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_coupledcf.io import limits
+from recbole_coupledcf.io.column import Cells, distinct
 from recbole_coupledcf.io.numbers import matches, read_numbers
 from recbole_coupledcf.io.sheet import Sheet
 
@@ -30,14 +31,13 @@ def read_column(
 
 def read_tokens(sheet: Sheet, name: str) -> pd.Categorical:
     cells = sheet.columns[name]
-    encoded = pc.dictionary_encode(pc.if_else(pc.equal(cells, ""), None, cells))
-    categories = pd.Index(encoded.dictionary.to_pandas())
-    return pd.Categorical.from_codes(np.asarray(encoded.indices.fill_null(-1)), categories, validate=False)
+    categories, codes = distinct(pc.if_else(pc.equal(cells.texts, ""), None, cells.texts))
+    return pd.Categorical.from_codes(codes[cells.codes], pd.Index(categories.to_pandas()), validate=False)
 
 
 def find_separator(sheet: Sheet, name: str, kind: str, usual: str = " ") -> str:
     """Return ``usual``, unless nearly every cell that seems to hold several values divides them in another way."""
-    cells = sheet.columns[name]
+    cells = sheet.columns[name][:]
     if name in sheet.listed or matches(cells, LIST_MARK).any():
         return LIST_MARK
     if usual == " " and matches(cells, INNER_SPACE).any():
@@ -61,7 +61,7 @@ def is_bracketed(cells: pa.Array) -> bool:
 
 
 def _read_sequences(sheet: Sheet, name: str, kind: str, separator: str, decimal: str | None) -> np.ndarray:
-    cells = sheet.columns[name]
+    cells = sheet.columns[name][:]
     if separator == "," and is_bracketed(cells):
         item = r""" *(?:'([^']*)'|"([^"]*)"|([^,]+)) *(?:,|$)"""
         cells = pc.replace_substring_regex(pc.utf8_slice_codeunits(cells, 1, -1), item, rf"\1\2\3{LIST_MARK}")
@@ -78,7 +78,8 @@ def _read_sequences(sheet: Sheet, name: str, kind: str, separator: str, decimal:
         values = pieces.filter(wanted).to_pylist()
     else:  # an empty place between two separators is a missing number, so that the others keep their positions
         wanted = np.asarray(pc.not_equal(cells, ""))[owners]
-        flat = replace(sheet, columns={name: pieces.filter(wanted)}, lines=sheet.lines[owners[wanted]], declared={})
+        numbers = Cells.of(pieces.filter(wanted))
+        flat = replace(sheet, columns={name: numbers}, lines=sheet.lines[owners[wanted]], declared={})
         values = read_numbers(flat, name, decimal).tolist()
     ends = np.cumsum(np.bincount(owners[wanted], minlength=len(cells))).tolist()
     return np.fromiter((values[a:b] for a, b in zip([0, *ends], ends, strict=False)), object, len(cells))

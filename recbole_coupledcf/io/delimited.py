@@ -4,6 +4,8 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +13,9 @@ import pyarrow.compute as pc
 
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.io import limits
-from recbole_coupledcf.io.sheet import SAMPLE_ROWS, Rows, is_typed
-from recbole_coupledcf.io.text import File, read_lines
+from recbole_coupledcf.io.rows import Block, Rows
+from recbole_coupledcf.io.sheet import is_typed
+from recbole_coupledcf.io.text import SAMPLE_ROWS, File, read_lines
 
 _SEPARATORS = ("\t", ",", ";", "|", "::")
 _BOUNDARY = "\0"  # stands for the separator once quotes are resolved; text never holds it
@@ -24,19 +27,32 @@ def read_rows(file: File, separator: str | None = None, encoding: str | None = N
     return split_lines(str(file), read_lines(file, encoding, notes), separator, notes)
 
 
-def split_lines(label: str, lines: pa.Array, separator: str | None, notes: list[str]) -> Rows:
+def split_lines(label: str, blocks: Iterator[pa.Array], separator: str | None, notes: list[str]) -> Rows:
     if separator == " ":  # columns may be aligned with several; those inside quotes stay
-        lines = pc.replace_substring_regex(pc.utf8_trim(lines, " "), '("[^"]*")|( ) +', r"\1\2")
-    keep = np.array(pc.binary_length(lines)) > 0
-    sample = [line[: limits.CELL_CHARACTERS] for line in lines.take(np.flatnonzero(keep)[:SAMPLE_ROWS]).to_pylist()]
-    separator, width = _layout(sample, separator)
-    boundary = separator
-    if len(separator) == 1 and pc.any(pc.match_substring_regex(lines, '"')).as_py():
-        lines, boundary = _unquote(label, lines, separator, width, keep), _BOUNDARY
-    lines = lines.filter(keep)
-    if len(lines) and pc.max(pc.binary_length(lines)).as_py() > limits.COLUMNS:
-        limits.check_size(label, columns=pc.max(pc.count_substring(lines, boundary)).as_py() + 1)
-    return Rows(label, pc.split_pattern(lines, boundary), np.flatnonzero(keep) + 1, notes, separator=separator)
+        blocks = (pc.replace_substring_regex(pc.utf8_trim(lines, " "), '("[^"]*")|( ) +', r"\1\2") for lines in blocks)
+    first = next(blocks)
+    sample = first.take(np.flatnonzero(pc.binary_length(first))[:SAMPLE_ROWS]).to_pylist()
+    separator, width = _layout([line[: limits.CELL_CHARACTERS] for line in sample], separator)
+    rest = _split_blocks(label, first, blocks, separator, width)
+    cells, lines = next(rest)
+    while len(lines) < SAMPLE_ROWS and (more := next(rest, None)):
+        cells, lines = pa.concat_arrays([cells, more[0]]), np.r_[lines, more[1]]
+    return Rows(label, cells, lines, notes, separator=separator, rest=rest)
+
+
+def _split_blocks(label: str, lines: pa.Array, rest: Iterator[pa.Array], separator: str, width: int) -> Iterator[Block]:
+    number = 1  # of the block's first line
+    for following in chain(rest, [None]):
+        keep, plain, boundary, end = np.array(pc.binary_length(lines)) > 0, lines, separator, len(lines)
+        if len(separator) == 1 and pc.any(pc.match_substring_regex(lines, '"')).as_py():
+            quoted = _QuotedLines(label, lines, number, separator, width, is_last=following is None)
+            (plain, end), boundary = quoted.unquote(keep), _BOUNDARY
+        plain = plain.filter(keep)
+        if len(plain) and pc.max(pc.binary_length(plain)).as_py() > limits.COLUMNS:
+            limits.check_size(label, columns=pc.max(pc.count_substring(plain, boundary)).as_py() + 1)
+        yield pc.split_pattern(plain, boundary), np.flatnonzero(keep) + number
+        if following is not None:
+            lines, number = pa.concat_arrays([lines[end:], following]), number + end
 
 
 def _layout(sample: list[str], preferred: str | None) -> tuple[str, int]:
@@ -61,44 +77,67 @@ def _rough_cells(line: str, separator: str) -> list[str]:
     return re.sub(r'"(?:\\"|[^"])*"', lambda quoted: quoted[0].replace(separator, ""), line).split(separator)
 
 
-def _unquote(label: str, lines: pa.Array, separator: str, width: int, keep: np.ndarray) -> pa.Array:
-    """Resolve quotes and put ``_BOUNDARY`` between cells. Lines that continue a cell are cleared in ``keep``."""
-    plain = f'[^"{re.escape(separator)}]*'
-    cell = f'(?:{plain}|"{plain}")'
-    hard = pc.invert(pc.match_substring_regex(lines, f"^{cell}(?:{re.escape(separator)}{cell})*$"))
-    resolved = []
-    for start in np.flatnonzero(hard).tolist():
-        cells, length = _record(label, lines, start, separator, width) if keep[start] else ([], 1)
-        keep[start + 1 : start + length] = False
-        resolved.append(_BOUNDARY.join(cells))
-    easy = pc.replace_substring(pc.replace_substring(lines, '"', ""), separator, _BOUNDARY)
-    return pc.replace_with_mask(easy, hard, pa.array(resolved, easy.type))
+class _Unfinished(Exception):
+    """A record goes on in the next block."""
 
 
-def _record(label: str, lines: pa.Array, start: int, separator: str, width: int) -> tuple[list[str], int]:
-    """Return the cells of the record at ``start`` and its number of lines. A quote that wraps no cell is text."""
-    seen: list[str] = []
+@dataclass
+class _QuotedLines:
+    label: str
+    lines: pa.Array
+    first_number: int
+    separator: str
+    width: int
+    is_last: bool
 
-    def following() -> Iterator[str]:
-        for position in range(start, len(lines)):
-            seen.append(lines[position].as_py())
-            yield seen[-1] + "\n"
+    def unquote(self, keep: np.ndarray) -> tuple[pa.Array, int]:
+        """Resolve quotes and put ``_BOUNDARY`` between cells. Also returns how many lines hold finished records.
 
-    try:
-        cells = next(csv.reader(following(), delimiter=separator, skipinitialspace=separator != " ", strict=True))
-    except csv.Error:
-        pass
-    else:
-        if len(cells) != width and '\\"' in seen[0] and len(escaped := _lenient(seen[0], separator)) == width:
-            return escaped, 1
-        if len(seen) == 1 or any(line and line.count(separator) < width - 1 for line in seen):
-            return cells, len(seen)
-        if separator != "\t":
-            raise UserError(
-                f"{label}, line {start + 1}: a quote opens here and closes on line {start + len(seen)}, but the lines "
-                'also look like separate rows. Remove the line break from the cell, or write a literal quote as "".'
-            )
-    return _lenient(seen[0], separator), 1
+        The other lines, and those that continue a cell, are cleared in ``keep``.
+        """
+        lines, separator, end = self.lines, self.separator, len(self.lines)
+        plain = f'[^"{re.escape(separator)}]*'
+        cell = f'(?:{plain}|"{plain}")'
+        hard = pc.invert(pc.match_substring_regex(lines, f"^{cell}(?:{re.escape(separator)}{cell})*$"))
+        resolved = []
+        for start in np.flatnonzero(hard).tolist():
+            try:
+                cells, length = self._record(start) if keep[start] else ([], 1)
+            except _Unfinished:
+                cells, length, end, keep[start] = [], len(lines), start, False
+            keep[start + 1 : start + length] = False
+            resolved.append(_BOUNDARY.join(cells))
+        easy = pc.replace_substring(pc.replace_substring(lines, '"', ""), separator, _BOUNDARY)
+        return pc.replace_with_mask(easy, hard, pa.array(resolved, easy.type)), end
+
+    def _record(self, start: int) -> tuple[list[str], int]:
+        """Return the cells of the record at ``start`` and its number of lines. A quote that wraps no cell is text."""
+        separator, width, seen = self.separator, self.width, list[str]()
+
+        def following() -> Iterator[str]:
+            for position in range(start, len(self.lines)):
+                seen.append(self.lines[position].as_py())
+                yield seen[-1] + "\n"
+            if not self.is_last:
+                raise _Unfinished
+
+        try:
+            cells = next(csv.reader(following(), delimiter=separator, skipinitialspace=separator != " ", strict=True))
+        except csv.Error:
+            pass
+        else:
+            if len(cells) != width and '\\"' in seen[0] and len(escaped := _lenient(seen[0], separator)) == width:
+                return escaped, 1
+            if len(seen) == 1 or any(line and line.count(separator) < width - 1 for line in seen):
+                return cells, len(seen)
+            if separator != "\t":
+                number = self.first_number + start
+                raise UserError(
+                    f"{self.label}, line {number}: a quote opens here and closes on line {number + len(seen) - 1}, "
+                    "but the lines also look like separate rows. Remove the line break from the cell, or write a "
+                    'literal quote as "".'
+                )
+        return _lenient(seen[0], separator), 1
 
 
 def _lenient(line: str, separator: str) -> list[str]:

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from recbole_coupledcf.errors import UserError, unknown
 from recbole_coupledcf.io import limits
-from recbole_coupledcf.io.sheet import Rows
+from recbole_coupledcf.io.rows import Rows
 from recbole_coupledcf.io.text import reading
 
 
@@ -41,14 +41,14 @@ def excel_rows(path: Path, worksheet: str | None = None) -> Rows:
     if others and not worksheet:
         notes.append(f"{path}: read the worksheet {title!r}, not {', '.join(others)}; FILE#SHEET chooses another.")
     width = max(map(len, rows.values()), default=0)
-    limits.check_size(label, size=8 * width * len(rows))
+    limits.check_size(label, 8 * width * len(rows), whole=True)
     cells = pa.array([row + [""] * (width - len(row)) for row in rows.values()], pa.list_(pa.large_string()))
     return Rows(label, cells, np.array(list(rows), np.int64), notes, unit="row")
 
 
 def _check_size(path: Path, archive: zipfile.ZipFile) -> None:
     """Refuse a workbook that unpacks to too much, or that has a giant cell, before openpyxl holds it in memory."""
-    limits.check_size(str(path), sum(entry.file_size for entry in archive.infolist()))
+    limits.check_size(str(path), sum(entry.file_size for entry in archive.infolist()), whole=True)
     for entry in archive.infolist():
         if entry.filename.endswith(".xml") and entry.file_size >= limits.LINE_BYTES:
             with archive.open(entry) as stream:
@@ -81,7 +81,7 @@ def _read(label: str, values: Any, formulas: Any) -> dict[int, list[str]]:
         while row and not row[-1]:
             row.pop()
         size += sum(map(len, row)) + 8 * len(row)
-        limits.check_size(label, size, number, len(row))
+        limits.check_size(label, size, number, len(row), whole=True)
         if row:
             rows[number] = row
     if unvalued:

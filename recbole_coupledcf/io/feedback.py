@@ -40,3 +40,11 @@ def star_scale(name: str, ratings: np.ndarray) -> tuple[float, float] | None:
     if "star" not in simplify(name) and 1 in values and len(counted) > 2 and (counted[:-1] > 1.3 * counted[1:]).all():
         return None  # each number is much rarer than the one below it, as counts are and ratings are not
     return min(values[0], 1), 10 if values[-1] > 5 else 5 if values[-1] > 3 else values[-1]
+
+
+def groups_items(baskets: np.ndarray, users: np.ndarray, items: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether, among those ``rows``, some user has two items in one basket."""
+    keys = baskets[rows].astype(np.int64) * (int(users.max(initial=0)) + 1) + users[rows]
+    order = keys.argsort()
+    keys, items = keys[order], items[rows][order]
+    return bool(((keys[1:] == keys[:-1]) & (items[1:] != items[:-1])).any())

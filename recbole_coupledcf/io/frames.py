@@ -1,5 +1,6 @@
 """DataFrames and Parquet files as sheets, so that they get the same checks as text files."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,14 +12,66 @@ import pyarrow.parquet as pq
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.io import limits
 from recbole_coupledcf.io.cells import LIST_MARK
+from recbole_coupledcf.io.column import Gathered
 from recbole_coupledcf.io.sheet import Sheet, fill
+
+_BLOCK_ROWS = 1 << 17
+
+
+class TypedColumns:
+    """Gathers blocks of Arrow columns as text, and remembers their types. A later block may have more columns."""
+
+    def __init__(self) -> None:
+        self.columns: list[Gathered] = []
+        self.kinds: list[set[pa.DataType]] = []
+        self.unreadable: dict[int, pa.DataType] = {}
+        self.rows = 0
+
+    def add(self, block: Sequence[pa.Array], rows: int) -> None:
+        for position, values in enumerate(block):
+            if position == len(self.columns):
+                self.columns.append(Gathered())
+                self.kinds.append(set())
+                self.columns[-1].add(pa.repeat("", self.rows))
+            self.kinds[position] |= {values.type} - {pa.null()}
+            try:
+                self.columns[position].add(as_text(values))
+            except pa.ArrowException:
+                self.unreadable[position] = values.type
+        self.rows += rows
+
+    def sheet(self, sheet: Sheet, names: list[str]) -> Sheet:
+        """Fill an empty ``sheet``."""
+        header, texts = [], []
+        for position, (name, column, kinds) in enumerate(zip(names, self.columns, self.kinds, strict=False)):
+            if odd := self.unreadable.get(position):
+                sheet.note(name, f"left out, since values of type {odd} are not text, numbers, dates or lists.")
+                continue
+            header.append(name := name.strip())
+            texts.append(column.cells())
+            inner = {getattr(kind, "value_type", kind) for kind in kinds} - {pa.null()}
+            fractions = [kind for kind in inner if not pa.types.is_integer(kind)]
+            if fractions and all(pa.types.is_floating(kind) or pa.types.is_decimal(kind) for kind in fractions):
+                sheet.numeric.add(name)
+            if kinds and all(map(_is_list, kinds)):
+                sheet.listed.add(name)
+                floats = fractions and all(map(pa.types.is_floating, fractions))
+                sheet.declared[name] = "float_seq" if floats else "token_seq"
+        return fill(sheet, header, texts)
+
+
+def _numbered_rows(label: str, count: int) -> Sheet:
+    return Sheet(label, {}, np.arange(1, count + 1, dtype=np.int32), [], unit="row")
 
 
 def frame_sheet(frame: pd.DataFrame, label: str) -> Sheet:
     """Named index levels count as columns. Messages number the rows from 1."""
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(level=named) if named else frame
-    sheet = _sheet(label, [str(name) for name in frame], [_arrow(column) for _, column in frame.items()], len(frame))
+    names, columns = [str(name) for name in frame], TypedColumns()
+    for block in pa.table([as_arrow(column) for _, column in frame.items()], names).to_batches(_BLOCK_ROWS):
+        columns.add(block.columns, len(block))
+    sheet = columns.sheet(_numbered_rows(label, len(frame)), names)
     for name in frame.select_dtypes("category"):
         if name in sheet.columns:
             sheet.declared[name] = "token"
@@ -26,6 +79,7 @@ def frame_sheet(frame: pd.DataFrame, label: str) -> Sheet:
 
 
 def parquet_sheet(path: Path) -> Sheet:
+    columns, decoded = TypedColumns(), 0
     try:
         meta = pq.read_metadata(path)
         groups = [meta.row_group(group) for group in range(meta.num_row_groups)]
@@ -33,17 +87,21 @@ def parquet_sheet(path: Path) -> Sheet:
         size = max(sum(group.total_byte_size for group in groups), 2 * values)
         limits.check_size(str(path), size, meta.num_rows, meta.num_columns)
         # Repeated text stays encoded until its full size has been checked.
-        with pq.ParquetFile(path, read_dictionary=[column.path for column in meta.schema]) as file:
-            table = file.read()
+        with pq.ParquetFile(path, read_dictionary=[column.path for column in meta.schema], pre_buffer=False) as file:
+            names = {
+                at: name for at, name in enumerate(file.schema_arrow.names) if not name.startswith("__index_level_")
+            }
+            for batch in file.iter_batches(_BLOCK_ROWS):
+                block = batch.select(list(names)).columns
+                limits.check_size(str(path), size := sum(map(_decoded_size, block)), whole=True)
+                limits.check_size(str(path), decoded := decoded + size)
+                columns.add(block, len(batch))
     except (pa.ArrowException, OSError) as error:
         raise UserError(f"{path} is not a readable Parquet file ({error}). Export it again.") from None
-    names = [name for name in table.column_names if not name.startswith("__index_level_")]
-    table = table.select([position for position, name in enumerate(table.column_names) if name in names])
-    limits.check_size(str(path), sum(_decoded_size(chunk) for column in table.columns for chunk in column.chunks))
-    return _sheet(str(path), names, table.columns, len(table))
+    return columns.sheet(_numbered_rows(str(path), columns.rows), list(names.values()))
 
 
-def _arrow(column: pd.Series) -> pa.Array | pa.ChunkedArray:
+def as_arrow(column: pd.Series) -> pa.Array | pa.ChunkedArray:
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # values of several types
@@ -68,30 +126,11 @@ def _decoded_size(values: pa.Array) -> int:
     return 0
 
 
-def _sheet(label: str, names: list[str], columns: list[pa.Array | pa.ChunkedArray], rows: int) -> Sheet:
-    sheet = Sheet(label, {}, np.arange(1, rows + 1), [], unit="row")
-    header, texts = [], []
-    for name, column in zip(names, columns, strict=True):
-        chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
-        try:
-            texts.append(pa.chunked_array(map(as_text, chunks), pa.large_string()).combine_chunks())
-        except pa.ArrowException:
-            sheet.note(name, f"left out, since values of type {column.type} are not text, numbers, dates or lists.")
-            continue
-        header.append(name.strip())
-        if pa.types.is_floating(kind := getattr(column.type, "value_type", column.type)) or pa.types.is_decimal(kind):
-            sheet.numeric.add(header[-1])
-        if _is_list(column.type):
-            sheet.listed.add(header[-1])
-            sheet.declared[header[-1]] = "float_seq" if pa.types.is_floating(kind) else "token_seq"
-    return fill(sheet, header, texts)
-
-
 def as_text(values: pa.Array) -> pa.Array:
     """Write values as text that reads back exactly. A whole float has no ``.0``, so that 7.0 is the id 7."""
     text = pa.large_string()
     if pa.types.is_dictionary(values.type):
-        return as_text(values.dictionary).take(values.indices).fill_null("")
+        return as_text(values.dictionary.take(values.indices))
     if _is_list(values.type):
         offsets = np.concatenate([[0], np.cumsum(pc.list_value_length(values).fill_null(0), dtype=np.int64)])
         lists = pa.LargeListArray.from_arrays(offsets, as_text(values.flatten()))

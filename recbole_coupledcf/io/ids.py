@@ -6,7 +6,6 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.io.cells import read_tokens
@@ -57,7 +56,7 @@ def one_row_per_id(sheet: Sheet, frame: pd.DataFrame, id_field: str) -> pd.DataF
             raise sheet.fault(
                 name,
                 row,
-                f"differs from {shown(sheet.columns[name][first].as_py())}, which {sheet.location(first)} gives for "
+                f"differs from {shown(sheet.columns[name].at(first))}, which {sheet.location(first)} gives for "
                 f"the same {id_field} {frame[id_field].iloc[row]!r}. Keep one row for each id.",
             )
     sheet.notes.append(
@@ -94,7 +93,7 @@ def check_join(sheet: Sheet, id_field: str, listed: pd.Index, used: pd.Index, in
             own, original = twins[0]
             raise sheet.fault(
                 id_field,
-                pc.index(sheet.columns[id_field], own).as_py(),
+                int(sheet.columns[id_field].equal(own).argmax()),
                 f"is written {original!r} in {inter_label} ({counted(len(twins), 'id')} like this). "
                 f"{cause}. Ids are text: write them the same way in both files.",
             )

@@ -14,6 +14,7 @@ import pyarrow as pa
 from recbole_coupledcf.errors import Faults, UserError, unknown
 from recbole_coupledcf.io.atomic import PART, AtomicData, Table
 from recbole_coupledcf.io.cells import find_separator, read_column, read_tokens
+from recbole_coupledcf.io.column import TEXT, Cells
 from recbole_coupledcf.io.dates import DATE_ORDERS, read_dates, read_times
 from recbole_coupledcf.io.feedback import as_labels
 from recbole_coupledcf.io.ids import check_join, one_row_per_id, read_id_column
@@ -139,10 +140,10 @@ def convert(sources: Mapping[str, Source | None], options: Options, folder: Path
 
 def _append_test(train: Sheet, test: Sheet) -> None:
     """Put the test rows under the others, and mark which are which."""
-    parts = np.repeat(["0", "2"], [len(train.lines), len(test.lines)])
+    parts = np.arange(2, dtype=np.int32).repeat([len(train.lines), len(test.lines)])
     for name, cells in train.columns.items():
-        train.columns[name] = pa.concat_arrays([cells, test.columns[test.require(name)]])
-    train.columns[PART] = pa.array(parts, pa.large_string())
+        train.columns[name] = cells.followed_by(test.columns[test.require(name)])
+    train.columns[PART] = Cells(pa.chunked_array([["0", "2"]], TEXT), parts)
     train.label, train.lines = f"{train.label} or {test.label}", np.r_[train.lines, test.lines]
     train.notes += test.notes
 
@@ -241,7 +242,7 @@ class _Conversion:
                 values[column.name] = self._read(sheet, column, source in roles)
             types[column.name] = "float" if column.type == "date" else column.type
         with faults:
-            return Table(path, pd.DataFrame(values), types)
+            return Table(path, pd.DataFrame(values, copy=False), types)
 
     def _read(self, sheet: Sheet, column: Column, has_role: bool) -> Any:
         source, key = column.source, (column.table, column.source)

@@ -14,7 +14,9 @@ from recbole_coupledcf.io.dates import is_date
 from recbole_coupledcf.io.feedback import as_labels
 from recbole_coupledcf.io.numbers import is_missing, is_number, matches, without_unit
 from recbole_coupledcf.io.prose import is_named_text, is_prose, name_words
-from recbole_coupledcf.io.sheet import SAMPLE_ROWS, Rows, Sheet, is_typed, simplify
+from recbole_coupledcf.io.rows import Rows
+from recbole_coupledcf.io.sheet import Sheet, is_typed, simplify
+from recbole_coupledcf.io.text import SAMPLE_ROWS
 
 _KEY = "(id|no|nr|num|number|code|key|index|idx)?"
 _USERS = "user|customer|cust|client|member|visitor|reviewer|buyer|account|shopper|household|subscriber|listener"
@@ -115,7 +117,7 @@ def find_key(sheet: Sheet, role: str, inter_column: str, used: pd.Index) -> str:
     named = [name for name in sheet.columns if ROLE_NAMES[role].fullmatch(simplify(name)) or simplify(name) == "id"]
     ids = pa.array(used.tolist(), pa.large_string())
     for candidates in (named, list(sheet.columns)):
-        shares = {name: np.asarray(pc.is_in(ids, sheet.columns[name])).mean() for name in candidates}
+        shares = {name: np.asarray(pc.is_in(ids, sheet.columns[name].texts)).mean() for name in candidates}
         found = candidates if candidates is named and len(named) == 1 else [n for n in candidates if shares[n] > 0.5]
         if len(found) == 1:
             return found[0]
@@ -129,7 +131,7 @@ def find_type(sheet: Sheet, name: str, of_items: bool) -> tuple[str, str | None]
     """Return an attribute's type (``date`` too) and, where it has to be told, the separator of its values."""
     if name in sheet.declared:
         return sheet.declared[name], None
-    cells = sheet.columns[name]
+    cells = sheet.columns[name][:]
     present = ~is_missing(cells)
     values = pc.unique(cells.filter(present))
     in_order = name_words(name)

@@ -2,7 +2,8 @@
 
 from recbole_coupledcf.errors import UserError
 
-FILE_BYTES = 2 * 2**30  # after decompression
+FILE_BYTES = 8 * 2**30  # after decompression
+WHOLE_FILE_BYTES = 2 * 2**30  # of a file that cannot be read a block at a time
 LINE_BYTES = 8 * 2**20
 ROWS = 100_000_000
 COLUMNS = 10_000
@@ -10,10 +11,10 @@ CELL_CHARACTERS = 100_000
 VALUES_PER_CELL = 10_000
 
 
-def check_size(label: str, size: int = 0, rows: int = 0, columns: int = 0) -> None:
+def check_size(label: str, size: int = 0, rows: int = 0, columns: int = 0, whole: bool = False) -> None:
     """Refuse a file that is known to hold at least this many bytes, rows or columns."""
     for found, limit, unit in (
-        (size, FILE_BYTES, "bytes (uncompressed)"),
+        (size, WHOLE_FILE_BYTES if whole else FILE_BYTES, "bytes (uncompressed)"),
         (rows, ROWS, "rows"),
         (columns, COLUMNS, "columns"),
     ):

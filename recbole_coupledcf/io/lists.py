@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.io.column import Cells
 from recbole_coupledcf.io.delimited import read_rows
 from recbole_coupledcf.io.ids import read_id_column
 from recbole_coupledcf.io.infer import named_like
 from recbole_coupledcf.io.numbers import matches
-from recbole_coupledcf.io.sheet import SAMPLE_ROWS, Sheet, find_header, is_typed, shown, to_sheet
-from recbole_coupledcf.io.text import read_lines
+from recbole_coupledcf.io.rows import find_header, to_sheet
+from recbole_coupledcf.io.sheet import Sheet, is_typed, shown
+from recbole_coupledcf.io.text import SAMPLE_ROWS, read_lines
 
 _LIST = r"""^[ "]*\([ ']*(?P<user>[^,\t]*?)[ ']*,[ ']*(?P<held_out>[^\t]*?)[ ']*\)[ "]*(?P<items>[\t ,;|].*|$)"""
 
@@ -35,14 +37,14 @@ def read_candidates(path: Path, *, encoding: str | None = None, notes: list[str]
     is missing.
     """
     notes, decoding = [] if notes is None else notes, list[str]()
-    lines = read_lines(path, encoding, decoding)
+    lines = pa.concat_arrays(list(read_lines(path, encoding, decoding)))
     parts = pc.extract_regex(lines, _LIST)
     if parts.null_count == len(parts):
         frame = _pairs(path, encoding, notes, extra_cells=False)
         frame.insert(1, "held_out", pd.Series(index=frame.index, dtype=frame["user"].dtype))
         return frame
     notes.extend(decoding)
-    sheet = Sheet(str(path), {"(user,item)": lines}, np.arange(1, len(lines) + 1), notes)
+    sheet = Sheet(str(path), {"(user,item)": Cells.of(lines)}, np.arange(1, len(lines) + 1), notes)
     listed = np.asarray(parts.is_valid())
     stray = ~listed & matches(lines, r"\w") & ~matches(lines, "^#")
     sheet.refuse("(user,item)", stray, "does not begin with a pair such as (1,48). Correct or remove the line.")
@@ -55,7 +57,8 @@ def read_candidates(path: Path, *, encoding: str | None = None, notes: list[str]
     alone = listed & (np.bincount(owners, minlength=len(lines)) == 0)
     sheet.refuse("(user,item)", alone, "has no candidates after it. Add them, separated by tabs.")
     columns = {"user": user.take(owners), "held_out": held_out.take(owners), "item": cells.filter(filled)}
-    return _frame(replace(sheet, columns=columns, lines=owners + 1), {name: name for name in columns})
+    sheet.columns, sheet.lines = {name: Cells.of(texts) for name, texts in columns.items()}, owners + 1
+    return _frame(sheet, {name: name for name in columns})
 
 
 def _pairs(path: Path, encoding: str | None, notes: list[str], extra_cells: bool) -> pd.DataFrame:

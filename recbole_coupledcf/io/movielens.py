@@ -12,9 +12,11 @@ from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.io.archives import download, members
 from recbole_coupledcf.io.atomic import AtomicData, Table
 from recbole_coupledcf.io.cells import read_column
+from recbole_coupledcf.io.column import Cells
 from recbole_coupledcf.io.delimited import read_rows
 from recbole_coupledcf.io.ids import one_row_per_id, read_id_column
-from recbole_coupledcf.io.sheet import Sheet, simplify, to_sheet
+from recbole_coupledcf.io.rows import to_sheet
+from recbole_coupledcf.io.sheet import Sheet, simplify
 from recbole_coupledcf.io.text import File
 from recbole_coupledcf.io.writing import write_dataset
 
@@ -49,8 +51,8 @@ def prepare(folder: Path, source: Path | None = None, *, url: str = URL, md5: st
         ratings = _read(files["ratings.dat"], list(_INTER))
         users = _read(files["users.dat"], ["user_id", "gender", "age", "occupation", "zip_code"])
         movies = _read(files["movies.dat"], ["item_id", "movie_title", "genre"])
-    titles = pc.extract_regex(movies.columns["movie_title"], r"^(?P<title>.*?)\s*(?:\((?P<year>\d{4})\))?$")
-    movies.columns["movie_title"], movies.columns["release_year"] = titles.flatten()
+    titles = pc.extract_regex(movies.columns["movie_title"][:], r"^(?P<title>.*?)\s*(?:\((?P<year>\d{4})\))?$")
+    movies.columns["movie_title"], movies.columns["release_year"] = map(Cells.of, titles.flatten())
     tables = _table(ratings, _INTER), _table(users, _USER), _table(movies, _ITEM)
     write_dataset(folder, "ml-1m", AtomicData(*tables, notes=[]))
 

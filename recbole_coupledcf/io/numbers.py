@@ -43,7 +43,7 @@ def without_unit(cells: pa.Array) -> tuple[pa.Array, str]:
 
 def read_numbers(sheet: Sheet, name: str, decimal: str | None = None) -> np.ndarray:
     """Return the column as float64, with NaN where it is missing. ``decimal`` settles what ``1,234`` means."""
-    cells = sheet.columns[name]
+    cells, codes = sheet.columns[name].texts, sheet.columns[name].codes
     # In a workbook, the cells that hold true numbers have a decimal point whatever the cells that hold text have.
     if name in sheet.numeric or (sheet.unit == "row" and matches(cells, r"\.(\d\d?|\d{4,})$|^-?0\.").any()):
         decimal = "."
@@ -54,8 +54,8 @@ def read_numbers(sheet: Sheet, name: str, decimal: str | None = None) -> np.ndar
     if values is None:
         values = _read_written(sheet, name, decimal)
     too_large = np.abs(values) > np.finfo(np.float32).max
-    sheet.refuse(name, too_large, "is too large for a 32-bit float. Correct it, or leave the cell empty.")
-    return values
+    sheet.refuse(name, too_large[codes], "is too large for a 32-bit float. Correct it, or leave the cell empty.")
+    return values[codes]
 
 
 def _usual_decimal(sheet: Sheet) -> str | None:
@@ -71,14 +71,15 @@ def _usual_decimal(sheet: Sheet) -> str | None:
 
 
 def _read_written(sheet: Sheet, name: str, decimal: str | None) -> np.ndarray:
-    cells, unit = without_unit(sheet.columns[name])
+    """The number that each of the column's texts stands for."""
+    (cells, unit), codes = without_unit(sheet.columns[name].texts), sheet.columns[name].codes
     if unit:
         sheet.note(name, f"removed the sign {unit!r} from every number.")
     missing = is_missing(cells)
     point, comma = _fits(cells, ".") | missing, _fits(cells, ",") | missing
     sheet.refuse(
         name,
-        ~point & ~comma,
+        (~point & ~comma)[codes],
         "is not a number. Write it without units or symbols, leave the cell empty, or make the column a token.",
     )
     if decimal is None and point.all() and comma.all():
@@ -86,16 +87,16 @@ def _read_written(sheet: Sheet, name: str, decimal: str | None) -> np.ndarray:
         unclear = matches(cells, _THREE_DIGITS) & (matches(cells, ",") | (sheet.separator == ";"))
         if (decimal := _usual_decimal(sheet)) is None:
             remedy = "Bring the file in with `data import` and --decimal=point or --decimal=comma."
-            sheet.refuse(name, unclear, f"could have three decimals or a thousands separator. {remedy}")
+            sheet.refuse(name, unclear[codes], f"could have three decimals or a thousands separator. {remedy}")
         elif unclear.any() and decimal == ".":
             sheet.note(name, "read the point as the decimal mark, as in the other columns.")
-    decimal = decimal or ("," if comma.sum() > point.sum() else ".")
+    decimal = decimal or ("," if comma[codes].sum() > point[codes].sum() else ".")
     mark = "comma" if decimal == "," else "point"
-    unfit = ~(comma if decimal == "," else point)
+    unfit = ~(comma if decimal == "," else point)[codes]
     sheet.refuse(name, unfit, f"does not fit the column's decimal {mark}. Write all its numbers in one way.")
     if decimal == "," and matches(cells, "[.,]").any():
         sheet.note(name, "read the comma as the decimal mark.")
-    if words := int((missing & np.asarray(pc.not_equal(cells, ""))).sum()):
+    if words := int((missing & np.asarray(pc.not_equal(cells, "")))[codes].sum()):
         sheet.note(name, f"read {counted(words, 'cell')} such as NA or null as missing.")
     plain = pc.replace_substring_regex(cells, f"[{',' if decimal == '.' else '.'}{_GAP}]", "")
     plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "\u2212", "-")

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from recbole_coupledcf.errors import Faults, UserError
 from recbole_coupledcf.io.atomic import Table
 from recbole_coupledcf.io.cells import read_tokens
-from recbole_coupledcf.io.feedback import as_labels, is_yes_or_no, star_scale
+from recbole_coupledcf.io.column import Cells
+from recbole_coupledcf.io.feedback import as_labels, groups_items, is_yes_or_no, star_scale
 from recbole_coupledcf.io.ids import is_placeholder
 from recbole_coupledcf.io.infer import find_clock, find_role, named_like, only_other_id
 from recbole_coupledcf.io.sheet import Sheet, counted
@@ -25,7 +25,7 @@ def assign_roles(sheet: Sheet, free: Sheet, chosen: Mapping[str, str | None]) ->
     """Each role's column. ``free`` has the columns that may be inferred, and loses those that get a role."""
     roles: dict[str, str] = {}
     if chosen["time"] == "row" and not sheet.find("row"):
-        sheet.columns["row"] = pa.array(np.arange(1, len(sheet.lines) + 1)).cast(pa.large_string())
+        sheet.columns["row"] = Cells.of(pa.array(np.arange(1, len(sheet.lines) + 1)))
     with Faults() as faults:
         for role in sorted(chosen, key=lambda role: not chosen[role]):  # the user's choices come first
             if (role not in ("user", "item") and chosen[role] == "none") or (role == "basket" and not chosen[role]):
@@ -58,8 +58,7 @@ def assign_roles(sheet: Sheet, free: Sheet, chosen: Mapping[str, str | None]) ->
             "Name one with --time_column, or give --time_column=row if the rows are in time order."
         )
     elif "time" in roles and (clock := find_clock(sheet, time := roles["time"])) and clock in free.columns:
-        space = pa.scalar(" ", pa.large_string())
-        sheet.columns[time] = pc.binary_join_element_wise(sheet.columns[time], sheet.columns.pop(clock), space)
+        sheet.columns[time] = sheet.columns[time].joined(sheet.columns.pop(clock), " ")
         sheet.note(time, f"added the time of day from {clock!r}.")
     return {role: roles[role] for role in ROLE_COLUMNS if role in roles}
 
@@ -67,8 +66,8 @@ def assign_roles(sheet: Sheet, free: Sheet, chosen: Mapping[str, str | None]) ->
 def _find_basket(free: Sheet, sheet: Sheet, roles: Mapping[str, str]) -> str | None:
     """The first column named like a basket or an order that holds two items of one user together."""
     for name in named_like("basket", free.columns):
-        codes = pd.DataFrame({key: read_tokens(sheet, key).codes for key in (name, roles["user"], roles["item"])})
-        if codes[(codes >= 0).all(axis=1)].drop_duplicates().duplicated([name, roles["user"]]).any():
+        baskets, users, items = (read_tokens(sheet, key).codes for key in (name, roles["user"], roles["item"]))
+        if groups_items(baskets, users, items, (baskets >= 0) & (users >= 0) & (items >= 0)):
             return name
     return None
 
@@ -86,7 +85,7 @@ def leave_out_guests(sheet: Sheet, roles: Mapping[str, str]) -> None:
 
 
 def read_labels(sheet: Sheet, name: str) -> np.ndarray:
-    sheet.refuse(name, pc.equal(sheet.columns[name], ""), "gives no label. Fill it in, or use --label_column=none.")
+    sheet.refuse(name, sheet.columns[name].equal(""), "gives no label. Fill it in, or use --label_column=none.")
     if (labels := as_labels(pd.Series(read_tokens(sheet, name)))) is None:
         raise UserError(f"{sheet.label}, column {name!r}: a label is a number, true or false, or yes or no.")
     return labels

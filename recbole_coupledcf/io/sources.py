@@ -5,6 +5,7 @@ import os
 import pickle
 import re
 import zipfile
+from itertools import chain
 from pathlib import Path
 from typing import TypeAlias
 
@@ -15,8 +16,9 @@ from recbole_coupledcf.io.delimited import split_lines
 from recbole_coupledcf.io.frames import frame_sheet, parquet_sheet
 from recbole_coupledcf.io.infer import starts_with_header
 from recbole_coupledcf.io.json_lines import json_sheet
-from recbole_coupledcf.io.sheet import SAMPLE_ROWS, Rows, Sheet, to_sheet
-from recbole_coupledcf.io.text import read_lines, reading
+from recbole_coupledcf.io.rows import Rows, to_sheet
+from recbole_coupledcf.io.sheet import Sheet
+from recbole_coupledcf.io.text import SAMPLE_ROWS, read_lines, reading
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
@@ -81,7 +83,8 @@ def open_table(path: Path, delimiter: str | None = None, encoding: str | None = 
 
 def _open_text(path: Path, delimiter: str | None, encoding: str | None) -> Rows | Sheet:
     notes: list[str] = []
-    lines = read_lines(path, encoding, notes)
-    if re.match(r'\s*\[?\s*\{\s*"', "".join(line[:100] for line in lines[:SAMPLE_ROWS].to_pylist())):
+    first = next(blocks := read_lines(path, encoding, notes))
+    lines = chain([first], blocks)
+    if re.match(r'\s*\[?\s*\{\s*"', "".join(line[:100] for line in first[:SAMPLE_ROWS].to_pylist())):
         return json_sheet(str(path), lines, notes)
     return split_lines(str(path), lines, delimiter, notes)

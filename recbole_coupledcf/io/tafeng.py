@@ -12,7 +12,8 @@ from recbole_coupledcf.io.dates import read_dates
 from recbole_coupledcf.io.delimited import read_rows
 from recbole_coupledcf.io.ids import read_id_column
 from recbole_coupledcf.io.numbers import is_missing, is_number, read_numbers
-from recbole_coupledcf.io.sheet import Sheet, counted, to_sheet
+from recbole_coupledcf.io.rows import to_sheet
+from recbole_coupledcf.io.sheet import Sheet, counted
 from recbole_coupledcf.io.text import File
 from recbole_coupledcf.io.writing import write_dataset
 
@@ -72,7 +73,7 @@ def _merged(file: File) -> Sheet:
 
 
 def _purchases(sheet: Sheet) -> pd.DataFrame:
-    sheet.refuse("TRANSACTION_DT", is_missing(sheet.columns["TRANSACTION_DT"]), "gives no date. Fill it in.")
+    sheet.refuse("TRANSACTION_DT", sheet.columns["TRANSACTION_DT"].each(is_missing), "gives no date. Fill it in.")
     columns = {}
     for source, name in _COLUMNS.items():
         if name == "timestamp":

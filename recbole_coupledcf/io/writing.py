@@ -1,5 +1,6 @@
 """Writing a data set's atomic files: all of them or none."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.files import recover, replacing
 from recbole_coupledcf.io.atomic import AtomicData, Table
 from recbole_coupledcf.io.cells import INNER_SPACE, find_separator
+from recbole_coupledcf.io.column import Cells
 from recbole_coupledcf.io.frames import as_text
 from recbole_coupledcf.io.sheet import Sheet
 
@@ -42,20 +44,26 @@ def _write_table(path: Path, table: Table) -> None:
     header = _quoted(pa.array([f"{name}:{kind}" for name, kind in table.types.items()]))
     with path.open("w", encoding="utf-8", newline="") as file:
         file.write("\t".join(header.to_pylist()) + "\n")
-        for start in range(0, len(table.frame), _BLOCK_ROWS):
-            block = table.frame.iloc[start : start + _BLOCK_ROWS]
-            columns = [_as_text(block[name], kind).fill_null("") for name, kind in table.types.items()]
-            file.write("\n".join(pc.binary_join_element_wise(*columns, "\t").to_pylist()) + "\n")
+        for block in zip(*(_blocks(table.frame[name], kind) for name, kind in table.types.items()), strict=True):
+            file.write("\n".join(pc.binary_join_element_wise(*block, "\t").to_pylist()) + "\n")
 
 
-def _as_text(column: pd.Series, kind: str) -> pa.Array:
-    if kind in ("token", "text"):
-        codes = column.cat.codes.to_numpy()
-        return _quoted(pa.array(column.cat.categories.tolist(), pa.string())).take(pa.array(codes, mask=codes < 0))
-    if kind == "float":
-        return as_text(pa.array(column.to_numpy())).cast(pa.string())
+def _blocks(column: pd.Series, kind: str) -> Iterator[pa.Array]:
+    tokens = _quoted(pa.array(column.cat.categories.astype("str"), pa.string())) if kind in ("token", "text") else None
+    for start in range(0, len(column), _BLOCK_ROWS):
+        block = column.iloc[start : start + _BLOCK_ROWS]
+        if tokens is not None:
+            codes = block.cat.codes.to_numpy()
+            yield tokens.take(pa.array(codes, mask=codes < 0)).fill_null("")
+        else:
+            yield as_text(pa.array(block.to_numpy())).cast(pa.string()) if kind == "float" else _lists(block, kind)
+
+
+def _lists(column: pd.Series, kind: str) -> pa.Array:
     cells = [" ".join(str(value).replace(" ", INNER_SPACE) for value in values) for values in column]
-    written = Sheet("", {kind: pa.array(cells, pa.string())}, np.arange(len(cells)), [], declared={kind: kind})
+    written = Sheet(
+        "", {kind: Cells.of(pa.array(cells, pa.string()))}, np.arange(len(cells)), [], declared={kind: kind}
+    )
     if find_separator(written, kind, kind) != " ":
         # The values hold pipes or commas. One inner space tells the reader that only spaces divide them.
         cells[next(row for row, cell in enumerate(cells) if cell)] += INNER_SPACE
