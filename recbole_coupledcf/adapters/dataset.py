@@ -1,5 +1,7 @@
 """RecBole's ``Dataset`` over one phase of a task."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from recbole.data import Interaction
@@ -20,8 +22,9 @@ class TaskDataset(Dataset):
     def __init__(self, config: ResolvedConfig, data: PreparedData, phase: int = TRAIN) -> None:
         super().__init__(config)
         self.attributes, self.timed, self.labeled = data.attributes, data.task.timed, data.task.labeled
-        events, columns = data.task.events.take(data.task.phase == phase), {}
         self.training_task = data.task.training()
+        events = self.training_task.events if phase == TRAIN else data.task.events.take(data.task.phase == phase)
+        self._columns: dict[str, tuple[np.ndarray, type]] = {}
         self.histories = self.training_task.histories(VALID)
         for side, field, ids, numbers in (
             ("user", self.uid_field, events.user_ids, events.users),
@@ -30,7 +33,7 @@ class TaskDataset(Dataset):
             self.set_field_property(field, FeatureType.TOKEN, FeatureSource(f"{side}_id"), 1)
             self.field2id_token[field] = ids.to_numpy()
             self.field2token_id[field] = dict(zip(self.field2id_token[field], range(len(ids)), strict=True))
-            columns[field] = torch.from_numpy(numbers).long()
+            self._columns[field] = numbers, np.int64
         # Other columns would become features of context-aware models, and give away which candidate is the real one.
         for field, values, kind in (
             (config.options.RATING_FIELD, events.rating, np.float32),
@@ -39,13 +42,22 @@ class TaskDataset(Dataset):
         ):
             if values is not None:
                 self.set_field_property(field, FeatureType.FLOAT, FeatureSource.INTERACTION, 1)
-                columns[field] = torch.from_numpy(values.astype(kind))
-        self.inter_feat = Interaction(columns)
+                self._columns[field] = values, kind
         config["numerical_features"] = []
         if "feature_fields" in (spec := config.options.spec).inputs:
             add_feature_fields(self, spec.scalar_fields, only_tokens=spec.family == "sequential")
         if spec.family == "sequential":
             add_list_fields(self)
+
+    @cached_property
+    def inter_feat(self) -> Interaction:
+        """Models that train on windows never ask for it, and it is as large as the events themselves."""
+        return Interaction(
+            {name: torch.from_numpy(cells.astype(kind)) for name, (cells, kind) in self._columns.items()}
+        )
+
+    def __len__(self) -> int:
+        return len(self.inter_feat if "inter_feat" in vars(self) else self._columns[self.uid_field][0])
 
     def _from_scratch(self) -> None:
         self._get_preset()

@@ -66,13 +66,18 @@ class Events:
 
     def pair_keys(self) -> np.ndarray:
         """A number for each event that only those of the same user and item share."""
-        return self.users.astype(np.int64) * len(self.item_ids) + self.items
+        keys = self.users * np.int64(len(self.item_ids))
+        keys += self.items
+        return keys
 
     def has_baskets(self) -> bool:
         """Whether a basket column groups any two items. One that only numbers the rows does not."""
         return self.basket is not None and groups_items(self.basket, self.users, self.items, self.basket > 0)
 
     def take(self, rows: np.ndarray) -> "Events":
+        """A mask that marks every row copies nothing."""
+        if rows.dtype == bool and rows.all():
+            return self
         columns = {"users": self.users, "items": self.items, **self.values()}
         return Events(self.user_ids, self.item_ids, **{name: column[rows] for name, column in columns.items()})
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from recbole_coupledcf.data.events import Events
-from recbole_coupledcf.data.order import sort_within_users
+from recbole_coupledcf.data.order import has_repeats, sort_within_users
 from recbole_coupledcf.errors import UserError, unknown
 from recbole_coupledcf.io.atomic import AtomicData
 from recbole_coupledcf.options.schema import Options
@@ -48,9 +48,9 @@ def filter_events(
             )
         notes.append(f"{positive.sum():,} of the {kept.sum():,} rows are positives.")
         events, positive = replace(events, label=positive.astype(np.float32)), kept
-    others, events = events.take(kept & ~positive), events if positive.all() else events.take(positive)
-    if options.rm_dup_inter == "first" and not (firsts := _one_of_each_pair(events, "first", notes)).all():
-        events = events.take(firsts)
+    others, events = events.take(kept & ~positive), events.take(positive)
+    if options.rm_dup_inter == "first":
+        events = events.take(_one_of_each_pair(events, "first", notes))
     if options.repeats == "keep" or options.labeled:
         events = events if options.labeled else _once_at_a_time(events, notes)
     elif options.rm_dup_inter is None and (repeats := len(events) - len(np.unique(events.pair_keys()))):
@@ -61,7 +61,7 @@ def filter_events(
     if options.user_inter_num_interval or options.item_inter_num_interval:
         before, events = len(events), _core(events, options)
         report("user_inter_num_interval or item_inter_num_interval", before, len(events))
-    events = events.without_unused_ids()
+    events = replace(events, label=events.label if options.labeled else None, quantity=None).without_unused_ids()
     return events, others.renumbered_as(events)
 
 
@@ -127,12 +127,13 @@ def _has_values(option: str, wanted: Mapping[str, Any], files: AtomicData, optio
 def _one_of_each_pair(events: Events, keep: str, notes: list[str]) -> np.ndarray:
     """Mark the first (or last) in time of each (user, item) pair. In a ready-made split, the earliest part has it."""
     keys, values = events.pair_keys(), events.values()
-    if np.diff(np.sort(keys)).all():
+    if not has_repeats(keys):
         return np.ones(len(keys), bool)
     parts = [values.pop("part") * (1 if keep == "first" else -1)] if "part" in values else []
     # The other values, such as the rating, settle equal times, so that row order never does.
     order = sort_within_users(events.users, events.items, *parts, *values.values())
-    changes, kept = np.diff(keys[order]) != 0, np.zeros(len(keys), bool)
+    keys = keys[order]
+    changes, kept = keys[1:] != keys[:-1], np.zeros(len(keys), bool)
     kept[order] = np.r_[True, changes] if keep == "first" else np.r_[changes, True]
     across = " A pair in several files stays in the earliest." * len(parts)
     notes.append(f"Merged {len(keys) - kept.sum():,} repeated (user, item) rows, keeping the {keep}.{across}")

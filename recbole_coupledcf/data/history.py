@@ -1,13 +1,15 @@
 """What some users have had so far, as a query carries it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_matrix
 
 from recbole_coupledcf.data.events import Events
+from recbole_coupledcf.data.order import BLOCK
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +80,15 @@ class Histories:
         taken = self._with(offsets, (self.offsets[users] - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1]))
         return replace(taken, disliked=self.disliked and self.disliked.take(users))
 
+    def blocks(self) -> Iterator[tuple[int, slice, "Histories"]]:
+        """Runs of whole users, without their dislikes: the first user, where the events are, and the histories."""
+        cuts = np.unique(np.r_[0, np.searchsorted(self.offsets, np.arange(0, len(self.items), BLOCK)), len(self)])
+        for first, end in pairwise(cuts.tolist()):
+            offsets = self.offsets[first : end + 1]
+            events = slice(int(offsets[0]), int(offsets[-1]))
+            values = {name: column[events] for name, column in self.values.items()}
+            yield first, events, Histories(offsets - offsets[0], self.items[events], values)
+
     def keep(self, kept: np.ndarray) -> "Histories":
         """Only the events that ``kept`` marks."""
         return self._with(_offsets(kept)[self.offsets], kept)
@@ -104,16 +115,16 @@ class Histories:
 
     def matrix(self, width: int, weights: np.ndarray | None = None) -> csr_matrix:
         """``[users, width]``: the sum of each item's ``weights``, by default its count."""
-        weights = np.ones(len(self.items), np.float32) if weights is None else weights
-        matrix = csr_matrix((weights, self.items, self.offsets), shape=(len(self), width), copy=True)
+        weights = np.ones(len(self.items), np.float32) if weights is None else weights.copy()
+        matrix = csr_matrix((weights, self.items.copy(), self.offsets.copy()), shape=(len(self), width))
         matrix.sum_duplicates()
         return matrix
 
     def latest(self, length: int, column: np.ndarray | None = None) -> np.ndarray:
         """``[users, length]`` items, or their rows of ``column``, newest first and padded with 0."""
-        column, recent = self.items if column is None else column, (ages := self.ages) < length
+        column, present = self.items if column is None else column, np.arange(length) < self.lengths[:, None]
         table = np.zeros((len(self), length, *column.shape[1:]), np.int64)
-        table[self.owners[recent], ages[recent]] = column[recent]
+        table[present] = column[(self.offsets[1:, None] - 1 - np.arange(length))[present]]
         return table
 
 

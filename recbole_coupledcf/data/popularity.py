@@ -1,6 +1,10 @@
 """What the simplest baseline knows."""
 
+from collections.abc import Sequence
+
 import numpy as np
+
+from recbole_coupledcf.data.order import BLOCK
 
 _PRIOR_ROWS = 5
 
@@ -14,8 +18,11 @@ def popularity(items: np.ndarray, count: int, labels: np.ndarray | None = None) 
     return np.log(share / (1 - share))
 
 
-def recent_popularity(items: np.ndarray, times: np.ndarray, count: int, half_life: float) -> np.ndarray:
-    """Each item's events, where one counts half once ``half_life`` of all the events have followed it."""
-    _, moment, sizes = np.unique(times, return_inverse=True, return_counts=True)
-    later = 1 - sizes.cumsum()[moment] / len(items)
-    return np.bincount(items, 0.5 ** (later / half_life), count)
+def recent_popularity(items: np.ndarray, times: np.ndarray, count: int, half_lives: Sequence[float]) -> np.ndarray:
+    """``[half_lives, items]``: each item's events. One counts half once that share of all events have followed it."""
+    order, totals = times.argsort(), np.zeros((len(half_lives), count))
+    times = times[order]
+    for rows in (slice(start, start + BLOCK) for start in range(0, len(order), BLOCK)):
+        later = 1 - np.searchsorted(times, times[rows], "right") / len(items)
+        totals += [np.bincount(items[order[rows]], 0.5 ** (later / half_life), count) for half_life in half_lives]
+    return totals

@@ -83,15 +83,21 @@ class PreparedData:
         events, others = self.task.events, self.task.others
         labels = self.task.labels if self.task.labeled else None
         columns = [events.rating, events.time, labels, events.basket, others.indptr, others.indices, others.data]
-        content = b"".join(column.astype("<f8").tobytes() for column in columns if column is not None)
-        return hashlib.sha256(content).hexdigest()[:16]
+        digest = hashlib.sha256()
+        for column in columns:
+            digest.update(b"" if column is None else np.ascontiguousarray(column, "<f8").data)
+        return digest.hexdigest()[:16]
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        pairs = self.task.positives
+        users, items = (int(np.count_nonzero(pairs.getnnz(axis))) for axis in (1, 0))
+        return {"users": users, "items": items, "interactions": pairs.nnz}
 
     def summary(self) -> dict[str, Any]:
         return {
             "name": self.name,
-            "users": int(np.count_nonzero(self.task.positives.getnnz(1))),
-            "items": int(np.count_nonzero(self.task.positives.getnnz(0))),
-            "interactions": self.task.positives.nnz,
+            **self._sizes,
             **{f"{side}_attributes": table.schema.names for side, table in self.attributes.items()},
         }
 
@@ -112,6 +118,7 @@ def prepare(options: Options, files: AtomicData | None = None) -> PreparedData:
     events, others = filter_events(events, names, files, options, notes)
     dropped: dict[str, Any] = {role: None for role in ("time", "rating") if names.get(role) in unloaded}
     events = replace(events, **dropped)
+    files = replace(files, inter=replace(files.inter, frame=files.inter.frame[:0].copy()))  # to free its rows
     task = make_task(events, others, options, notes)
     used = [
         options.USER_ID_FIELD,

@@ -55,10 +55,8 @@ def _split(events: Events, splitter: Splitter, options: Options, notes: list[str
         parts = {phase: events.part == phase for phase in [VALID, TEST][not three :]}
     if parts and splitter.cold:
         raise UserError("A cold or time protocol makes its own split, so it cannot go with data that is already split.")
-    task.phase, keys = _phases(events, splitter, parts), events.pair_keys()
-    if all(
-        np.array_equal(np.unique(keys[rows]), np.unique(keys[task.phase == phase])) for phase, rows in listed.items()
-    ):
+    task.phase = _phases(events, splitter, parts)
+    if not any((task.pairs(rows) != task.matrix(phase)).nnz for phase, rows in listed.items()):
         return task, list(parts)  # any files say just what the protocol does
     if parts or splitter.cold:
         raise UserError(
@@ -75,7 +73,7 @@ def _phases(events: Events, splitter: Splitter, supplied: dict[int, np.ndarray])
     for phase, rows in supplied.items():
         phases[rows] = phase
     rest = phases == TRAIN
-    phases[rest] = splitter.phases(events.take(rest) if supplied else events, supplied)
+    phases[rest] = splitter.phases(events.take(rest), supplied)
     return phases
 
 
@@ -99,7 +97,10 @@ def _known_from(task: Task, others: Events, splitter: Splitter) -> csr_matrix:
         phase[others.label == 0] = UNUSED
     order = np.argsort(phase, kind="stable")  # each pair keeps its earliest
     keys, first = np.unique(others.pair_keys()[order], return_index=True)
-    rows = order[first[~np.isin(keys, task.events.pair_keys())]] if len(keys) else order
+    rows = order[first]
+    if len(keys):
+        had = task.matrix(*range(UNUSED + 1))[others.users[rows], others.items[rows]]
+        rows = rows[~np.asarray(had).ravel()]
     return csr_matrix((phase[rows], (others.users[rows], others.items[rows])), shape=task.shape)
 
 

@@ -22,10 +22,11 @@ def rehearsal(training: Task, options: Options, most_users: int) -> tuple[Task, 
         splitter = LeaveOneOut("test_only", splitter.seed, splitter.timed, True, splitter.file_order)
     phase = splitter.rehearsed(training.events)
     task = replace(training, phase=phase, cold=splitter.cold, known_items=options.known_items)
-    users = np.flatnonzero(task.targets(TEST).getnnz(1) * task.histories(TEST).lengths)
+    known = np.bincount(task.events.users[task.known(TEST)], minlength=task.shape[0])
+    users = np.flatnonzero(task.targets(TEST).getnnz(1) * known)
     users = np.sort(users[id_hashes(task.events.user_ids, splitter.seed + 1)[users].argsort()[:most_users]])
     if splitter.cold in (None, "users"):
-        task = replace(task, phase=np.where(np.isin(task.events.users, users), phase, TRAIN).astype(np.int8))
+        task = replace(task, phase=np.where(np.isin(np.arange(task.shape[0]), users)[task.events.users], phase, TRAIN))
     if (mode := options.eval_args.mode.test) != "full" and len(users):
         task = replace(task, candidates={TEST: draw_candidates(task, TEST, mode, splitter.seed)})
     return task, users

@@ -178,7 +178,10 @@ SPLITTERS: dict[str, type[Splitter]] = {
 
 
 def _phases(from_end: np.ndarray, valid: np.ndarray | int, test: np.ndarray | int) -> np.ndarray:
-    return np.where(from_end < test, TEST, np.where(from_end < test + valid, VALID, TRAIN)).astype(np.int8)
+    phases = np.full(len(from_end), TRAIN, np.int8)
+    phases[from_end < test + valid] = VALID
+    phases[from_end < test] = TEST
+    return phases
 
 
 def leave_out(users: np.ndarray, valid: bool, test: bool) -> np.ndarray:

@@ -51,22 +51,34 @@ class Task:
 
     @property
     def labels(self) -> np.ndarray:
-        return self.events.label if self.labeled and self.events.label is not None else np.ones(len(self.events))
+        label = self.events.label
+        return label if self.labeled and label is not None else np.broadcast_to(1.0, len(self.events))
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.events.shape
 
-    def matrix(self, *phases: int) -> csr_matrix:
-        """A boolean ``[users, items]`` matrix of the pairs in those phases."""
-        rows = np.isin(self.phase, phases)
+    def pairs(self, rows: np.ndarray) -> csr_matrix:
+        """A boolean ``[users, items]`` matrix of the events that ``rows`` marks."""
         return pair_matrix(self.events.users[rows], self.events.items[rows], self.shape)
+
+    def matrix(self, *phases: int) -> csr_matrix:
+        return self.pairs(np.isin(np.arange(UNUSED + 1), phases)[self.phase])
+
+    def of_users(self, users: np.ndarray) -> "Task":
+        """With only those users' events. Everyone keeps their number, and is as warm as before."""
+        chosen = np.zeros(self.shape[0], bool)
+        chosen[users] = True
+        rows = chosen[self.events.users]
+        task = replace(self, events=self.events.take(rows), phase=self.phase[rows])
+        task.warm_items, task.warm_users = self.warm_items, self.warm_users
+        return task
 
     @cached_property
     def given(self) -> np.ndarray:
         """Marks each held-out user's first ``known_items`` events, which a model is told of and not asked for."""
-        given, rows = np.zeros(len(self.phase), bool), np.flatnonzero(np.isin(self.phase, (VALID, TEST)))
-        if self.known_items and len(rows):
+        given = np.zeros(len(self.phase), bool)
+        if self.known_items and len(rows := np.flatnonzero(np.isin(self.phase, (VALID, TEST)))):
             from_end, sizes = positions_from_end(self.events.users[rows])
             given[rows] = sizes - from_end <= self.known_items
         return given
@@ -76,20 +88,27 @@ class Task:
         users, items, rows = self.events.users, self.events.items, (self.phase == phase) & ~self.given
         if self.cuts_catalogue:
             rows &= (self.warm_users[users] != (new == "users")) & (self.warm_items[items] != (new == "items"))
-        return pair_matrix(users[rows], items[rows], self.shape)
+        return self.pairs(rows)
 
-    @cached_property
+    @property
     def positives(self) -> csr_matrix:
-        events = self.events.take(self.labels > 0) if self.labeled else self.events
-        return pair_matrix(events.users, events.items, self.shape)
+        return self.pairs(self.labels > 0)
+
+    def _told_until(self, phase: int) -> int:
+        return VALID if phase == TEST and not self.valid_in_history else phase
+
+    def known(self, phase: int, trained: np.ndarray | None = None) -> np.ndarray:
+        """Marks what users had before that phase, of the items that were ``trained``. Past ``UNUSED``, that is all."""
+        trained = self.warm_items if trained is None else trained
+        return ((self.phase < self._told_until(phase)) | self.given) & trained[self.events.items] & (self.labels > 0)
 
     def histories(self, phase: int, trained: np.ndarray | None = None) -> Histories:
-        """What each user had before that phase, of the items that were ``trained``. Past ``UNUSED``, that is all."""
+        """The ``known`` events, with the dislikes of that time."""
         trained = self.warm_items if trained is None else trained
-        before = VALID if phase == TEST and not self.valid_in_history else phase
-        known = ((self.phase < before) | self.given) & trained[self.events.items] & (self.labels > 0)
-        events = self.events.take(known)
-        disliked = self.disliked(min(before, TEST))
+        events, disliked = (
+            self.events.take(self.known(phase, trained)),
+            self.disliked(min(self._told_until(phase), TEST)),
+        )
         disliked.data &= trained[disliked.indices]
         disliked.eliminate_zeros()
         return Histories.of(events if self.timed else replace(events, time=None), disliked)
@@ -114,8 +133,8 @@ class Task:
         """The share of the test's events that have the same time as their user's last earlier one."""
         if not self.timed or self.events.time is None or self.cold in ("users", "items") or self.labeled:
             return None
-        earlier, tested, last = self.events.take(self.phase < TEST), self.phase == TEST, np.full(self.shape[0], -np.inf)
-        np.maximum.at(last, earlier.users, np.asarray(earlier.time))
+        earlier, tested, last = self.phase < TEST, self.phase == TEST, np.full(self.shape[0], -np.inf)
+        np.maximum.at(last, self.events.users[earlier], self.events.time[earlier])
         return float((self.events.time[tested] == last[self.events.users[tested]]).mean()) if tested.any() else None
 
     def disliked(self, phase: int) -> csr_matrix:
@@ -129,8 +148,7 @@ class Task:
         """What a ranking in that phase leaves out: dislikes and, unless repeats count, what the user had before."""
         if self.repeats:
             return self.disliked(phase)
-        had = self.events.take((self.phase < phase) | self.given)
-        return (pair_matrix(had.users, had.items, self.shape) > self.targets(phase)) + self.disliked(phase)
+        return (self.pairs((self.phase < phase) | self.given) > self.targets(phase)) + self.disliked(phase)
 
     def excluded(self, exclude: str | None) -> csr_matrix:
         """What a served list leaves out: ``all`` of a user's items, the ``history`` that the test hid, or ``none``.
@@ -188,7 +206,8 @@ class Task:
 def _digest(start: str, matrices: dict[str, csr_matrix]) -> str:
     digest = hashlib.sha256(start.encode())
     for name, matrix in matrices.items():
-        digest.update(name.encode() + matrix.indptr.astype("<i8").tobytes() + matrix.indices.astype("<i4").tobytes())
+        for part in (name.encode(), matrix.indptr.astype("<i8").data, np.ascontiguousarray(matrix.indices, "<i4").data):
+            digest.update(part)
     return digest.hexdigest()[:16]
 
 

@@ -57,7 +57,8 @@ class RankingTask:
         if phase == VALID and isinstance(size, int):
             users = np.sort(users[id_hashes(task.events.user_ids, options.split_seed + 2)[users].argsort()[:size]])
         tie_seed = options.split_seed + 1 if options.ties == "random" or new == "items" else None
-        return cls(task, users, held_out, task.hidden(phase), task.histories(phase), pool, candidates, tie_seed)
+        theirs = task.of_users(users) if 2 * len(users) < task.shape[0] else task
+        return cls(task, users, held_out, theirs.hidden(phase), theirs.histories(phase), pool, candidates, tie_seed)
 
     def rank(self, scorer: Scorer, k: int, pairs: int, total_rank: bool = False, progress: bool = False) -> Ranked:
         """Rank about ``pairs`` user-item pairs at a time. Under torchrun, processes share the blocks."""

@@ -103,4 +103,6 @@ class Gathered:
         if self.waiting:
             self._code()
         self.codes = [np.concatenate(self.codes)]
+        if self.rows > _TRIAL:
+            pa.default_memory_pool().release_unused()
         return Cells(pa.chunked_array(self.texts), self.codes[0])

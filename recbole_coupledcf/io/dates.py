@@ -51,7 +51,7 @@ def _cast(texts: pa.ChunkedArray, kind: pa.DataType) -> np.ndarray | None:
 
 
 def _seconds(dates: np.ndarray) -> np.ndarray:
-    return (dates - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    return dates.view(dates.dtype.str.replace("M", "m")) / np.timedelta64(1, "s")
 
 
 def _iso_seconds(sheet: Sheet, name: str) -> np.ndarray | None:

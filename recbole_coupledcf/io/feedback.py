@@ -33,7 +33,8 @@ def is_yes_or_no(ratings: np.ndarray | None) -> bool:
 
 def star_scale(name: str, ratings: np.ndarray) -> tuple[float, float] | None:
     """The lowest and highest rating of the scale, or None if these are no stars, but play counts or the like."""
-    values, counts = np.unique(ratings[~np.isnan(ratings)], return_counts=True)
+    found = pd.Series(ratings, copy=False).value_counts().sort_index()
+    values, counts = found.index.to_numpy(), found.to_numpy()
     if len(values) < 2 or values[0] < 0 or not 1 < values[-1] <= 10 or _COUNTS.search(simplify(name)):
         return None
     counted = counts[values >= 1][:4]

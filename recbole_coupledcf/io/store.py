@@ -28,10 +28,10 @@ def _checksum(tensors: Mapping[str, Tensor]) -> str:
 
 
 def save(path: Path, kind: str, tensors: Mapping[str, Tensor], document: Mapping[str, Any]) -> None:
-    copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    copies[_DOCUMENT] = torch.frombuffer(bytearray(json.dumps(document).encode()), dtype=torch.uint8)
-    header = {"format": f"recbole-coupledcf {kind}", "format_version": str(FORMAT_VERSION), "sha256": _checksum(copies)}
-    write_atomic(path, safetensors.torch.save(copies, header))
+    parts = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    parts[_DOCUMENT] = torch.frombuffer(bytearray(json.dumps(document).encode()), dtype=torch.uint8)
+    header = {"format": f"recbole-coupledcf {kind}", "format_version": str(FORMAT_VERSION), "sha256": _checksum(parts)}
+    write_atomic(path, safetensors.torch.save(parts, header))
 
 
 def read(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -33,7 +33,7 @@ class RecentPop(Pop):
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
         events = self.histories
-        self.counts = recent_popularity(events.items, events.values["time"], self.n_items, config["half_life"])
+        self.counts = recent_popularity(events.items, events.values["time"], self.n_items, [config["half_life"]])[0]
 
 
 class BuyAgain(Pop):

@@ -52,19 +52,24 @@ class CoupledCFPlus(AttributeRecommender):
         self._task, self._run_options = getattr(dataset, "training_task", None), getattr(config, "options", None)
         self.histories = histories = histories_of(dataset)
         events = np.bincount(histories.items, minlength=len(self.items))
-        self.timeline = Timeline(histories, len(events), hides=not (self._task and self._task.repeats))
         self.candidates = Candidates(events, table.warm, self.options.softmax_candidates)
         if not self.labeled:
             logs = np.log((events + 1) / (events + 1)[table.warm].mean()) * (0.5 if network.mixer else 1)
             network.log_popularity[1:] = torch.from_numpy(logs[1:])
-        network.new_users.fit(dataset.inter_matrix("csr"), self.users, self.items, self.options.new_user_l2)
+        rows = dataset.inter_matrix("csr") if self.labeled else histories.matrix(len(events))
+        network.new_users.fit(rows, self.users, self.items, self.options.new_user_l2)
+        del rows
         network.latest.copy_(torch.from_numpy(histories.latest(network.summed)))
         if network.mixer:
             network.mixer.fit_ratings(histories)
         if network.counts:
             network.counts.fit(histories, table, self.options, self.device)
-        for name, array in self._event_columns(histories, True).items():
-            self.register_buffer(name, torch.from_numpy(array), persistent=False)
+        self.timeline = Timeline(histories, len(events), hides=not (self._task and self._task.repeats))
+        marks = torch.zeros(len(histories.items), 2 if network.mixer else 0, dtype=torch.int8)
+        self.register_buffer("marks", marks, persistent=False)
+        self.register_buffer("event_weights", torch.zeros(len(marks)), persistent=False)
+        for _, block, part in histories.blocks():
+            self._describe_events(block, part, taught=True)
 
     def adjust(self, options: PlusOptions, config: Config, dataset: Any) -> PlusOptions:
         labeled = getattr(dataset, "labeled", False)
@@ -73,11 +78,11 @@ class CoupledCFPlus(AttributeRecommender):
         blend = options.blend and hasattr(dataset, "training_task") and not labeled
         return options.model_copy(update={"history_length": options.history_length * timed, "blend": blend})
 
-    def _event_columns(self, histories: Histories, taught: np.ndarray | bool) -> dict[str, np.ndarray]:
-        mixer = self.network.mixer
+    def _describe_events(self, events: slice, histories: Histories, taught: np.ndarray | bool) -> None:
         weights = histories.lengths[histories.owners] ** _BUSY_USER_POWER * taught
-        marks = mixer.marks_of(histories) if mixer else np.zeros((len(weights), 0), np.int8)
-        return {"marks": marks, "event_weights": weights.astype(np.float32)}
+        self.event_weights[events] = torch.from_numpy(weights.astype(np.float32))
+        if mixer := self.network.mixer:
+            self.marks[events] = torch.from_numpy(mixer.marks_of(histories))
 
     @cached_property
     def rehearsal(self) -> Rehearsal | None:
@@ -92,16 +97,15 @@ class CoupledCFPlus(AttributeRecommender):
         """Leave out the rehearsal's events or take them in, and put events of one moment in a new order."""
         if self.labeled:
             return
-        histories, count = self.histories, len(self.histories.items)
-        withheld = self.rehearsal.withheld if rehearsing and self.rehearsal else np.zeros(count, bool)
-        keys = [withheld]  # these come last, so that no other event is predicted from them
-        if self.network.mixer and self._run_options and self._run_options.tie_order != "file":
-            keys += [-histories.baskets()[0], np.random.random(count)]
-        order = sort_within_users(histories.owners, *keys)
-        histories, taught = histories.reordered(order), ~withheld[order]
-        self.timeline.rearrange(histories, taught)
-        for name, array in self._event_columns(histories, taught).items():
-            self.get_buffer(name).copy_(torch.from_numpy(array))
+        withheld = self.rehearsal.withheld if rehearsing and self.rehearsal else np.zeros(len(self.marks), bool)
+        for first, events, histories in self.histories.blocks():
+            keys = [withheld[events]]  # these come last, so that no other event is predicted from them
+            if self.network.mixer and self._run_options and self._run_options.tie_order != "file":
+                keys += [-histories.baskets()[0], np.random.random(len(histories.items))]
+            order = sort_within_users(histories.owners, *keys)
+            histories, taught = histories.reordered(order), ~withheld[events][order]
+            self.timeline.arrange(first, events, histories, taught)
+            self._describe_events(events, histories, taught)
 
     def _vectors_before(self, users: Tensor, ends: Tensor) -> Tensor:
         earlier, own = self.timeline.before(users, ends, self.network.history_length)
@@ -128,11 +132,11 @@ class CoupledCFPlus(AttributeRecommender):
         else:
             positive = interaction[self.LABEL] > 0 if self.LABEL in interaction else slice(None)
             events = self.timeline.find(interaction[self.USER_ID][positive], interaction[self.ITEM_ID][positive])
-        vectors = self._vectors_before(self.timeline.owners[events], events)
+        vectors = self._vectors_before(self.timeline.owners(events), events)
         return self._loss(vectors, events[:, None], self.event_weights[events])
 
     def window_loss(self, window: Tensor) -> Tensor:
-        inputs, users = (window - 1).clamp(min=0), self.users.take(self.timeline.owners[window[:, 0]])
+        inputs, users = (window - 1).clamp(min=0), self.users.take(self.timeline.owners(window[:, 0]))
         vectors = self.network.window_vectors(users, self.items, self.timeline.items[inputs], self.marks[inputs].long())
         return self._loss(vectors, window, (self.event_weights[window] * window.sign()).flatten())
 

@@ -42,11 +42,14 @@ class Rehearsal:
             for side, warm in ((users, task.warm_users), (items, task.warm_items))
         )
         self.table, self.options = table, options
-        self.histories, self.targets, self.hidden = task.histories(TEST), task.targets(TEST), task.hidden(TEST)
+        theirs = task.of_users(asked)
+        self.histories, self.targets, self.hidden = theirs.histories(TEST), theirs.targets(TEST), theirs.hidden(TEST)
+        self.pool = task.pool(TEST)
 
     @cached_property
     def closed_forms(self) -> tuple[NewUserScorer, Counts]:
-        shown, device, options = self.task.training().histories(VALID), self.users.ids.device, self.options
+        unrated = replace(self.task, events=replace(self.task.events, rating=None))
+        shown, device, options = unrated.training().histories(VALID), self.users.ids.device, self.options
         users, items = (side.to(torch.device("cpu")) for side in (self.users, self.items))
         new_users, counts = NewUserScorer(options.new_user_size, users, items), Counts(items)
         new_users.fit(shown.matrix(len(items)), users, items, options.new_user_l2)
@@ -69,7 +72,7 @@ class Rehearsal:
     def _examples(self, scorer: PlusScorer, users: np.ndarray) -> Examples | None:
         """Of the users with a target among their candidates. The others say nothing about the top of a list."""
         rows, device = torch.from_numpy(users).to(scorer.device), scorer.device
-        scores = open_scores(scorer, Queries(rows), None, self.task.pool(TEST), self.hidden[users])
+        scores = open_scores(scorer, Queries(rows), None, self.pool, self.hidden[users])
         wanted = torch.zeros_like(scores, dtype=torch.bool)
         wanted[cells(self.targets[users], device)[:2]] = True
         if TEST in self.task.candidates:

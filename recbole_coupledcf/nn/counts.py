@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from scipy.sparse import csc_matrix, csr_matrix, diags
+from scipy.sparse import csc_matrix, csr_matrix
 from torch import Tensor, nn
 
 from recbole_coupledcf.data.attributes.table import AttributeTable
@@ -44,20 +44,16 @@ class Counts(nn.Module):
         self.register_buffer("usual_gap", torch.zeros(()))  # 0 where events have no order
 
     def fit(self, histories: Histories, table: AttributeTable, options: PlusOptions, device: torch.device) -> None:
-        had = histories.matrix(len(self.popularity)).sign()
+        had = histories.matrix(len(self.popularity))
+        had.data[:] = 1
         events, users = np.bincount(histories.items, minlength=had.shape[1]), had.getnnz(0)
         logs = np.zeros(self.popularity.shape)
         logs[:, 0], logs[:, 1] = np.log1p(events), np.log((1 + events) / (1 + users))
         if (times := histories.values.get("time")) is not None:
-            for column, half_life in enumerate(_HALF_LIVES, 2):
-                logs[:, column] = np.log(0.3 + recent_popularity(histories.items, times, len(events), half_life))
-            gaps = np.diff(times)[np.diff(histories.owners) == 0]
-            self.usual_gap.fill_(np.median(gaps[gaps > 0]) if (gaps > 0).any() else 1)
+            logs[:, 2:4] = np.log(0.3 + recent_popularity(histories.items, times, len(events), _HALF_LIVES)).T
+            self.usual_gap.fill_(_usual_gap(histories))
         if "basket" in histories.values:
-            ages = histories.baskets()[0]
-            _, basket, sizes = np.unique(histories.values["basket"], return_inverse=True, return_counts=True)
-            for column, weights in enumerate((0.3**ages, 0.7**ages * sizes.mean() / sizes[basket]), 4):
-                logs[:, column] = np.log1p(np.bincount(histories.items, weights, len(events)))
+            logs[:, 4:] = np.log1p(_in_latest_baskets(histories, len(events))).T
         self.popularity.copy_(torch.from_numpy((logs - logs[events > 0].mean(0)) * table.warm[:, None]))
         if options.likeness:
             self.column_weights.copy_(torch.from_numpy(table.column_weights(np.flatnonzero(events), 2, 2)))
@@ -68,8 +64,9 @@ class Counts(nn.Module):
         shares = had.getnnz(1).clip(1) ** -0.5
         shares /= np.average(shares, weights=had.getnnz(1))
         scales = (1 + shares @ had) ** -0.25  # with these, one penalty for all does that
-        scaled = (diags(shares**0.5) @ had @ diags(scales)).astype(np.float32)
-        sources, weights = ItemWeights(scaled, None, l2, DENSE_ITEMS, device).largest(self.link_sources.shape[1])
+        kept = self.link_sources.shape[1]
+        had.data = (shares**0.5).astype("f4").repeat(had.getnnz(1)) * scales.astype("f4")[had.indices]
+        sources, weights = ItemWeights(had, None, l2, DENSE_ITEMS, device, kept).largest(kept)
         self.link_sources.copy_(torch.from_numpy(sources))
         self.link_weights.copy_(torch.from_numpy(weights * scales[sources] / scales[:, None]))
 
@@ -80,3 +77,20 @@ class Counts(nn.Module):
         links = csc_matrix((*cells, np.arange(count + 1) * kept), (count, count)).tocsr()
         links.eliminate_zeros()
         return links
+
+
+def _usual_gap(histories: Histories) -> float:
+    """The median time between two moments of a user's."""
+    parts = (np.diff(part.values["time"])[np.diff(part.owners) == 0] for _, _, part in histories.blocks())
+    gaps = np.concatenate([gaps[gaps > 0] for gaps in parts])
+    return float(np.median(gaps, overwrite_input=True)) if len(gaps) else 1
+
+
+def _in_latest_baskets(histories: Histories, count: int) -> np.ndarray:
+    """``[2, items]``: each item's events, fading with the baskets since. In the second row, baskets weigh alike."""
+    baskets, sizes = np.unique(histories.values["basket"], return_counts=True)
+    totals = np.zeros((2, count))
+    for _, _, part in histories.blocks():
+        ages, shares = part.baskets()[0], sizes.mean() / sizes[np.searchsorted(baskets, part.values["basket"])]
+        totals += [np.bincount(part.items, weights, count) for weights in (0.3**ages, 0.7**ages * shares)]
+    return totals

@@ -65,9 +65,12 @@ def _groups(x: csr_matrix, y: csr_matrix, size: int) -> Iterator[np.ndarray]:
         yield group
 
 
-def _in_blocks(x: csr_matrix, y: csr_matrix | None, l2: float, size: int, device: torch.device) -> csr_matrix:
+def _in_blocks(
+    x: csr_matrix, y: csr_matrix | None, l2: float, size: int, kept: int, device: torch.device
+) -> csr_matrix:
     """Regress each group of outputs on itself and the other inputs closest to it, and keep the largest weights."""
-    inputs, outputs = x.tocsc(), (x if y is None else y).tocsc()
+    inputs = x.tocsc()
+    outputs = inputs if y is None else y.tocsc()
     input_scale, output_scale = (np.asarray(each.power(2).sum(0)).ravel().clip(1) ** -0.5 for each in (inputs, outputs))
     parts, order = [csc_matrix((x.shape[1], 1), dtype=np.float32)], [np.zeros(1, int)]  # the padding
     for group in _groups(x, x if y is None else y, size // 2):
@@ -76,7 +79,7 @@ def _in_blocks(x: csr_matrix, y: csr_matrix | None, l2: float, size: int, device
         chosen = np.r_[group, np.argsort(-closeness, kind="stable")[: size - len(group)]]
         block = _solve(inputs[:, chosen].tocsr(), None if y is None else outputs[:, group].tocsr(), l2, device)
         block = block[:, : len(group)].T
-        best = block.abs().topk(min(_KEPT, size)).indices
+        best = block.abs().topk(min(kept, size)).indices
         cells = block.gather(1, best).cpu().numpy().ravel(), chosen[best.cpu().numpy().ravel()]
         parts.append(csc_matrix((*cells, np.arange(len(group) + 1) * best.shape[1]), (x.shape[1], len(group))))
         order.append(group)
@@ -86,7 +89,9 @@ def _in_blocks(x: csr_matrix, y: csr_matrix | None, l2: float, size: int, device
 class ItemWeights:
     """``W`` such that ``x W`` is close to ``y``. Without ``y`` it is EASE's: close to ``x``, with a zero diagonal."""
 
-    def __init__(self, x: csr_matrix, y: csr_matrix | None, l2: float, dense_items: int, device: torch.device) -> None:
+    def __init__(
+        self, x: csr_matrix, y: csr_matrix | None, l2: float, dense_items: int, device: torch.device, kept: int = _KEPT
+    ) -> None:
         self.device, items = device, x.shape[1] - 1
         self.weights: Tensor | csr_matrix
         if items <= dense_items:
@@ -94,7 +99,7 @@ class ItemWeights:
             require_memory(12 * items**2, device, f"A dense inverse for {items:,} items", remedy)
             self.weights = _solve(x, y, l2, device)
         else:
-            self.weights = _in_blocks(x, y, l2, max(2, min(dense_items, _BLOCK)), device)
+            self.weights = _in_blocks(x, y, l2, max(2, min(dense_items, _BLOCK)), min(kept, _KEPT), device)
 
     def largest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """``[outputs, count]``: the inputs with the largest weights, and those weights. Zeros fill a short row."""

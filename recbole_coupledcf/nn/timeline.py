@@ -8,13 +8,12 @@ from recbole_coupledcf.data.history import Histories
 
 
 class Timeline(nn.Module):
-    """``items`` and ``owners`` have an entry for each event, user after user. ``starts`` is where each user's begin.
+    """``items`` has an entry for each event, user after user. ``starts`` is where each user's begin.
 
     If it ``hides``, a user's own items are never among the candidates that their targets are ranked against.
     """
 
     items: Tensor
-    owners: Tensor
     starts: Tensor
     keys: Tensor
     places: Tensor
@@ -22,26 +21,28 @@ class Timeline(nn.Module):
     def __init__(self, histories: Histories, item_count: int, hides: bool) -> None:
         super().__init__()
         self.item_count, self.hides = item_count, hides
-        for name, array in self._arrays(histories, True).items():
-            self.register_buffer(name, torch.tensor(array, dtype=torch.long), persistent=False)
+        self.register_buffer("starts", torch.tensor(histories.offsets, dtype=torch.long), persistent=False)
+        for name, kind in {"items": torch.long, "keys": torch.long, "places": torch.int32}.items():
+            self.register_buffer(name, torch.empty(len(histories.items), dtype=kind), persistent=False)
+        for block in histories.blocks():
+            self.arrange(*block, known=True)
 
-    def _arrays(self, histories: Histories, known: np.ndarray | bool) -> dict[str, np.ndarray]:
-        keys = np.where(known, histories.owners * self.item_count + histories.items, -1)
+    def arrange(self, first_user: int, events: slice, histories: Histories, known: np.ndarray | bool) -> None:
+        """Take a block of the events in this order. Those that are not ``known`` are neither found nor hidden."""
+        keys = (first_user + histories.owners) * self.item_count + histories.items * known
         places = keys.argsort(kind="stable")
-        events = {"items": histories.items, "owners": histories.owners, "starts": histories.offsets}
-        return events | {"keys": keys[places], "places": places}
+        for name, array in {"items": histories.items, "keys": keys[places], "places": events.start + places}.items():
+            self.get_buffer(name)[events] = torch.tensor(array)
 
-    def rearrange(self, histories: Histories, known: np.ndarray) -> None:
-        """Take the same events in another order. Those that are not ``known`` are neither found nor hidden."""
-        for name, array in self._arrays(histories, known).items():
-            self.get_buffer(name).copy_(torch.from_numpy(array))
+    def owners(self, events: Tensor) -> Tensor:
+        return torch.searchsorted(self.starts, events.contiguous(), right=True) - 1
 
     def _search(self, keys: Tensor) -> Tensor:
         return torch.searchsorted(self.keys, keys).clamp_(max=len(self.keys) - 1)
 
     def find(self, users: Tensor, items: Tensor) -> Tensor:
         """The first event in which each user had that item."""
-        return self.places[self._search(users * self.item_count + items)]
+        return self.places[self._search(users * self.item_count + items)].long()
 
     def before(self, users: Tensor, ends: Tensor, length: int) -> tuple[Tensor, Tensor]:
         """``[n, length]``: the events before each of the ``ends``, newest first, and which of them are that user's."""
@@ -52,5 +53,5 @@ class Timeline(nn.Module):
         """The candidates' ``bias``, for each window with -inf where its user has the item."""
         if not self.hides:
             return bias
-        keys = self.owners[window[:, :1]] * self.item_count + drawn
+        keys = self.owners(window[:, :1]) * self.item_count + drawn
         return torch.where(self.keys[self._search(keys)] == keys, -torch.inf, bias)

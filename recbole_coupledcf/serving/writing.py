@@ -40,7 +40,8 @@ class ModelWriter:
             self.document |= {"options": module.options.model_dump(mode="json"), "run": kept}
         else:
             self.document |= {"options": kept, "cells": rebuild.cells(data)}
-        self.tensors = store.prefixed("interactions", {key: torch.tensor(array) for key, array in arrays.items()})
+        shared = {name: torch.from_numpy(np.require(array, requirements="W")) for name, array in arrays.items()}
+        self.tensors = store.prefixed("interactions", shared)
         if len(data.item_columns.columns):
             self.tensors["item.table"] = columns.to_tensor(data.item_columns)
         others = data.task.others

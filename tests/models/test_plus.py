@@ -49,7 +49,7 @@ def test_a_window_is_scored_as_each_of_its_histories_would_be(data):
         scores[[0, *(item for item in own.items if item != target)]] = -torch.inf
         losses.append(F.cross_entropy(scores, torch.tensor(target).long())), weights.append(own.lengths[0] ** -0.3)
     assert model.window_loss(window).item() == pytest.approx(np.average(losses, weights=weights), abs=1e-4)
-    rows = Interaction({"user_id": model.timeline.owners[window[window > 0]]})
+    rows = Interaction({"user_id": model.timeline.owners(window[window > 0])})
     rows["item_id"] = model.timeline.items[window[window > 0]]
     assert_close(model.calculate_loss(rows), model.window_loss(window))
 
@@ -100,7 +100,7 @@ def test_the_rehearsal_shows_its_targets_to_no_part_and_fits_the_score_that_is_s
     model.begin_epoch(rehearsing=True)
     taught = model.event_weights > 0
     assert np.array_equal(np.bincount(model.timeline.items[taught]), counted)
-    assert not (taught[1:] & ~taught[:-1] & (model.timeline.owners.diff() == 0)).any()
+    assert not (taught[1:] & ~taught[:-1] & torch.from_numpy(np.diff(model.histories.owners) == 0)).any()
     model.begin_epoch(rehearsing=False)
     assert model.event_weights.all()
 
