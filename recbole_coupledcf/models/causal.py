@@ -12,6 +12,7 @@ from recbole.model.sequential_recommender.sasrec import SASRec as StockSASRec
 from torch import Tensor, nn
 
 from recbole_coupledcf.adapters.windows import WINDOW
+from recbole_coupledcf.nn.layers import kernels_fit
 from recbole_coupledcf.nn.softmax import Candidates, softmax_loss
 from recbole_coupledcf.nn.timeline import Timeline
 
@@ -39,9 +40,18 @@ class _EveryPosition(nn.Module):
         states, targets = self.states(events[window - 1] * real), events[window.flatten()]
         drawn, log_chances = self.candidates.draw()
         own, shared = self.item_embedding(torch.cat([targets, drawn])).split([len(targets), len(drawn)])
-        weights = real.flatten() / real.sum()
-        bias = self.timeline.without_own_items(window, drawn, -log_chances)
-        return softmax_loss(states, (states * own).sum(1), targets, weights, drawn, shared, bias)
+        weights, compiled = real.flatten() / real.sum(), kernels_fit(self.item_embedding, len(targets))
+        bias = self.timeline.without_own_items(window, drawn, -log_chances, compiled)
+        return softmax_loss(
+            states,
+            (states * own).sum(1),
+            targets,
+            weights,
+            drawn,
+            shared,
+            bias,
+            kernels_fit(self.item_embedding, len(targets)),
+        )
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
         if WINDOW in interaction:

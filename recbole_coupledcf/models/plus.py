@@ -19,6 +19,7 @@ from recbole_coupledcf.data.order import sort_within_users
 from recbole_coupledcf.data.rehearsal import rehearsal
 from recbole_coupledcf.models.base import AttributeRecommender
 from recbole_coupledcf.models.rehearsing import Rehearsal
+from recbole_coupledcf.nn.layers import kernels_fit
 from recbole_coupledcf.nn.plus import PlusNetwork
 from recbole_coupledcf.nn.softmax import Candidates, softmax_loss
 from recbole_coupledcf.nn.timeline import Timeline
@@ -149,8 +150,8 @@ class CoupledCFPlus(AttributeRecommender):
             part.split([len(targets), len(drawn)])
             for part in self.network.item_vectors(replace(items, ids=items.ids * shown))
         )
-        bias = prior - log_chances
+        bias, compiled = prior - log_chances, kernels_fit(self.network.q, len(targets))
         if self.network.mixer:
-            bias = self.timeline.without_own_items(events, drawn, bias)
+            bias = self.timeline.without_own_items(events, drawn, bias, compiled)
         scores, weights = (vectors * own).sum(1) + own_prior, weights / weights.sum().clamp(min=1e-6)
-        return softmax_loss(vectors, scores, targets, weights, drawn, shared, bias)
+        return softmax_loss(vectors, scores, targets, weights, drawn, shared, bias, compiled)

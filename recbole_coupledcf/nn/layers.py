@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from recbole_coupledcf.nn.private import fused_linear
 
 _LARGE_PRODUCT = 1 << 23  # multiplications; below this, oneDNN's set-up costs more than it saves
+_KERNEL_ROWS = 256  # a smaller batch is too quick to be worth compiling for
 
 
 def plain_cpu(x: Tensor) -> bool:
@@ -26,6 +27,15 @@ def infer_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bo
     return out.relu_() if relu else out
 
 
+def _is_large(x: Tensor, weight: Tensor) -> bool:
+    return x.dim() == 2 and len(x) * weight.numel() >= _LARGE_PRODUCT and min(len(weight), len(x)) >= 16
+
+
+def product(a: Tensor, b: Tensor) -> Tensor:
+    """``a @ b``, without gradients."""
+    return infer_linear(a, b.T) if _is_large(a, b.T) else a @ b
+
+
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -35,13 +45,24 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), grad = ctx.saved_tensors, grads[0]
-        x_grad = infer_linear(grad, weight.T.contiguous()) if ctx.needs_input_grad[0] else None
-        return x_grad, grad.T @ x, grad.sum(0) if ctx.needs_input_grad[2] else None
+        x_grad = product(grad, weight) if ctx.needs_input_grad[0] else None
+        # The first factor is copied to transpose it, so that should be the narrower one.
+        weight_grad = product(x.T, grad).T.contiguous() if x.shape[1] < grad.shape[1] else product(grad.T, x)
+        return x_grad, weight_grad, grad.sum(0) if ctx.needs_input_grad[2] else None
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    large = x.dim() == 2 and len(x) * weight.numel() >= _LARGE_PRODUCT and len(weight) >= 16
-    return _Linear.apply(x, weight, bias) if large and plain_cpu(x) else F.linear(x, weight, bias)
+    return _Linear.apply(x, weight, bias) if _is_large(x, weight) and plain_cpu(x) else F.linear(x, weight, bias)
+
+
+def kernels_fit(table: nn.Embedding, rows: int) -> bool:
+    """Whether the model that owns ``table`` may train on this many ``rows`` in the vectorised kernels."""
+    compiled = isinstance(table, Embedding) and table.compiled
+    if not (compiled and plain_cpu(table.weight) and torch.is_grad_enabled() and rows >= _KERNEL_ROWS):
+        return False
+    from recbole_coupledcf.nn.kernel.private import has_intrinsics  # Numba takes a moment to import
+
+    return has_intrinsics()
 
 
 class Linear(nn.Linear):
@@ -76,10 +97,14 @@ class Dropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
         if not (self.training and input.is_cpu and 1 / 65536 <= self.p <= 1 - 1 / 65536):
             return super().forward(input)
-        draws = torch.empty((input.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-        noise = draws.view(torch.int16)[: input.numel()].view(input.shape).float()
-        dropped = round(self.p * 65536)
-        return input * noise.ge_(dropped - 32768).mul_(65536 / (65536 - dropped)).to(input.dtype)
+        draws, lowest_kept, factor = self.draw(input.numel())
+        return input * draws.view(input.shape).float().ge_(lowest_kept).mul_(factor).to(input.dtype)
+
+    def draw(self, count: int) -> tuple[Tensor, int, float]:
+        """A 16-bit number for each input, the lowest that keeps it, and the factor for those that are kept."""
+        dropped, draws = round(self.p * 65536) * self.training, torch.empty((count + 3) // 4, dtype=torch.int64)
+        draws = draws.random_(-(2**63), None) if dropped else draws.zero_()
+        return draws.view(torch.int16)[:count], dropped - 32768, 65536 / max(65536 - dropped, 1)
 
 
 def glorot(inputs: int, outputs: int) -> nn.Linear:

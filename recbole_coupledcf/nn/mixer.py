@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from recbole_coupledcf.data.history import Histories
-from recbole_coupledcf.nn.layers import Dropout, Linear, id_embedding
+from recbole_coupledcf.nn.layers import Dropout, Linear, id_embedding, kernels_fit
 
 _HEADS = 4
 _GAPS = 48  # powers of two, which is enough for years in microseconds
@@ -61,13 +61,18 @@ class Mixer(nn.Module):
 
     def every_state(self, vectors: Tensor, marks: Tensor) -> Tensor:
         """``[n, length, size]``, oldest first with any padding last ``-> [n, length, size]``, after each event."""
-        x, normal = self._events(vectors, marks)
-        values = self.values(normal).view(*vectors.shape[:2], self.heads, -1)
-        positions = torch.arange(vectors.shape[1], device=x.device)
+        positions = torch.arange(vectors.shape[1], device=vectors.device)
         back = positions[:, None] - positions
         logits = self.distance_logits.index_select(1, back.clamp(min=0).flatten()).view(-1, *back.shape)
-        mixed = torch.einsum("hij,njhd->nihd", logits.masked_fill(back < 0, -torch.inf).softmax(-1), values)
-        return self._states(x, normal, mixed).view(vectors.shape)
+        attention = logits.masked_fill(back < 0, -torch.inf).softmax(-1)
+        whole_lanes = vectors.shape[2] % (16 * self.heads) == 0
+        if whole_lanes and not self.marks.sparse and kernels_fit(self.marks, marks[..., 0].numel()):
+            from recbole_coupledcf.nn.kernel.mixer import every_state
+
+            return every_state(self, vectors.flatten(0, 1), marks.flatten(0, 1), attention).view(vectors.shape)
+        x, normal = self._events(vectors, marks)
+        values = self.values(normal).view(*vectors.shape[:2], self.heads, -1)
+        return self._states(x, normal, torch.einsum("hij,njhd->nihd", attention, values)).view(vectors.shape)
 
     def last_state(self, vectors: Tensor, marks: Tensor, present: Tensor) -> Tensor:
         """``[n, length, size]``, newest first ``-> [n, size]``, which is zero for someone with no event ``present``."""

@@ -1,13 +1,9 @@
 """A softmax loss over a catalogue, estimated from a sample of it that a whole batch shares."""
 
-from typing import Any
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-_CACHED_LOGITS = 1 << 17
 
 
 def inclusion_chances(weights: np.ndarray, count: int) -> np.ndarray:
@@ -58,37 +54,15 @@ def plain_softmax_loss(
     return (torch.cat([own[:, None], others], 1).logsumexp(1) - own) @ weights
 
 
-class FusedSoftmaxLoss(torch.autograd.Function):
-    """The same with its gradients in one pass, a few rows at a time, so that the logits stay in a CPU's cache."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, queries: Tensor, own: Tensor, vectors: Tensor, bias: Tensor, column: Tensor, weights: Tensor
-    ) -> Tensor:
-        vectors, bias = F.pad(vectors, (0, 0, 1, 0)), F.pad(bias, (1, 0))
-        step = max(_CACHED_LOGITS // len(vectors), 64) if queries.is_cpu else len(queries)
-        group = torch.arange(len(queries), device=queries.device) // (len(queries) // len(bias))
-        of_queries, of_vectors = torch.empty_like(queries), torch.zeros_like(vectors)
-        own_chances, weighted = torch.empty_like(own), queries * weights[:, None]
-        for start in range(0, len(queries), step):
-            rows = slice(start, start + step)
-            logits = bias.index_select(0, group[rows]).addmm_(queries[rows], vectors.T)
-            logits.scatter_(1, column[rows, None], -torch.inf)
-            logits[:, 0] = own[rows]
-            chances = logits.softmax(1)
-            own_chances[rows] = chances[:, 0]
-            torch.mm(chances, vectors, out=of_queries[rows])
-            of_vectors.addmm_(chances.T, weighted[rows])
-        ctx.save_for_backward(of_queries.mul_(weights[:, None]), (own_chances - 1) * weights, of_vectors[1:])
-        return -own_chances.clamp_(min=1e-37).log_() @ weights
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return *(each * grads[0] for each in ctx.saved_tensors), None, None, None
-
-
 def softmax_loss(
-    queries: Tensor, own: Tensor, targets: Tensor, weights: Tensor, drawn: Tensor, vectors: Tensor, bias: Tensor
+    queries: Tensor,
+    own: Tensor,
+    targets: Tensor,
+    weights: Tensor,
+    drawn: Tensor,
+    vectors: Tensor,
+    bias: Tensor,
+    compiled: bool,
 ) -> Tensor:
     """The weighted loss of the ``targets``, whose scores are ``own``, against the ``drawn`` items' ``vectors``.
 
@@ -97,5 +71,9 @@ def softmax_loss(
     """
     found = torch.searchsorted(drawn, targets).clamp_(max=len(drawn) - 1)
     column = (found + 1) * (drawn[found] == targets)
-    loss = plain_softmax_loss if torch.is_autocast_enabled(queries.device.type) else FusedSoftmaxLoss.apply
-    return loss(queries, own, vectors, bias.view(-1, len(drawn)), column, weights)
+    given = queries, own, vectors, bias.view(-1, len(drawn)), column, weights
+    if compiled:
+        from recbole_coupledcf.nn.kernel.softmax import SoftmaxLoss
+
+        return SoftmaxLoss.apply(*given)
+    return plain_softmax_loss(*given)

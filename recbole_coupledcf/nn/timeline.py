@@ -49,9 +49,17 @@ class Timeline(nn.Module):
         earlier = ends[:, None] - torch.arange(1, length + 1, device=ends.device)
         return earlier.clamp(min=0), earlier >= self.starts[users, None]
 
-    def without_own_items(self, window: Tensor, drawn: Tensor, bias: Tensor) -> Tensor:
+    def without_own_items(self, window: Tensor, drawn: Tensor, bias: Tensor, compiled: bool) -> Tensor:
         """The candidates' ``bias``, for each window with -inf where its user has the item."""
         if not self.hides:
             return bias
-        keys = self.owners(window[:, :1]) * self.item_count + drawn
+        users = self.owners(window[:, 0])
+        if compiled:
+            from recbole_coupledcf.nn.kernel.softmax import hide_own_items
+
+            bias = bias.repeat(len(users), 1)
+            known = self.keys.numpy(), self.starts.numpy(), users.numpy(), self.item_count
+            hide_own_items(*known, drawn.numpy(), bias.numpy())
+            return bias
+        keys = users[:, None] * self.item_count + drawn
         return torch.where(self.keys[self._search(keys)] == keys, -torch.inf, bias)

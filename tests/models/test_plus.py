@@ -16,6 +16,7 @@ from recbole_coupledcf import load
 from recbole_coupledcf.adapters.windows import WINDOW
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.task import TEST, TRAIN, VALID
+from recbole_coupledcf.nn.layers import kernels_fit
 from recbole_coupledcf.nn.signals import Signals
 from recbole_coupledcf.scoring.contract import Items, Queries
 
@@ -52,6 +53,38 @@ def test_a_window_is_scored_as_each_of_its_histories_would_be(data):
     rows = Interaction({"user_id": model.timeline.owners(window[window > 0])})
     rows["item_id"] = model.timeline.items[window[window > 0]]
     assert_close(model.calculate_loss(rows), model.window_loss(window))
+
+
+@pytest.mark.parametrize(("size", "dropout", "threads"), [(64, 0.3, 1), (128, 0.0, 1), (128, 0.15, 2)])
+def test_a_compiled_step_has_the_plain_loss_and_gradients(data, size, dropout, threads):
+    given, results = {"embedding_size": size, "dropout_prob": dropout, "softmax_candidates": 23}, []
+    before = torch.get_num_threads()
+    for compiled in (True, False):
+        training = shop.training(data, PLUS, compiled_kernel=compiled, blend=False, train_batch_size=2048, **given)
+        model, window = training.model.train(), next(iter(training.loader))[WINDOW]
+        assert kernels_fit(model.network.q, window.numel()) == compiled
+        with torch.no_grad():
+            for parameter in model.network.mixer.parameters():
+                parameter += 0.1 * torch.randn_like(parameter) * (parameter is not model.network.mixer.marks.weight)
+        torch.set_num_threads(threads)
+        try:
+            (loss := model.window_loss(window)).backward()
+        finally:
+            torch.set_num_threads(before)
+        results.append({"loss": loss} | {name: parameter.grad for name, parameter in model.named_parameters()})
+    assert_close(*results, atol=2e-5, rtol=1e-3)
+
+
+def test_blocks_of_users_give_what_one_block_does(data, monkeypatch):
+    states = []
+    for size in (1 << 20, 37):
+        monkeypatch.setattr("recbole_coupledcf.data.history.BLOCK", size)
+        monkeypatch.setattr("recbole_coupledcf.data.popularity.BLOCK", size)
+        model = shop.training(data, PLUS).model
+        model.begin_epoch(rehearsing=True)
+        states.append(dict(model.named_buffers()))
+    assert len(list(model.histories.blocks())) > 5
+    assert_close(*states)
 
 
 def test_in_training_a_pairs_score_is_the_learned_one_and_has_a_gradient(data):

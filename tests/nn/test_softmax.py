@@ -6,19 +6,26 @@ import torch
 from torch.testing import assert_close
 
 from recbole_coupledcf.nn import softmax
+from recbole_coupledcf.nn.kernel.softmax import SoftmaxLoss
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_fused_loss_is_the_plain_one(seed, monkeypatch):
+def test_the_compiled_loss_is_the_plain_one(seed):
     torch.manual_seed(seed)
-    monkeypatch.setattr(softmax, "_CACHED_LOGITS", 1)
-    inputs = [torch.randn(shape, requires_grad=True) for shape in ((150, 8), (150,), (20, 8))]
-    bias = torch.randn(5**seed, 20).masked_fill(torch.rand(5**seed, 20) < 0.2, -torch.inf)
-    rest, results = (bias, torch.randint(21, (150,)), torch.rand(150)), []
-    for function in (softmax.plain_softmax_loss, softmax.FusedSoftmaxLoss.apply):
+    width, count = [(8, 20), (81, 64), (64, 91)][seed]
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((250, width), (250,), (count, width))]
+    bias = torch.randn(5**seed, count).masked_fill(torch.rand(5**seed, count) < 0.2, -torch.inf)
+    rest, results = (bias, torch.randint(count + 1, (250,)), torch.rand(250)), []
+    for function in (softmax.plain_softmax_loss, SoftmaxLoss.apply):
         loss = 2 * function(*inputs, *rest)
         results.append([loss, *torch.autograd.grad(loss, inputs)])
     assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+def test_the_compiled_loss_lets_divergence_show():
+    queries, rest = torch.ones(4, 8), (torch.ones(3, 8), torch.zeros(1, 3), torch.zeros(4).long(), torch.ones(4))
+    queries[2, 5] = torch.nan
+    assert SoftmaxLoss.apply(queries, torch.ones(4), *rest).isnan()
 
 
 def test_a_draw_stands_for_the_whole_catalogue():

@@ -10,15 +10,16 @@ import numba
 from platformdirs import user_cache_dir
 
 try:
+    from numba.core import cgutils
     from numba.core.base import BaseContext
     from numba.core.options import DefaultOptions
 except ImportError:
-    BaseContext = DefaultOptions = object  # type: ignore[assignment, misc]
+    BaseContext = DefaultOptions = cgutils = object  # type: ignore[assignment, misc]
 
 
 @cache
 def has_intrinsics() -> bool:
-    """Whether ``array_data`` works, which the coupling kernel needs."""
+    """Whether ``array_data`` and ``cgutils`` work, which the vectorised kernels need."""
     return hasattr(BaseContext, "make_array")
 
 
