@@ -105,7 +105,17 @@ class PreparedData:
         return "{name}: {users:,} users, {items:,} items, {interactions:,} interactions".format(**self.summary())
 
 
-def prepare(options: Options, files: AtomicData | None = None) -> PreparedData:
+@dataclass
+class Split:
+    """A data set before its attributes are chosen. ``files`` no longer has the rows of the interactions."""
+
+    files: AtomicData
+    task: Task
+    notes: list[str]
+    has_baskets: bool
+
+
+def read_and_split(options: Options, files: AtomicData | None = None) -> Split:
     """From the data set that the options name, or from ``files`` that are already in memory."""
     files = files or _read(options)
     notes = list(files.notes)
@@ -128,6 +138,12 @@ def prepare(options: Options, files: AtomicData | None = None) -> PreparedData:
     ]
     if unused := [name for name in files.inter.types if name not in used]:
         notes.append(f"Columns of {files.inter.path.name} that no model uses: {', '.join(unused)}.")
+    return Split(files, task, notes, has_baskets)
+
+
+def prepare(options: Options, source: AtomicData | Split | None = None) -> PreparedData:
+    split = source if isinstance(source, Split) else read_and_split(options, source)
+    files, task, events, notes = split.files, split.task, split.task.events, list(split.notes)
     attributes = {
         "user": choose_attributes("user", files, events.user_ids, task.warm_users, options, notes),
         "item": choose_attributes("item", files, events.item_ids, task.warm_items, options, notes),
@@ -138,7 +154,7 @@ def prepare(options: Options, files: AtomicData | None = None) -> PreparedData:
         find_titles(files.item, title, ids, options),
         item_columns(files.item, ids[1:], attributes["item"], options),
     )
-    return PreparedData(options.dataset, task, attributes, titles, notes, has_baskets, columns, title)
+    return PreparedData(options.dataset, task, attributes, titles, notes, split.has_baskets, columns, title)
 
 
 def _read(options: Options) -> AtomicData:

@@ -11,12 +11,12 @@ from typing import Any
 import pandas as pd
 
 from recbole_coupledcf import __version__
-from recbole_coupledcf.data.attributes.text import OFFLINE
 from recbole_coupledcf.data.prepared import PreparedData, prepare
 from recbole_coupledcf.data.supplied import export_split
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.experiment import folder as run_folder
 from recbole_coupledcf.experiment.arguments import Dataset, as_options, read_frames
+from recbole_coupledcf.experiment.loaded import Loaded, announce, as_needed
 from recbole_coupledcf.experiment.result import Result
 from recbole_coupledcf.experiment.resume import check_same_data, stored_options, write_config
 from recbole_coupledcf.experiment.runtime import runtime
@@ -72,24 +72,11 @@ def objective_function(
 
 
 def load_data(options: Options, frames: AtomicData | None = None) -> PreparedData:
-    data = prepare(options, frames)
-    names = {side: ", ".join(table.schema.names) or "none" for side, table in data.attributes.items()}
-    log.info(f"{data.headline()}. User attributes: {names['user']}. Item attributes: {names['item']}.")
-    log.info(f"Split: {data.task.description}.")
-    for note in [*data.suit(options).notes, *data.notes]:
-        log.info(note)
-    return data
-
-
-def load_for_model(options: Options, frames: AtomicData | None = None) -> PreparedData:
-    """The data, without the cost of encoding and saving texts that the model would not read."""
-    if not options.spec.reads_attributes:
-        options = options.model_copy(update={"text_columns": (), "text_encoder": OFFLINE})
-    return load_data(options, frames)
+    return announce(prepare(options, frames), options)
 
 
 def execute(
-    options: Options, resume: bool = False, source: PreparedData | AtomicData | None = None, saved: bool = True
+    options: Options, resume: bool = False, source: Loaded | AtomicData | None = None, saved: bool = True
 ) -> Result:
     """``source`` is the data, if it is already in memory."""
     started, metric = time.perf_counter(), options.valid_metric.lower()
@@ -100,7 +87,8 @@ def execute(
         run_log = stack.enter_context(runtime(options, quiet=distributed.is_follower()))
         stack.enter_context(distributed.process_group(choose_device(options)))
         first = distributed.rank() == 0
-        data = source if isinstance(source, PreparedData) else load_for_model(options, source)
+        needed = as_needed(options)
+        data = announce(source.data(needed) if isinstance(source, Loaded) else prepare(needed, source), options)
         options = data.suit(options)
         load_seconds = time.perf_counter() - started
         if folder:

@@ -67,7 +67,7 @@ def test_every_point_of_a_shipped_space_is_accepted(path):
 
 def test_a_grid_is_complete_loads_once_and_tests_once(cli, data, tmp_path, monkeypatch):
     calls = []
-    for owner, name in ((Training, "test"), (search, "load_for_model")):
+    for owner, name in ((Training, "test"), (search, "Loaded")):
         original = getattr(owner, name)
         monkeypatch.setattr(
             owner, name, lambda *a, name=name, original=original, **k: (calls.append(name), original(*a, **k))[1]
@@ -75,7 +75,7 @@ def test_a_grid_is_complete_loads_once_and_tests_once(cli, data, tmp_path, monke
     for _ in range(2):
         status, out, _ = cli(*command(data, tmp_path, GRID, "--algo=grid"))
     table = trials(tmp_path)
-    assert status == 0 and calls == ["load_for_model", "test", "load_for_model"]
+    assert status == 0 and calls == ["Loaded", "test", "Loaded"]
     assert len(table.drop_duplicates(["embedding_size", "fusion_hidden_size"])) == len(table) == 6
     assert table["valid_ndcg@10"].nunique() == 6 and "test" not in " ".join(table.columns)
     status, rerun, _ = cli(

@@ -5,7 +5,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,8 +21,8 @@ from recbole_coupledcf.experiment.benchmark.plan import TIME_LIMIT, Benchmark, R
 from recbole_coupledcf.experiment.benchmark.processes import Job, run_all
 from recbole_coupledcf.experiment.benchmark.records import read_record
 from recbole_coupledcf.experiment.folder import RESULT, claim, locked
-from recbole_coupledcf.experiment.identity import data_key, digest, run_key
-from recbole_coupledcf.experiment.run import load_data
+from recbole_coupledcf.experiment.identity import digest, run_key
+from recbole_coupledcf.experiment.loaded import Loaded, announce
 from recbole_coupledcf.experiment.runtime import hardware, runtime
 from recbole_coupledcf.experiment.tuning.plan import Outcome, for_table
 from recbole_coupledcf.io.atomic import AtomicData
@@ -72,13 +72,16 @@ class _DataSet:
     facts: dict[str, str]
     sampled: bool
     traits: Traits
+    source: Any
+    """The data as it was ``Loaded``, and once there is a folder, ``Stored`` in it."""
 
     @classmethod
     def read(cls, planned: Benchmark, first: Row, frames: AtomicData | None) -> "_DataSet":
-        data = load_data(first.options, frames)
+        loaded = Loaded(first.options, frames)
+        data = announce(loaded.data(first.options), first.options)
         facts = {"Data set": data.headline(), "Split": data.task.description, "Split hash": data.task.hash}
         rows = planned.rows(data.name, data)
-        return cls(data.name, data_key(first.options, frames), rows, facts, bool(data.task.candidates), data.traits)
+        return cls(data.name, loaded.key, rows, facts, bool(data.task.candidates), data.traits, loaded)
 
     def folder(self, parent: Path, row: Row, suffix: str, options: Options) -> Path:
         name = re.sub(r"[^\w.+=-]", "_", row.name)[:80]
@@ -105,11 +108,13 @@ def run_benchmark(
             for data in datasets
         ]
         claim(folder, "benchmark", digest(tasks))
-        with locked(folder):
+        with locked(folder), ExitStack() as copies:
             log.info(f"Folder: {folder}")
+            for data in datasets:
+                data.source = copies.enter_context(data.source.stored(folder))
             if planned.tune:
-                _tune(planned, runner, datasets, folder / "searches", frames)
-            runs = _train(planned, runner, datasets, folder / "runs", frames)
+                _tune(planned, runner, datasets, folder / "searches")
+            runs = _train(planned, runner, datasets, folder / "runs")
             tables = []
             for full in [False, True] if options.also_full and any(data.sampled for data in datasets) else [False]:
                 sections = [
@@ -149,16 +154,14 @@ def _label(planned: Benchmark, data: _DataSet, name: str) -> str:
     return f"{data.name}: " * (len(planned.datasets) > 1) + name
 
 
-def _tune(
-    planned: Benchmark, runner: Runner, datasets: list[_DataSet], parent: Path, frames: AtomicData | None
-) -> None:
+def _tune(planned: Benchmark, runner: Runner, datasets: list[_DataSet], parent: Path) -> None:
     """Give each row that has options to search the best of the same number of trials."""
     jobs, searches = {}, []
     for data in datasets:
         for index, row in enumerate(data.rows):
             if search := for_table(row.resolve, row.options, planned.tune):
                 folder = data.folder(parent, row, f"-{digest(search.space)}", row.options)
-                path, task = work.best_point_file(folder, search), partial(work.search, search, frames, data.key)
+                path, task = work.best_point_file(folder, search), partial(work.search, search, data.source)
                 options, specs = row.options.replace(output=str(folder)), [each.options.spec for each in data.rows]
                 jobs[path] = Job(
                     _label(planned, data, f"{row.name}, search"),
@@ -183,9 +186,7 @@ Runs = dict[tuple[str, str, int], tuple[Path, str]]
 """Each run's folder and status, by its data set, row and seed."""
 
 
-def _train(
-    planned: Benchmark, runner: Runner, datasets: list[_DataSet], parent: Path, frames: AtomicData | None
-) -> Runs:
+def _train(planned: Benchmark, runner: Runner, datasets: list[_DataSet], parent: Path) -> Runs:
     """Seed by seed, so that an interrupted benchmark has already covered every model."""
     jobs, runs = {}, Runs()
     for seed in planned.seeds:
@@ -195,7 +196,7 @@ def _train(
                 folder = data.folder(parent, row, f"-seed{seed}", options)
                 runs[data.name, row.name, seed] = folder, row.failure or ""
                 if not row.failure:
-                    label, task = _label(planned, data, f"{row.name}-seed{seed}"), partial(work.train, frames, data.key)
+                    label, task = _label(planned, data, f"{row.name}-seed{seed}"), partial(work.train, data.source)
                     jobs[folder / RESULT] = Job(
                         label,
                         task,

@@ -28,9 +28,10 @@ from recbole_coupledcf.data.task import VALID
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.experiment.arguments import Dataset, as_options, read_frames
 from recbole_coupledcf.experiment.folder import CONFIG, claim
-from recbole_coupledcf.experiment.identity import data_key, digest, run_key
+from recbole_coupledcf.experiment.identity import digest, run_key
+from recbole_coupledcf.experiment.loaded import Loaded, Stored, announce, as_needed
 from recbole_coupledcf.experiment.result import Result
-from recbole_coupledcf.experiment.run import execute, load_for_model
+from recbole_coupledcf.experiment.run import execute
 from recbole_coupledcf.experiment.runtime import runtime
 from recbole_coupledcf.experiment.tuning import slots
 from recbole_coupledcf.experiment.tuning.plan import Outcome, Search, plan
@@ -40,7 +41,7 @@ from recbole_coupledcf.io.atomic import AtomicData
 from recbole_coupledcf.nn.blocks import is_out_of_memory
 from recbole_coupledcf.options.own_models import Model
 from recbole_coupledcf.options.resolve import Files
-from recbole_coupledcf.options.schema import ATTRIBUTE_OPTIONS, Options
+from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.report.summary import smaller_is_better
 from recbole_coupledcf.report.text import csv_text
 from recbole_coupledcf.training.training import Training
@@ -52,17 +53,15 @@ _STARTUP_TRIALS = 4  # drawn at random, and never pruned
 class Worker:
     """Carries out trials until the search's budget is taken."""
 
-    def __init__(self, search: Search, storage: str | None, frames: AtomicData | None, shared: bool = False) -> None:
+    def __init__(self, search: Search, storage: str | None, loaded: Loaded, shared: bool = False) -> None:
         """A search that is ``shared`` among machines keeps its trials in a journal. SQLite is unsafe over a network."""
-        self.frames = frames
-        self.datasets: dict[str, PreparedData] = {}
-        dataset = self._dataset(search.base)
+        self.loaded = loaded
+        dataset = announce(self._dataset(search.base), search.base)
         self.search = replace(search, base=(base := dataset.suit(search.base)))
         if not (dataset.task.phase == VALID).any():
             raise UserError("A search needs a validation set.")
-        self.data = data_key(base, frames)
         # Named for all that decides a trial's score, so that other data or options start a study of their own.
-        key = digest([run_key(base, self.data), search.space, search.prune])
+        key = digest([run_key(base, loaded.key), search.space, search.prune])
         name = f"{base.spec.name}-{base.dataset}-{key}"
         self.folder = Path(base.output or Path(base.checkpoint_dir) / f"tune-{name}").expanduser().absolute()
         claim(self.folder, "search", key)
@@ -99,10 +98,7 @@ class Worker:
         return storage
 
     def _dataset(self, options: Options) -> PreparedData:
-        key = digest([getattr(options, name) for name in sorted(ATTRIBUTE_OPTIONS)])
-        if key not in self.datasets:
-            self.datasets[key] = load_for_model(options, self.frames)
-        return self.datasets[key]
+        return self.loaded.data(as_needed(options))
 
     def _suggest(self, trial: optuna.Trial) -> dict[str, Any]:
         return {
@@ -214,17 +210,20 @@ class Worker:
         if (point := self.best_point()) is None:
             return None
         options = self.search.options(point)
-        winner = self.folder / f"best-{run_key(options, self.data)}"
+        winner = self.folder / f"best-{run_key(options, self.loaded.key)}"
         with FileLock(self.folder / ".lock"):  # a worker that comes second finds the finished result
-            return execute(options.replace(output=str(winner)), (winner / CONFIG).exists(), self._dataset(options))
+            return execute(options.replace(output=str(winner)), (winner / CONFIG).exists(), self.loaded)
 
 
 @contextmanager
-def opened(search: Search, storage: str | None, frames: AtomicData | None, shared: bool = False) -> Iterator[Worker]:
+def opened(
+    search: Search, storage: str | None, source: Stored | AtomicData | None, shared: bool = False
+) -> Iterator[Worker]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with runtime(search.base), warnings.catch_warnings():
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-        yield Worker(search, storage, frames, shared)
+        loaded = source.open() if isinstance(source, Stored) else Loaded(search.base, source)
+        yield Worker(search, storage, loaded, shared)
 
 
 def run_search(

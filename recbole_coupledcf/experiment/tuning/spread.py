@@ -10,6 +10,7 @@ import pandas as pd
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.experiment.benchmark.cluster import connected, run_on
 from recbole_coupledcf.experiment.benchmark.processes import Job
+from recbole_coupledcf.experiment.loaded import Stored
 from recbole_coupledcf.experiment.result import Result
 from recbole_coupledcf.experiment.tuning import slots
 from recbole_coupledcf.experiment.tuning.plan import Search
@@ -20,9 +21,9 @@ from recbole_coupledcf.options.schema import Options
 log = logging.getLogger(__name__)
 
 
-def _work(search: Search, storage: str | None, frames: AtomicData | None, job: str, options: Options) -> None:
+def _work(search: Search, storage: str | None, data: Stored, job: str, options: Options) -> None:
     """One trial, or in the last job any that are left and then the winner's test."""
-    with opened(search.where(options), storage, frames) as worker:
+    with opened(search.where(options), storage, data) as worker:
         worker.work(job, 1 if job != "last" else None)
         if job == "last":
             worker.conclude()
@@ -32,12 +33,16 @@ def spread_search(
     search: Search, storage: str | None, frames: AtomicData | None, scheduler: str
 ) -> tuple[Path, pd.DataFrame, Result | None]:
     here = search.where(search.base.replace(device="cpu"))
-    with connected(scheduler) as client, opened(here, storage, frames, shared=True) as worker:
+    with (
+        connected(scheduler) as client,
+        opened(here, storage, frames, shared=True) as worker,
+        worker.loaded.stored(worker.folder) as data,
+    ):
         options = search.base.replace(output=str(worker.folder))
 
         def job(name: str) -> Job:
             return Job(
-                name, partial(_work, search, storage, frames, name), options, math.inf, [options.spec], worker.folder
+                name, partial(_work, search, storage, data, name), options, math.inf, [options.spec], worker.folder
             )
 
         slots.retry_out_of_memory(worker.study)

@@ -1,0 +1,77 @@
+"""A data set that is read and split once, for all the runs of a benchmark or a search."""
+
+import hashlib
+import logging
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from recbole_coupledcf.data.attributes.text import OFFLINE
+from recbole_coupledcf.data.prepared import PreparedData, prepare, read_and_split
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.experiment.identity import data_key, digest
+from recbole_coupledcf.files import naming
+from recbole_coupledcf.io.atomic import AtomicData
+from recbole_coupledcf.options.schema import ATTRIBUTE_OPTIONS, Options
+
+log = logging.getLogger(__name__)
+
+
+def announce(data: PreparedData, options: Options) -> PreparedData:
+    names = {side: ", ".join(table.schema.names) or "none" for side, table in data.attributes.items()}
+    log.info(f"{data.headline()}. User attributes: {names['user']}. Item attributes: {names['item']}.")
+    log.info(f"Split: {data.task.description}.")
+    for note in [*data.suit(options).notes, *data.notes]:
+        log.info(note)
+    return data
+
+
+def as_needed(options: Options) -> Options:
+    """Without the cost of encoding and saving texts that the model would not read."""
+    if options.spec.reads_attributes:
+        return options
+    return options.model_copy(update={"text_columns": (), "text_encoder": OFFLINE})
+
+
+class Loaded:
+    """Its runs must agree on the ``TASK_OPTIONS``. They may choose and encode the attributes differently."""
+
+    def __init__(self, options: Options, frames: AtomicData | None) -> None:
+        self.split = read_and_split(options, frames)
+        self.key = data_key(options, frames)
+        self._prepared: dict[str, PreparedData] = {}
+
+    def data(self, options: Options) -> PreparedData:
+        key = digest([getattr(options, name) for name in sorted(ATTRIBUTE_OPTIONS | {"title_field"})])
+        if key not in self._prepared:
+            self._prepared[key] = prepare(options, self.split)
+        return self._prepared[key]
+
+    @contextmanager
+    def stored(self, folder: Path) -> Iterator["Stored"]:
+        """Put a copy in ``folder`` for a while, for other processes."""
+        path = folder / f".data-{self.key}.partial"
+        try:
+            with naming(path), path.open("w+b") as file:
+                pickle.dump(self, file, pickle.HIGHEST_PROTOCOL)
+                file.seek(0)
+                checksum = hashlib.file_digest(file, "sha256").digest()
+            del self  # so that the caller can free it
+            yield Stored(path, checksum)
+        finally:
+            path.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The ``checksum`` travels with a job, apart from the file. So only what this program wrote is unpickled."""
+
+    path: Path
+    checksum: bytes
+
+    def open(self) -> Loaded:
+        if hashlib.sha256(content := self.path.read_bytes()).digest() != self.checksum:
+            raise UserError(f"{self.path} was changed by another program. Repeat the command.")
+        return pickle.loads(content)  # noqa: S301
