@@ -11,13 +11,13 @@ from recbole_coupledcf.nn.kernel.private import array_data, cached_njit, cgutils
 
 Array = np.ndarray
 compiled = cached_njit(error_model="numpy", **without_reference_counts())
-_ROWS = 6
+ROWS = 6
 # The sums of a tile must fit the registers. Numba keeps its cache apart for each kind of processor.
-_WIDE = 4 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 1
+WIDE = 4 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 1
 
 
-def _tile(vectors: int) -> Any:
-    """Adds to ``_ROWS`` rows and ``vectors * 16`` columns. Rows past the ``last`` repeat it."""
+def make_tile(vectors: int, emit_step: Any = emit_fma) -> Any:
+    """Adds to ``ROWS`` rows and ``vectors * 16`` columns. Rows past the ``last`` repeat it."""
 
     @intrinsic
     def tile(typing: Any, a: Any, b: Any, out: Any, numbers: Any) -> Any:
@@ -29,7 +29,7 @@ def _tile(vectors: int) -> Any:
                 at = builder.add(builder.add(builder.mul(row, step), column), column.type(number * LANES))
                 return builder.bitcast(builder.gep(start, [at]), VECTOR.as_pointer())
 
-            rows = [builder.add(first, first.type(row)) for row in range(_ROWS)]
+            rows = [builder.add(first, first.type(row)) for row in range(ROWS)]
             rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
             cells = [[vector(out, row, out_row, number) for number in range(vectors)] for row in rows]
             sums = [[cgutils.alloca_once_value(builder, builder.load(at, align=4)) for at in row] for row in cells]
@@ -39,7 +39,7 @@ def _tile(vectors: int) -> Any:
                     at = builder.add(builder.mul(row, a_row), builder.mul(loop.index, a_depth))
                     left = emit_full(builder, builder.load(builder.gep(a, [at])))
                     for factor, total in zip(right, own, strict=True):
-                        builder.store(emit_fma(builder, left, factor, builder.load(total)), total)
+                        builder.store(emit_step(builder, left, factor, builder.load(total)), total)
             for places, own in zip(cells, sums, strict=True):
                 for at, total in zip(places, own, strict=True):
                     builder.store(builder.load(total), at, align=4)
@@ -49,7 +49,7 @@ def _tile(vectors: int) -> Any:
     return tile
 
 
-_wide_tile, _narrow_tile = _tile(_WIDE), _tile(1)
+_wide_tile, _narrow_tile = make_tile(WIDE), make_tile(1)
 _ANY = types.Array(types.float32, 2, "A")
 
 
@@ -59,14 +59,14 @@ def add_product(a: Array, b: Array, out: Array) -> None:
     steps = a.strides[0] // 4, a.strides[1] // 4, b.strides[0] // 4, out.strides[0] // 4
     (rows, columns), column = out.shape, 0
     while column < columns:
-        wide = columns - column >= _WIDE * LANES
-        for first in range(0, rows, _ROWS):
+        wide = columns - column >= WIDE * LANES
+        for first in range(0, rows, ROWS):
             numbers = (first, rows - 1, column, len(b), *steps)
             if wide:
                 _wide_tile(a, b, out, numbers)
             else:
                 _narrow_tile(a, b, out, numbers)
-        column += _WIDE * LANES if wide else LANES
+        column += WIDE * LANES if wide else LANES
 
 
 def padded(count: int) -> int:
