@@ -47,7 +47,7 @@ def recommender(item_count: int) -> Recommender:
     had, stars = random.integers(1, item_count + 1, len(owners)), random.integers(1, 6, len(owners)).astype(float)
     events = Events(users.ids, items.ids, owners, had, np.arange(len(owners), dtype=float), rating=stars)
     task = Task(events, np.zeros(len(events), np.int8), True, csr_matrix(events.shape, dtype=np.int8))
-    scorer = PlusScorer(network.eval().requires_grad_(False), users.entities, items.entities, None)
+    scorer = PlusScorer(network.eval().requires_grad_(False), users.entities, items.entities, lambda: None)
     nobody = {
         side: Newcomers(table.ids[:0], table.attributes(np.arange(0)), [])
         for side, table in (("user", users), ("item", items))

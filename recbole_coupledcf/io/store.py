@@ -35,12 +35,12 @@ def save(path: Path, kind: str, tensors: Mapping[str, Tensor], document: Mapping
 
 
 def read(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    content = path.read_bytes()  # a mapped file would kill the process if someone copied over it meanwhile
-    try:
-        tensors = safetensors.torch.load(content)
+    path.open("rb").close()  # for an error that names the file
+    try:  # a mapped file would kill the process if someone copied over it meanwhile
+        with safetensors.safe_open(path, "pt", backend="pread") as file:
+            header, tensors = file.metadata() or {}, file.get_tensors()
     except (safetensors.SafetensorError, KeyError) as error:
         raise UserError(f"{path} is damaged, or is not a {kind} saved by recbole-coupledcf ({error}).") from None
-    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}
     if header.get("format") != f"recbole-coupledcf {kind}":
         raise UserError(f"{path} is not a {kind} saved by recbole-coupledcf.")
     if (version := header.get("format_version")) not in [str(known + 1) for known in range(FORMAT_VERSION)]:

@@ -12,7 +12,6 @@ from typing import IO, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from bs4.dammit import EncodingDetector, UnicodeDammit
 
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.io import limits
@@ -71,6 +70,8 @@ def _unless_utf8(lines: bytes) -> bytes:
 
 
 def _encoding_of(file: File, sample: bytes, notes: list[str]) -> str:
+    from bs4.dammit import UnicodeDammit
+
     decoded = UnicodeDammit(sample or b"\n", user_encodings=["utf-8", "windows-1252"])
     if decoded.contains_replacement_characters:
         raise UserError(f"{file} is not utf-8 text. Save it as UTF-8, or name its encoding with --encoding.")
@@ -81,6 +82,8 @@ def _encoding_of(file: File, sample: bytes, notes: list[str]) -> str:
 
 def _decoded(file: File, named: str | None, notes: list[str]) -> Iterator[str]:
     """A named encoding is strict: only a byte-order mark overrules it."""
+    from bs4.dammit import EncodingDetector  # slow to import, and not needed to serve
+
     with _unpacked(file) as stream:
         rest, marked = EncodingDetector.strip_byte_order_mark(start := stream.read(8))
         stream.seek(0)

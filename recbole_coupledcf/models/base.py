@@ -66,7 +66,9 @@ class AttributeRecommender(ContextRecommender):
         return super().train(mode)
 
     def make_scorer(self) -> Scorer:
-        return network_scorer(self.spec, self.network, self.users, self.items, self.histories, self.options.tuned)
+        return network_scorer(
+            self.spec, self.network, self.users, self.items, lambda: self.histories, self.options.tuned
+        )
 
     def _scorer(self) -> Scorer:
         """RecBole's trainer asks for a user or two at a time, so keep what all users share while the weights stand."""

@@ -59,7 +59,7 @@ class Rehearsal:
     def fit(self, network: PlusNetwork, rounds: int = 2) -> None:
         """Fit the blend on the items that it ranks first, and again on those that it then ranks first."""
         assert network.blend
-        scorer = PlusScorer(network, self.users, self.items, self.histories)
+        scorer = PlusScorer(network, self.users, self.items, lambda: self.histories)
         scorer.new_users, scorer.counts = self.closed_forms
         network.blend.cover(self.histories.lengths[self.asked])
         blocks = np.array_split(

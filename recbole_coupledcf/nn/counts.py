@@ -70,6 +70,16 @@ class Counts(nn.Module):
         self.link_sources.copy_(torch.from_numpy(sources))
         self.link_weights.copy_(torch.from_numpy(weights * scales[sources] / scales[:, None]))
 
+    def dense_links(self) -> Tensor:
+        links = self.link_weights.new_zeros(len(self.link_sources), len(self.link_sources))
+        for part, sources, weights in zip(
+            links.T.split(64), self.link_sources.split(64), self.link_weights.split(64), strict=True
+        ):
+            part.copy_(
+                torch.zeros_like(part, memory_format=torch.contiguous_format).scatter_add_(1, sources.long(), weights)
+            )
+        return links
+
     def links(self) -> csr_matrix:
         """``[had, scored]``."""
         count, kept = self.link_sources.shape

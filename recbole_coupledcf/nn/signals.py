@@ -1,6 +1,7 @@
 """What a history says about each item, by CoupledCFPlus's counts."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,10 +36,13 @@ class Signals:
 
     def __init__(self, counts: Counts) -> None:
         self.device, self.count, self.popularity = counts.popularity.device, len(counts.popularity), counts.popularity
-        self.usual_gap, links = counts.usual_gap.item(), counts.links()
-        self.links: WideTable | csr_matrix = links
-        if self.count <= DENSE_ITEMS + 1:
-            self.links = WideTable(torch.from_numpy(links.toarray()).to(self.device))
+        self.usual_gap = counts.usual_gap.item()
+        self.links: Tensor | csr_matrix = counts.dense_links() if self.count <= DENSE_ITEMS + 1 else counts.links()
+
+    @cached_property
+    def _table(self) -> WideTable:
+        assert isinstance(self.links, Tensor)
+        return WideTable(self.links)
 
     def views(self, histories: Histories) -> Views:
         """All the events alike, the same fading slowly and fast, their ratings, and the dislikes.
@@ -63,8 +67,8 @@ class Signals:
 
     def linked(self, events: Histories, weights: np.ndarray) -> Tensor:
         """``[users, items]``: the sum of the links from the items of the ``events``, each with its weight."""
-        if isinstance(self.links, WideTable):
-            return self.links.summed(Bags.of(events.items, events.offsets, weights, self.device))
+        if isinstance(self.links, Tensor):
+            return self._table.summed(Bags.of(events.items, events.offsets, weights, self.device))
         had = csr_matrix((weights, events.items, events.offsets), (len(events), self.count))
         return torch.from_numpy((had @ self.links).toarray()).to(self.device)
 

@@ -1,6 +1,7 @@
 """The scorer of the paper's networks."""
 
 from collections.abc import Callable
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,9 +17,11 @@ from recbole_coupledcf.nn.network import Network
 from recbole_coupledcf.options.registry import ModelSpec
 from recbole_coupledcf.scoring.contract import Items, Queries, Scorer, refuse_given
 
+Pasts = Callable[[], Histories | None]
+
 
 class NetworkScorer(Scorer):
-    """``users`` and ``items`` are all that the model knows, and ``histories`` those in training, if it reads any.
+    """``users`` and ``items`` are all that the model knows, and ``histories`` gives those in training, if asked.
 
     Unless ``tuned``, every pair goes through ``forward``.
     """
@@ -26,10 +29,11 @@ class NetworkScorer(Scorer):
     explains, whole_rows = True, False
 
     def __init__(
-        self, network: Network, users: Entities, items: Entities, histories: Histories | None, tuned: bool = True
+        self, network: Network, users: Entities, items: Entities, histories: Pasts, tuned: bool = True
     ) -> None:
         super().__init__(users.ids.device)
-        self.network, self.users, self.items, self.histories, self.tuned = network, users, items, histories, tuned
+        self.network, self.users, self.items, self.tuned = network, users, items, tuned
+        self.histories = cache(histories)
         self._all, self._kept = Items(items.ids), WeakKeyDictionary[Items, Any]()
 
     def _entities(self, known: Entities, rows: Tensor, attributes: csr_matrix | None) -> Entities:
@@ -77,6 +81,6 @@ class NetworkScorer(Scorer):
 
 
 def network_scorer(
-    spec: ModelSpec, network: Network, users: Entities, items: Entities, histories: Histories | None, tuned: bool = True
+    spec: ModelSpec, network: Network, users: Entities, items: Entities, histories: Pasts, tuned: bool = True
 ) -> Scorer:
     return resolve_name(spec.scorer)(network, users, items, histories, tuned)

@@ -18,7 +18,7 @@ from recbole_coupledcf.nn.likeness import Likeness, Placed
 from recbole_coupledcf.nn.plus import PlusNetwork
 from recbole_coupledcf.nn.signals import Signals
 from recbole_coupledcf.scoring.contract import Factors, Items, Queries
-from recbole_coupledcf.scoring.network import NetworkScorer
+from recbole_coupledcf.scoring.network import NetworkScorer, Pasts
 from recbole_coupledcf.scoring.plus_single import SingleQuery
 
 _EVENTS_AT_ONCE = {True: 1 << 11, False: 1 << 16}  # on a CPU, what its cache holds
@@ -45,7 +45,7 @@ class PlusScorer(NetworkScorer):
     network: PlusNetwork
 
     def __init__(
-        self, network: PlusNetwork, users: Entities, items: Entities, histories: Histories | None, tuned: bool = True
+        self, network: PlusNetwork, users: Entities, items: Entities, histories: Pasts, tuned: bool = True
     ) -> None:
         super().__init__(network, users, items, histories, tuned)
         self.serves = frozenset(["new_users", *["new_items"] * network.knows_new_items])
@@ -67,9 +67,9 @@ class PlusScorer(NetworkScorer):
     def _history(self, queries: Queries) -> Histories:
         if queries.history is not None:
             return queries.history
-        if self.histories is None:  # a file of format 1 has no events in order
+        if (histories := self.histories()) is None:  # a file of format 1 has no events in order
             return Histories.of_lists([row[row > 0][::-1] for row in self.network.latest[queries.users].cpu().numpy()])
-        return self.histories.take(queries.users.cpu().numpy())
+        return histories.take(queries.users.cpu().numpy())
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)

@@ -55,7 +55,7 @@ class SingleQuery:
         self.w = {name.removeprefix("mixer."): tensor.numpy() for name, tensor in network.state_dict().items()}
         self.events, self.directions = scorer.history_vectors.numpy(), scorer.directions.numpy()
         links = self.signals.links
-        self.links = links if isinstance(links, csr_matrix) else np.hstack([band.numpy() for band in links.bands])
+        self.links = links if isinstance(links, csr_matrix) else links.numpy()
         self.mean = np.full(network.size, 1 / network.size, np.float32)
         self.term_ends = np.cumsum(TERMS).tolist()
 

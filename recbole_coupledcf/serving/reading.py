@@ -12,6 +12,7 @@ from torch import Tensor
 
 from recbole_coupledcf.data.attributes.schema import Schema
 from recbole_coupledcf.data.events import Events
+from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.task import VALID, Task
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.io import store
@@ -46,11 +47,10 @@ def read_model(path: Path, device: torch.device, model: Model | None = None) -> 
             sides = [(table.trained, table.entities.attributes()) for table in (users, items) if task.cuts_catalogue]
             built_on = [_built_on(*side) for side in sides] or [users.entities, items.entities]
             network = _network(spec, document["options"], tensors, *built_on).to(device)
-            histories = (
-                task.for_model().training().histories(VALID)
-                if "task" in document and "history" in spec.inputs
-                else None
-            )
+
+            def histories() -> Histories | None:
+                return task.for_model().training().histories(VALID) if "task" in document else None
+
             scorer = network_scorer(spec, network, built_on[0].to(device), built_on[1].to(device), histories)
             scorer = WithLatecomers(scorer, *sides) if sides else scorer
         elif "cells" in document:

@@ -107,10 +107,9 @@ def check_model_file(tensors: dict[str, Tensor], raw: dict[str, Any]) -> None:
     if "item.table" in tensors:
         require(tensors["item.table"].dtype == torch.uint8, "item.table has the wrong type")
     for name, tensor in tensors.items():
-        if name not in (
-            "interactions.rating",
-            "interactions.label",
-        ):  # which may be missing. A user's own model may hold infinite masks
+        may_be_missing = name in ("interactions.rating", "interactions.label")
+        if tensor.is_floating_point() and not may_be_missing and not tensor.sum().isfinite():
+            # A user's own model may hold infinite masks.
             bad = tensor.isnan() if document.cells and name.startswith("weights.") else ~tensor.isfinite()
             require(not bad.any(), f"{name} holds a number that is not finite")
 

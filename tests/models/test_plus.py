@@ -275,7 +275,7 @@ def test_an_unsold_item_like_a_users_own_reaches_their_list(tmp_path):
 def test_a_user_without_an_id_is_scored_from_their_history(data):
     scorer = fitted(data).built.scorer()
     known = scorer.scores(Queries(torch.tensor([7])))
-    stranger = Queries(torch.tensor([0]), scorer.histories.take(np.array([7])), scorer.users.attributes()[7])
+    stranger = Queries(torch.tensor([0]), scorer.histories().take(np.array([7])), scorer.users.attributes()[7])
     assert_close(scorer.scores(stranger), known)
     assert_close(scorer.scores(stranger, Items(torch.tensor([9, 3]))), known[:, [9, 3]])
 

@@ -154,7 +154,7 @@ def test_refit_trains_on_the_latest_items_and_keeps_the_honest_test(data, traine
     model = load(result.path).model
     assert result.test == trained("CoupledCFPlus").test
     last = shop.tables()["inter"].groupby("user_id:token")["item_id:token"].last()
-    assert model.items.ids[model.scorer.histories.latest(1)[1:, 0]].tolist() == last[model.users.ids[1:]].tolist()
+    assert model.items.ids[model.scorer.histories().latest(1)[1:, 0]].tolist() == last[model.users.ids[1:]].tolist()
 
 
 def test_damaged_foreign_and_newer_files(trained, tmp_path, monkeypatch):
