@@ -1,6 +1,6 @@
 """Time an epoch and a full ranking on the tuned path, and on RecBole's stock loader and trainer.
 
-python benchmarks/speed.py [--models=CoupledCF,NeuMF,WideDeep,DeepFM] [--share=1] [--more_threads=2] [options of a run]
+python benchmarks/speed.py [--models=CoupledCF,NeuMF,WideDeep,DeepFM] [--share=1] [options of a run]
 
 Every contestant gets the same threads, batch size and negatives, in a process of its own. With --share below 1, the
 stock side runs that share of its batches and users, and its times are scaled up.
@@ -74,7 +74,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", default="CoupledCF,NeuMF,WideDeep,DeepFM")
     parser.add_argument("--share", type=float, default=1.0)
-    parser.add_argument("--more_threads", type=int, help="also time the tuned path with this many threads")
     args, given = parse(parser)
     rows, notes = [], []
     for model in args.models.split(","):
@@ -88,12 +87,6 @@ def main() -> None:
             row |= {f"stock {part} s": theirs[part], f"{part} s": ours[part], f"{part} x": theirs[part] / ours[part]}
         both = (theirs["epoch"] + theirs["ranking"]) / (ours["epoch"] + ours["ranking"])
         rows.append(row | {"both x": both, "peak GB": ours["peak"]})
-        if args.more_threads:
-            more = alone(tuned, options.replace(threads=args.more_threads))
-            gains = " and ".join(
-                f"{ours[part] / more[part]:.2f} times as fast in its {part}" for part in ("epoch", "ranking")
-            )
-            notes.append(f"With {args.more_threads} threads, {model} is {gains}.")
         for name in ("torch.mm", "oneDNN") if "flop" in ours else ():
             least = ours["flop"] / ours[name]
             rate = f"{name}'s {ours[name] / 1e9:.0f} GFLOP/s"

@@ -15,7 +15,7 @@ def use_faster_layers(model: nn.Module, compiled: bool) -> None:
     for name, module in list(model.named_modules(remove_duplicate=False)):
         if (faster := _faster(module)) is not module:
             model.set_submodule(name, faster)
-        if isinstance(faster, layers.Embedding):
+        if isinstance(faster, layers.Embedding | layers.Dropout):
             faster.compiled = compiled
         if not isinstance(module, ContextRecommender | FMFirstOrderLinear):
             continue

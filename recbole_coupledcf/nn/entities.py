@@ -62,7 +62,8 @@ class Profiles:
         if dense is None:
             return self._sparse_times(weight, rows)
         dense, part = dense.to(weight.dtype), weight if rest is None else weight.index_select(0, full)
-        few = len(self) <= len(rows)  # multiply whichever is fewer: all profiles, or those asked for
+        # Multiply whichever is fewer: all profiles, or those asked for. But gradients add up faster in a product.
+        few = len(self) <= len(rows) and not (part.requires_grad and 4 * len(part) < part.shape[1])
         product = (dense @ part).index_select(0, rows) if few else dense.index_select(0, rows) @ part
         return product if rest is None else product + rest._sparse_times(weight, rows)
 

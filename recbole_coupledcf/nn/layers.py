@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,6 +13,7 @@ from torch import Tensor, nn
 from recbole_coupledcf.nn.private import fused_linear
 
 _LARGE_PRODUCT = 1 << 23  # multiplications; below this, oneDNN's set-up costs more than it saves
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # the step of the generator SplitMix64
 _KERNEL_ROWS = 256  # a smaller batch is too quick to be worth compiling for
 
 
@@ -94,6 +97,8 @@ class Embedding(nn.Embedding):
 class Dropout(nn.Dropout):
     """Gets four decisions from each random draw on a CPU, so ``p`` is rounded to 1/65536."""
 
+    compiled = False
+
     def forward(self, input: Tensor) -> Tensor:
         if not (self.training and input.is_cpu and 1 / 65536 <= self.p <= 1 - 1 / 65536):
             return super().forward(input)
@@ -102,9 +107,15 @@ class Dropout(nn.Dropout):
 
     def draw(self, count: int) -> tuple[Tensor, int, float]:
         """A 16-bit number for each input, the lowest that keeps it, and the factor for those that are kept."""
-        dropped, draws = round(self.p * 65536) * self.training, torch.empty((count + 3) // 4, dtype=torch.int64)
-        draws = draws.random_(-(2**63), None) if dropped else draws.zero_()
-        return draws.view(torch.int16)[:count], dropped - 32768, 65536 / max(65536 - dropped, 1)
+        dropped, words = round(self.p * 65536) * self.training, (count + 3) // 4
+        start = np.uint64(torch.randint(2**63 - 1, ()).item() if dropped else 0)
+        if self.compiled:
+            from recbole_coupledcf.nn.kernel.draws import split_mix
+
+            bits = split_mix(start, _GOLDEN, words)
+        else:
+            bits = pd.util.hash_array(start + np.arange(words, dtype=np.uint64) * _GOLDEN)
+        return torch.from_numpy(bits.view(np.int16)[:count]), dropped - 32768, 65536 / max(65536 - dropped, 1)
 
 
 def glorot(inputs: int, outputs: int) -> nn.Linear:

@@ -152,7 +152,7 @@ def test_pruning_waits_for_the_third_epoch_of_four_finished_trials(data, tmp_pat
     planned = plan(
         None, {"model": "DeepCF", "dataset": "shop", "data_path": data, "output": tmp_path}, None, "tpe", 9, True
     )
-    study = search.Worker(planned, None, None).study
+    study = search.Worker(planned, None, search.Loaded(planned.base, None)).study
     for length in lengths:
         study.add_trial(optuna.create_trial(value=1, intermediate_values=dict.fromkeys(range(1, length + 1), 1)))
     trial = study.ask()

@@ -51,6 +51,14 @@ def test_dropout_drops_its_share_in_every_position_and_keeps_the_mean():
     assert out.mean().item() == pytest.approx(1, abs=0.01)
 
 
+def test_compiled_dropout_draws_what_the_plain_one_does_and_anew_each_time():
+    outs, dropout = [], layers.Dropout(0.5)
+    for dropout.compiled in (False, True):
+        torch.manual_seed(0)
+        outs.append(torch.stack([dropout(torch.ones(10_001)) for _ in range(2)]))
+    assert torch.equal(*outs) and abs(torch.corrcoef(outs[0])[0, 1]) < 0.03
+
+
 def test_kernels_are_cached_outside_the_package_and_other_code_is_left_alone():
     from recbole_coupledcf.nn.kernel.pairs import distinct
 

@@ -74,6 +74,8 @@ class SumBags(torch.autograd.Function):
         ctx.table, ctx.rows = table.detach().contiguous().numpy(), rows.contiguous().numpy()
         ctx.weights = np.ones(rows.shape, np.float32) if weights is None else weights.detach().contiguous().numpy()
         ctx.padding, ctx.sparse = padding, sparse
+        if weights is None and rows.shape[1] == 1:
+            return table.index_select(0, rows[:, 0])
         return torch.from_numpy(_gather(ctx.table, ctx.rows, ctx.weights))
 
     @staticmethod

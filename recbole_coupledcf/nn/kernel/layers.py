@@ -8,7 +8,7 @@ from numba import prange
 from recbole_coupledcf.nn.kernel import loops
 from recbole_coupledcf.nn.kernel.lanes import LANES
 from recbole_coupledcf.nn.kernel.private import cached_njit
-from recbole_coupledcf.nn.kernel.threads import aligned, share, threaded, total
+from recbole_coupledcf.nn.kernel.threads import add_lanes, aligned, share, threaded, total, zeroed
 
 Array = np.ndarray
 _SCRATCH_VECTORS = 256  # 16 kB, which stays in the first-level cache
@@ -23,12 +23,12 @@ def tiles_of(tiles: int, positions: int, channels: int) -> Array:
 def forward(parts: int, source: Array, terms: Array, weight: Array, taps: Array, counts: Array) -> tuple[Array, Array]:
     """The raw output, and ``[2, channels]``: its sums and its sums of squares, weighted by the ``counts``."""
     tiles, positions, inputs, _ = source.shape
-    z, sums = tiles_of(tiles, len(taps), weight.shape[2]), tiles_of(parts, 2, weight.shape[2])
+    z, sums = tiles_of(tiles, len(taps), weight.shape[2]), np.empty((parts, 2 * weight.shape[2]), np.float32)
     for part in prange(parts):
         own = share(np.int64(part), parts, tiles)
-        sums[part].fill(0)
-        scratch = tiles_of(1, positions, inputs)
-        loops.forward(source[own], terms, weight, taps, counts[own.start * LANES :], scratch, z[own], sums[part])
+        scratch, lanes = tiles_of(1, positions, inputs), zeroed(sums.shape[1] * LANES).reshape(2, -1, LANES)
+        loops.forward(source[own], terms, weight, taps, counts[own.start * LANES :], scratch, z[own], lanes)
+        add_lanes(lanes, sums[part])
     return z, total(sums).reshape(2, -1)
 
 
@@ -39,17 +39,19 @@ def backward(
 ) -> Any:  # fmt: skip
     """The gradient behind the source's ReLU, the sums of that and of that times the source, and the weight's."""
     (tiles, positions, inputs, _), (cells, _, outputs) = source.shape, weight.shape
-    source_g, sums = tiles_of(tiles, positions, inputs), tiles_of(parts, 2, inputs)
-    dw = aligned(parts * weight.size * LANES).reshape(parts, cells, inputs, outputs, LANES)
+    source_g, sums = tiles_of(tiles, positions, inputs), np.empty((parts, 2 * inputs), np.float32)
+    dw = np.empty((parts, weight.size), np.float32)
     held = max(1, _SCRATCH_VECTORS // (len(taps) * outputs))
     for part in prange(parts):
         own = share(np.int64(part), parts, tiles)
-        sums[part].fill(0)
-        dw[part].fill(0)
+        lanes = zeroed(2 * inputs * LANES).reshape(2, inputs, LANES)
+        dw_lanes = zeroed(weight.size * LANES).reshape(cells, inputs, outputs, LANES)
         loops.backward(
             g[own], z[own], terms, source[own], source_terms, weight, taps, counts[own.start * LANES :],
-            tiles_of(held, positions, inputs), tiles_of(held, len(taps), outputs), source_g[own], sums[part], dw[part],
+            tiles_of(held, positions, inputs), tiles_of(held, len(taps), outputs), source_g[own], lanes, dw_lanes,
         )  # fmt: skip
+        add_lanes(lanes, sums[part])
+        add_lanes(dw_lanes, dw[part])
     return source_g, total(sums).reshape(2, -1), total(dw).reshape(weight.shape)
 
 

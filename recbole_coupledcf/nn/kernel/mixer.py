@@ -144,6 +144,14 @@ def _block_backward(
 
 
 @compiled
+def _clear_sums(sums: Any) -> None:
+    clear(sums[0])
+    clear(sums[1])
+    clear(sums[2])
+    clear(sums[3])
+
+
+@compiled
 def _rows_of(block: int, blocks: int, count: int, length: int) -> slice:
     windows = count // length
     return slice(windows * block // blocks * length, windows * (block + 1) // blocks * length)
@@ -182,6 +190,7 @@ def _backward(
     for part in prange(parts):
         own, given = share(np.int64(part), parts, blocks), (grad, marks, attention, weights, terms, draws, dropout)
         sums = of_table[part], of_attention[part], of_weights[part], of_terms[part]
+        _clear_sums(sums)  # here, so that they are in this thread's cache
         memory, turned = aligned(4 * (count // blocks + length) * size), aligned(size * of_attention.shape[3])
         turned.fill(0)
         for block in range(own.start, own.stop):
@@ -216,7 +225,7 @@ class _States(torch.autograd.Function):
         table, _, attention, weights, terms, _, _ = saved = ctx.saved_tensors
         heads, length, _ = attention.shape
         shapes = table.shape, (heads, length, padded(length)), weights.shape, terms.shape
-        sums = [torch.zeros(ctx.parts, *shape) for shape in shapes]
+        sums = [torch.empty(ctx.parts, *shape) for shape in shapes]
         of_events = _backward(ctx.parts, ctx.blocks, *_arrays(grads[0], *saved[1:]), *ctx.kept, *_arrays(*sums))
         of_table, of_attention, of_weights, of_terms = (each.sum(0) for each in sums)
         return torch.from_numpy(of_events), of_table, of_attention[..., :length], of_weights, of_terms, None, None, None
@@ -229,8 +238,8 @@ def every_state(mixer: "Mixer", vectors: Tensor, marks: Tensor, attention: Tenso
     weights = torch.cat([*(layer.weight for layer in layers), *mixer.narrow.weight.split(size, 1)])
     biases = [*(layer.bias for layer in (*layers, mixer.narrow)), vectors.new_zeros(size)]
     terms = torch.cat([*biases, *(term for norm in norms for term in (norm.weight, norm.bias))])
-    draws, lowest_kept, factor = mixer.dropout.draw(3 * vectors.numel())
+    draws, (lowest_kept, *_), (factor, *_) = zip(*(mixer.dropout.draw(vectors.numel()) for _ in range(3)), strict=True)
     return _States.apply(
         vectors, mixer.marks.weight, attention, weights.view(-1, size, size), terms.view(-1, size), marks,
-        draws.view(3, -1, size), torch.tensor([lowest_kept - 1, factor]),
+        torch.stack(draws).view(3, -1, size), torch.tensor([lowest_kept - 1, factor]),
     )  # fmt: skip

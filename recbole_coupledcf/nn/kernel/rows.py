@@ -9,7 +9,7 @@ from recbole_coupledcf.nn.kernel import loops
 from recbole_coupledcf.nn.kernel.lanes import LANES, add, fma, gate, load, mul, spread, store, zero
 from recbole_coupledcf.nn.kernel.layers import tiles_of
 from recbole_coupledcf.nn.kernel.private import cached_njit
-from recbole_coupledcf.nn.kernel.threads import aligned, share, threaded, total
+from recbole_coupledcf.nn.kernel.threads import add_lanes, share, threaded, total, zeroed
 
 Array = np.ndarray
 compiled = cached_njit(fastmath={"contract"}, error_model="numpy")
@@ -112,13 +112,6 @@ def _drop(tile: Array, kept: Array) -> None:
             tile[unit, lane] *= kept[lane, unit]
 
 
-@compiled
-def _zeros(parts: int, cells: int) -> Array:
-    sums = aligned(parts * cells * LANES).reshape(parts, cells, LANES)
-    sums.fill(0)
-    return sums
-
-
 @threaded
 def loss_and_gradients(
     parts: int, users: Array, items: Array, labels: Array, pair: Array, coupled: Array, coupled_bias: Array,
@@ -130,22 +123,26 @@ def loss_and_gradients(
     """
     count, (hidden, size), (width, inputs) = len(labels), w1.shape, w2.shape
     first, second = w1.T.copy().reshape(1, size, hidden), w2.T.copy().reshape(1, inputs, width)
-    dw1 = _zeros(parts, w1.size).reshape(parts, 1, size, hidden, LANES)
-    dw2 = _zeros(parts, w2.size).reshape(parts, 1, inputs, width, LANES)
-    db1, head, losses = _zeros(parts, hidden), _zeros(parts, 2 * width + 2), np.empty(parts)
+    cuts = w1.size, w1.size + hidden, w1.size + hidden + w2.size  # the gradients lie end to end, with the head's last
+    sums, losses = np.empty((parts, cuts[2] + 2 * width + 2), np.float32), np.empty(parts)
     d_p, d_q = np.empty((count, size), np.float32), np.empty((count, size), np.float32)
     d_coupled = np.empty((count, len(coupled_bias)), np.float32)
     for part in prange(parts):
+        lanes = zeroed(sums.shape[1] * LANES).reshape(-1, LANES)
+        dw1 = lanes[: cuts[0]].reshape(1, size, hidden, LANES)
+        dw2 = lanes[cuts[1] : cuts[2]].reshape(1, inputs, width, LANES)
         losses[part] = _part(
             share(np.int64(part), parts, -(-count // LANES)),
             (users, items, labels, pair, coupled, coupled_bias, kept),
             (p, q, first, b1, second, b2, w3, b3),
-            (dw1[part], db1[part], dw2[part], head[part]),
+            (dw1, lanes[cuts[0] : cuts[1]], dw2, lanes[cuts[2] :]),
             (d_p, d_q, d_coupled),
         )
-    ends = total(head)
+        add_lanes(lanes, sums[part])
+    whole = total(sums)
+    ends = whole[cuts[2] :]
     return (
-        losses.sum() / count, total(dw1).reshape(size, hidden).T.copy(), total(db1),
-        total(dw2).reshape(inputs, width).T.copy(), ends[:width], ends[width : 2 * width].reshape(1, width),
-        ends[2 * width : 2 * width + 1], d_p, d_q, d_coupled,
+        losses.sum() / count, whole[: cuts[0]].reshape(size, hidden).T.copy(), whole[cuts[0] : cuts[1]],
+        whole[cuts[1] : cuts[2]].reshape(inputs, width).T.copy(), ends[:width],
+        ends[width : 2 * width].reshape(1, width), ends[2 * width : 2 * width + 1], d_p, d_q, d_coupled,
     )  # fmt: skip

@@ -9,6 +9,7 @@ from numba import prange
 from torch import Tensor
 
 from recbole_coupledcf.nn.kernel.lanes import LANES, add, exp, full, lane_max, lane_sum, larger, load, mul, store, zero
+from recbole_coupledcf.nn.kernel.private import cached_njit
 from recbole_coupledcf.nn.kernel.products import add_product, compiled, padded
 from recbole_coupledcf.nn.kernel.threads import aligned, share, threaded
 
@@ -98,13 +99,14 @@ class SoftmaxLoss(torch.autograd.Function):
         return *scaled, None, None, None
 
 
-@compiled
+@cached_njit()
 def hide_own_items(keys: Array, starts: Array, users: Array, item_count: int, drawn: Array, bias: Array) -> None:
-    """``Timeline.without_own_items`` in place. A user's ``keys`` and the ``drawn`` items both ascend."""
+    """``Timeline.without_own_items`` in place."""
+    columns = np.zeros(item_count, np.int32)
+    for column, item in enumerate(drawn):
+        columns[item] = column + 1
     for row, user in enumerate(users):
-        at, end = starts[user], starts[user + 1]
-        for column, item in enumerate(drawn):
-            while at < end and keys[at] < user * item_count + item:
-                at += 1
-            if at < end and keys[at] == user * item_count + item:
-                bias[row, column] = -np.inf
+        for key in keys[starts[user] : starts[user + 1]]:
+            column = columns[key - user * item_count]
+            if column:
+                bias[row, column - 1] = -np.inf

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 import torch
 
-from recbole_coupledcf.nn.kernel.lanes import LANES
+from recbole_coupledcf.nn.kernel.lanes import LANES, lane_sum, load
 from recbole_coupledcf.nn.kernel.private import cached_njit
 
 _ONLY_PRANGE = dict.fromkeys(
@@ -51,15 +51,25 @@ def aligned(size: int) -> np.ndarray:
     return memory[start : start + size]
 
 
-@cached_njit(fastmath={"reassoc"})
+@cached_njit()
+def zeroed(size: int) -> np.ndarray:
+    array = aligned(size)
+    array.fill(0)
+    return array
+
+
+@cached_njit()
+def add_lanes(sums: np.ndarray, out: np.ndarray) -> None:
+    """``[..., 16]``, added up over the lanes. Each thread does so for its own sums, while they are in its cache."""
+    for cell in range(len(out)):
+        out[cell] = lane_sum(load(sums, cell * LANES))
+
+
+@cached_njit()
 def total(sums: np.ndarray) -> np.ndarray:
-    """``[parts, ..., 16]``, added up over the parts and the lanes, and flat."""
-    cells = sums.reshape(len(sums), -1, LANES)
-    out = np.zeros(cells.shape[1], np.float32)
-    for part in cells:
+    """``[parts, cells]``, added up over the parts."""
+    out = sums[0]
+    for part in range(1, len(sums)):
         for cell in range(len(out)):
-            value = np.float32(0)
-            for lane in range(LANES):
-                value += part[cell, lane]
-            out[cell] += value
+            out[cell] += sums[part, cell]
     return out
