@@ -16,6 +16,7 @@ from torch.utils.backend_registration import _DummyBackendModule, _setup_private
 from recbole_coupledcf.nn import devices
 
 WAITS = Counter()
+UPLOADED = set()  # the sizes of tensors
 _COPIES = {"copy_", "_to_copy"}
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 _READ_BACK = {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "unique_dim", "equal", "bincount"}
@@ -114,6 +115,7 @@ def _dispatch(func, args, kwargs):
     ragged = name == "repeat_interleave" and kwargs.get("output_size") is None
     if on_host or by_mask or ragged or name in _READ_BACK or (name in _COPIES and not arrives):
         WAITS[name] += 1
+        UPLOADED.update(tensor.numel() for tensor in on_host)
 
     originals = {id(tensor.inner if isinstance(tensor, Remote) else tensor): tensor for tensor in tensors}
     args, kwargs = tree_map(lambda leaf: leaf.inner if isinstance(leaf, Remote) else leaf, (args, kwargs))

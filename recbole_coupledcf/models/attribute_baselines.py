@@ -3,12 +3,15 @@
 from typing import Any
 
 import numpy as np
+import torch
 from recbole.config import Config
 from scipy import sparse
 from scipy.linalg import solve
 from sklearn.preprocessing import normalize
+from torch import Tensor
 
 from recbole_coupledcf.models.closed_form import ClosedForm
+from recbole_coupledcf.nn.bags import Bags, dense, times
 from recbole_coupledcf.scoring.contract import Queries
 
 
@@ -22,12 +25,14 @@ class AttributeRidge(ClosedForm):
         x, y = self.x[trained], self.interactions[trained].sign().astype(np.float64)
         x_mean, y_mean = np.asarray(x.mean(0)), np.asarray(y.mean(0))
         gram = (x.T @ x).toarray() - x.shape[0] * x_mean.T @ x_mean + config["reg_weight"] * np.eye(x.shape[1])
-        self.weights = solve(gram, (x.T @ y).toarray() - x.shape[0] * x_mean.T @ y_mean, assume_a="sym")
-        self.intercept = y_mean - x_mean @ self.weights
+        weights = solve(gram, (x.T @ y).toarray() - x.shape[0] * x_mean.T @ y_mean, assume_a="sym")
+        self.weights, self.intercept = (
+            torch.from_numpy(part).contiguous().to(self.device) for part in (weights, y_mean - x_mean @ weights)
+        )
 
-    def scores(self, queries: Queries) -> np.ndarray:
+    def scores(self, queries: Queries) -> Tensor:
         x = self.x[queries.users.cpu().numpy()] if queries.attributes is None else queries.attributes
-        return x @ self.weights + self.intercept
+        return times(x, self.weights) + self.intercept
 
 
 class AttributeCosine(ClosedForm):
@@ -38,12 +43,14 @@ class AttributeCosine(ClosedForm):
         table, trained = self.tables["item"], np.unique(self.interactions.indices)
         self.idf = sparse.diags(table.column_weights(trained, config["idf_exponent"], config["text_weight"]))
         self.x = normalize(table.matrix.astype(np.float64) @ self.idf)
+        self.known = Bags.of_matrix(self.x, self.device)
 
-    def _tastes(self, queries: Queries) -> np.ndarray:
-        return normalize(self.history(queries).matrix(self.n_items) @ self.x).toarray()
+    def _tastes(self, queries: Queries) -> Tensor:
+        """``[attributes, users]``."""
+        return dense(normalize(self.history(queries).matrix(self.n_items) @ self.x).T.tocsr(), self.device).double()
 
-    def scores(self, queries: Queries) -> np.ndarray:
-        return (self.x @ self._tastes(queries).T).T
+    def scores(self, queries: Queries) -> Tensor:
+        return self.known.times(self._tastes(queries)).T
 
-    def new_item_scores(self, queries: Queries, attributes: sparse.csr_matrix) -> np.ndarray:
-        return (normalize(attributes @ self.idf) @ self._tastes(queries).T).T
+    def new_item_scores(self, queries: Queries, attributes: sparse.csr_matrix) -> Tensor:
+        return times(normalize(attributes @ self.idf), self._tastes(queries)).T

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from recbole.config import Config
 from recbole.data import Interaction
@@ -18,7 +17,10 @@ from recbole_coupledcf.scoring.contract import Items, Queries, Scorer, refuse_gi
 
 
 class ClosedForm(GeneralRecommender):
-    """Subclasses give ``scores(queries) -> [n, items]``, and ``new_item_scores`` if they serve new items."""
+    """Subclasses give ``scores(queries) -> [n, items]``, and ``new_item_scores`` if they serve new items.
+
+    Scores are computed on the model's device. Only the queries' few events or attributes are prepared on the host.
+    """
 
     input_type = InputType.POINTWISE
     type = ModelType.TRADITIONAL
@@ -34,10 +36,10 @@ class ClosedForm(GeneralRecommender):
     def history(self, queries: Queries) -> Histories:
         return queries.history or self.histories.take(queries.users.cpu().numpy())
 
-    def scores(self, queries: Queries) -> np.ndarray | Tensor:
+    def scores(self, queries: Queries) -> Tensor:
         raise NotImplementedError
 
-    def new_item_scores(self, queries: Queries, attributes: sparse.csr_matrix) -> np.ndarray:
+    def new_item_scores(self, queries: Queries, attributes: sparse.csr_matrix) -> Tensor:
         raise NotImplementedError
 
     def make_scorer(self) -> Scorer:
@@ -68,4 +70,4 @@ class _ClosedFormScorer(Scorer):
         else:
             refuse_given(attributes=items.attributes)
             return self.scores(queries)[:, items.rows]
-        return torch.as_tensor(scores).to(self.model.precision).contiguous().to(self.device)
+        return scores.to(self.model.precision).contiguous()

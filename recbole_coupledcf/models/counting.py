@@ -1,16 +1,20 @@
 """Baselines that count: what everyone has had, and what the user has."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from recbole.config import Config
 from scipy.sparse import csr_matrix
+from torch import Tensor
 
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.popularity import popularity, recent_popularity
 from recbole_coupledcf.models.closed_form import ClosedForm
+from recbole_coupledcf.nn.bags import Bags, SparseTable, dense
 from recbole_coupledcf.scoring.contract import Queries
+from recbole_coupledcf.scoring.lists import cells
 
 
 class Pop(ClosedForm):
@@ -21,8 +25,12 @@ class Pop(ClosedForm):
         labels = dataset.inter_feat[dataset.label_field].numpy() if dataset.labeled else None
         self.counts = popularity(dataset.inter_feat[self.ITEM_ID].numpy(), self.n_items, labels)
 
-    def scores(self, queries: Queries) -> np.ndarray:
-        return self.counts[None].repeat(len(queries.users), 0)
+    @cached_property
+    def _row(self) -> Tensor:
+        return torch.from_numpy(self.counts).to(self.device, self.precision)
+
+    def scores(self, queries: Queries) -> Tensor:
+        return self._row.repeat(len(queries.users), 1)
 
 
 class RecentPop(Pop):
@@ -45,10 +53,11 @@ class BuyAgain(Pop):
         super().__init__(config, dataset)
         self.decay, self.counts = config["basket_decay"], self.counts / (self.counts.max() + 1) * 1e-9
 
-    def scores(self, queries: Queries) -> np.ndarray:
+    def scores(self, queries: Queries) -> Tensor:
         history = self.history(queries)
         own = history.matrix(self.n_items, np.maximum(self.decay ** history.baskets()[0], 1e-8))
-        return own.toarray() + self.counts
+        rows, items, _ = cells(own, self.device)
+        return super().scores(queries).index_put_((rows, items), torch.from_numpy(own.data).to(self.device), True)
 
 
 class TIFUKNN(ClosedForm):
@@ -58,9 +67,10 @@ class TIFUKNN(ClosedForm):
         super().__init__(config, dataset)
         self.decays, self.groups = (config["basket_decay"], config["group_decay"]), config["num_groups"]
         self.own_share, self.trained = config["alpha"], self.histories.lengths > 0
-        self.vectors = self._frequencies(self.histories)
-        self.by_item = self.vectors.T.tocsr()
-        self.norms = np.where(self.trained, np.asarray(self.vectors.power(2).sum(1)).ravel(), np.inf)
+        vectors = self._frequencies(self.histories)
+        self.by_user, self.by_item = (SparseTable(table, self.device) for table in (vectors, vectors.T.tocsr()))
+        norms = np.where(self.trained, np.asarray(vectors.power(2).sum(1)).ravel(), np.inf)
+        self.norms = torch.from_numpy(norms).to(self.device)
         self.k = min(config["k"], int(self.trained.sum()) - 1)
 
     def _frequencies(self, histories: Histories) -> csr_matrix:
@@ -73,14 +83,14 @@ class TIFUKNN(ClosedForm):
         weights = self.decays[0] ** within / size * self.decays[1] ** group / groups
         return histories.matrix(self.n_items, weights.astype(np.float32))
 
-    def scores(self, queries: Queries) -> np.ndarray:
-        own, users = self._frequencies(self.history(queries)), queries.users.cpu().numpy()
-        scores = self.own_share * own.toarray()
-        for rows in np.array_split(np.arange(len(users)), -(-len(users) * self.n_users // (1 << 24))) if self.k else ():
-            distances = self.norms - 2 * (own[rows] @ self.by_item).toarray()
-            distances[np.arange(len(rows)), users[rows]] = np.inf
-            nearest = distances.argpartition(self.k - 1, 1)[:, : self.k].ravel()
-            shares = np.full(len(nearest), (1 - self.own_share) / self.k, np.float32)
-            mix = csr_matrix((shares, nearest, np.arange(len(rows) + 1) * self.k), distances.shape)
-            scores[rows] += (mix @ self.vectors).toarray()
+    def scores(self, queries: Queries) -> Tensor:
+        own, step = self._frequencies(self.history(queries)), max((1 << 24) // self.n_users, 1)
+        scores = self.own_share * dense(own, self.device)
+        for rows in (slice(start, start + step) for start in range(0, len(scores) if self.k else 0, step)):
+            distances = self.norms - 2 * self.by_item.summed(Bags.of_matrix(own[rows], self.device))
+            distances.scatter_(1, queries.users[rows, None], torch.inf)
+            nearest = distances.topk(self.k, largest=False, sorted=False).indices.flatten()
+            starts = torch.arange(0, len(nearest), self.k, device=self.device)
+            shares = scores.new_full((len(nearest),), (1 - self.own_share) / self.k)
+            scores[rows] += self.by_user.summed(Bags(nearest, starts, shares))
         return scores

@@ -90,7 +90,7 @@ class Profiles:
         (full, dense, rest), device = self._parts, self.values.device
         if dense is None:
             bags = csr_matrix((weights, rows, offsets), (len(offsets) - 1, len(self)))
-            return torch.from_numpy((bags @ self._matrix).toarray()).to(device)
+            return Bags.of_matrix(bags @ self._matrix, device).dense(self.width)
         sums = Bags.of(rows, offsets, weights, device).times(dense)
         return sums if rest is None else rest.sums(rows, offsets, weights).index_copy_(1, full, sums)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from recbole_coupledcf.data.order import sort_within_users
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.nn.bags import Bags, WideTable, times
+from recbole_coupledcf.nn.bags import Bags, SparseTable, WideTable, dense, table_of, times
 from recbole_coupledcf.nn.blocks import require_memory
 
 _BLOCK = 4096  # inputs of one small solve, half of which are its outputs
@@ -21,15 +21,12 @@ _ROWS_AT_ONCE = 2048
 
 def _gram(x: csr_matrix, device: torch.device) -> Tensor:
     """``x' x``, dense."""
-    if (np.diff(x.indptr).astype(float) ** 2).sum() * _DENSE_SPEED < x.nnz * x.shape[1]:
-        return torch.from_numpy((x.T @ x).toarray("C")).to(device)
+    if device.type == "cpu" and (np.diff(x.indptr).astype(float) ** 2).sum() * _DENSE_SPEED < x.nnz * x.shape[1]:
+        return torch.from_numpy((x.T @ x).toarray("C"))
     gram = torch.zeros(x.shape[1], x.shape[1], device=device)
     for start in range(0, x.shape[0], _ROWS_AT_ONCE):
         rows = x[start : start + _ROWS_AT_ONCE]
-        bands, bags = (
-            WideTable(torch.from_numpy(rows.toarray()).to(device)).bands,
-            Bags.of_matrix(rows.T.tocsr(), device),
-        )
+        bands, bags = WideTable(dense(rows, device)).bands, Bags.of_matrix(rows.T.tocsr(), device)
         for band, part in zip(bands, gram.split(bands[0].shape[1], 1), strict=True):
             part += bags.times(band)
     return gram
@@ -116,11 +113,8 @@ class ItemWeights:
         return inputs, weights
 
     @cached_property
-    def _table(self) -> WideTable:
-        assert isinstance(self.weights, Tensor)
-        return WideTable(self.weights)
+    def _table(self) -> WideTable | SparseTable:
+        return table_of(self.weights, self.device)
 
     def __call__(self, rows: csr_matrix) -> Tensor:
-        if isinstance(self.weights, Tensor):
-            return self._table.summed(Bags.of_matrix(rows, self.device))
-        return torch.from_numpy((rows @ self.weights).toarray()).float().to(self.device)
+        return self._table.summed(Bags.of_matrix(rows, self.device))

@@ -10,7 +10,7 @@ from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from recbole_coupledcf.data.history import Histories
-from recbole_coupledcf.nn.bags import Bags, WideTable
+from recbole_coupledcf.nn.bags import Bags, SparseTable, WideTable, table_of
 from recbole_coupledcf.nn.counts import DENSE_ITEMS, POPULARITIES, Counts
 
 _FADES, _REPEAT_FADES = (0.9, 0.5), (1, 0.9, 0.7, 0.3)
@@ -40,9 +40,8 @@ class Signals:
         self.links: Tensor | csr_matrix = counts.dense_links() if self.count <= DENSE_ITEMS + 1 else counts.links()
 
     @cached_property
-    def _table(self) -> WideTable:
-        assert isinstance(self.links, Tensor)
-        return WideTable(self.links)
+    def _table(self) -> WideTable | SparseTable:
+        return table_of(self.links, self.device)
 
     def views(self, histories: Histories) -> Views:
         """All the events alike, the same fading slowly and fast, their ratings, and the dislikes.
@@ -67,10 +66,7 @@ class Signals:
 
     def linked(self, events: Histories, weights: np.ndarray) -> Tensor:
         """``[users, items]``: the sum of the links from the items of the ``events``, each with its weight."""
-        if isinstance(self.links, Tensor):
-            return self._table.summed(Bags.of(events.items, events.offsets, weights, self.device))
-        had = csr_matrix((weights, events.items, events.offsets), (len(events), self.count))
-        return torch.from_numpy((had @ self.links).toarray()).to(self.device)
+        return self._table.summed(Bags.of(events.items, events.offsets, weights, self.device))
 
     def repeats(self, histories: Histories) -> tuple[Tensor, Tensor, Tensor]:
         """For each item that a user has had: the user, the item, and ``[pairs, REPEAT_FEATURES]``.

@@ -42,7 +42,9 @@ _UNSUPPORTED = {
         ("save_dataset", "save_dataloaders", "use_pretrain", "pre_model_path", "pretrain_path"),
         "it stores or loads pickles",
     ),
-    **dict.fromkeys(("discretization", "normalize_field"), "every numeric attribute is scaled by rank"),
+    **dict.fromkeys(
+        ("discretization", "normalize_field"), "numeric attributes are already scaled, as docs/data.md describes"
+    ),
     **dict.fromkeys(
         ("additional_feat_suffix", "alias_of_user_id", "alias_of_item_id", "preload_weight"),
         "only the .inter, .user and .item files are read",

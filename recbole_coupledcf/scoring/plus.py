@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from recbole_coupledcf.data.history import Histories
-from recbole_coupledcf.nn.bags import Bags
+from recbole_coupledcf.nn.bags import Bags, dense
 from recbole_coupledcf.nn.blend import Blend, Examples, Weights
 from recbole_coupledcf.nn.counts import POPULARITIES
 from recbole_coupledcf.nn.entities import Entities
@@ -153,7 +153,7 @@ class PlusScorer(NetworkScorer):
         return vectors, (weights.priors[:, None] @ self._priors(users, history))[:, 0]
 
     def _counted(self, history: Histories) -> Tensor:
-        return self._tensor(history.matrix(self.signals.count).toarray())
+        return dense(history.matrix(self.signals.count), self.device)
 
     def _blended(self, blend: Blend, users: Entities, history: Histories, side: Side) -> Tensor:
         """Each term is linear in its weights, so the views are summed before the large products."""

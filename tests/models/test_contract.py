@@ -24,6 +24,7 @@ LEAST_HIT_RATE = {
     "RecentPop": 0.2,
     "BuyAgain": 0.3,
     "LR": 0.3,
+    **dict.fromkeys(("Caser", "SASRecCPR"), 0.35),  # over seeds, they reach 0.4 to 0.6 in so few epochs
     "DMF": 0.3,
 }  # DMF's ReLUs leave it little more than popularity
 SETTINGS = {
@@ -159,4 +160,4 @@ def an_update_keeps_what_was_learned_and_takes_in_newcomers(served, folder):
     both = before.merge(after, on=["user_id", "item_id"])
     assert len(both) == len(before)
     if not served.model.spec.closed_form:
-        assert both["rank_x"].corr(both["rank_y"]) > 0.8
+        assert both["score_x"].corr(both["score_y"]) > 0.8

@@ -11,10 +11,12 @@ from pathlib import Path
 import pandas as pd
 import pretend
 import shop
+import torch
 
 from recbole_coupledcf import load, update
 from recbole_coupledcf.experiment.gpu_check import check_gpu
 from recbole_coupledcf.nn import blend
+from recbole_coupledcf.scoring.contract import Queries
 from recbole_coupledcf.serving.explain.maps import coupling_maps
 from recbole_coupledcf.serving.explain.pair import explain_pair
 from recbole_coupledcf.training.checkpoint import load_checkpoint, save_checkpoint
@@ -50,6 +52,10 @@ def try_out(data, folder, model, given):
         if len(training.trainer.optimizers) == 1:
             training.trainer.step(training.trainer.loss, next(batches, first).to(pretend.DEVICE))
             found["waits"] = dict(pretend.WAITS)
+    scorer, users = training.built.scorer(), torch.arange(1, 8).to(pretend.DEVICE)
+    if not training.data.task.cold:
+        pretend.UPLOADED.clear()
+        found["ranks on the host"] = scorer.scores(Queries(users)).numel() in pretend.UPLOADED
     return found
 
 

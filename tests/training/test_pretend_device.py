@@ -13,6 +13,7 @@ from recbole_coupledcf.options.registry import registry
 
 ENV = shop.ENV | {"PYTHONPATH": os.pathsep.join([str(shop.ROOT), str(shop.ROOT / "tests")])}
 NEVER_WAIT = [*shop.OURS, "BPR", "NeuMF", "SASRec", "WideDeep", "DeepFM"]
+CLOSED_FORMS = [name for name, spec in registry().items() if spec.closed_form and "coupledcf" in spec.source]
 VARIANTS = {
     "dynamic": ["BPR", {"train_neg_sample_args": {"dynamic": True, "candidate_num": 2}}],
     "dynamic, ours": ["CoupledCF", {"train_neg_sample_args": {"dynamic": True, "candidate_num": 2}}],
@@ -52,7 +53,10 @@ def test_every_model_trains_ranks_saves_and_serves(family):
     assert {name: found["error"] for name, found in results.items() if "error" in found} == {}
     assert [name for name, found in results.items() if found["difference"] > 1e-4 and name != "Random"] == []
     assert {name: results[name]["waits"] for name in NEVER_WAIT if name in results and results[name]["waits"]} == {}
+    on_host = [name for name, found in results.items() if found.get("ranks on the host")]
+    assert [name for name in on_host if name in (*NEVER_WAIT, *VARIANTS, *CLOSED_FORMS)] == []
     if family == "general":
+        assert "ItemKNN" in on_host  # as RecBole wrote it
         assert [row["agree"] for row in results["EASE"]["checked"]] == [True] * 4
 
 
