@@ -70,4 +70,4 @@ class _ClosedFormScorer(Scorer):
         else:
             refuse_given(attributes=items.attributes)
             return self.scores(queries)[:, items.rows]
-        return scores.to(self.model.precision).contiguous()
+        return torch.as_tensor(scores).to(self.model.precision).contiguous().to(self.device)

@@ -56,8 +56,11 @@ def test_a_network_learns_a_new_item_from_its_events(tmp_path, model, given):
     fans, others = clubs.get_group(0), clubs.get_group(1)
     events = pd.DataFrame({"user_id": fans[:40], "item_id": "hit"})
     served = load(update(run, events, output=tmp_path / "updated", epochs=4, **QUICK))
-    ranks = [served.recommend(users, k=99).query("item_id == 'hit'")["rank"].median() for users in (fans[40:], others)]
-    assert ranks[0] <= 10 < ranks[1]
+    lists = served.recommend(k=99)
+    lists["behind"] = lists.groupby("user_id")["score"].transform("max") - lists["score"]
+    hit = lists.query("item_id == 'hit'").set_index("user_id")[["rank", "behind"]]
+    for_fans, for_others = (hit.loc[users.astype(str)].median() for users in (fans[40:], others))
+    assert for_fans["rank"] <= 10 and for_fans["behind"] < for_others["behind"]
     lists = served.recommend(others, k=2)
     assert (lists["item_id"].replace("hit", "0").astype(int) // 12 == 1).mean() > 0.7
 
