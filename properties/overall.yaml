@@ -51,6 +51,6 @@ eval_batch_size: 1048576  # user-item pairs in one block
 
 # Speed
 tuned: true               # false: the plain network, and RecBole's own loader and `predict`
-compiled_kernel: true     # Numba for the explicit branch on a CPU
+compiled_kernel: true     # on a CPU, train and rank in Numba kernels where they apply; false uses only torch
 sparse_updates: auto      # update only the embedding rows in a batch: true, false, or auto (large tables on a CPU)
 cuda_graphs: false        # replay the training step as a CUDA graph; not yet run on a GPU

@@ -55,7 +55,7 @@ def test_a_window_is_scored_as_each_of_its_histories_would_be(data):
     assert_close(model.calculate_loss(rows), model.window_loss(window))
 
 
-@pytest.mark.parametrize(("size", "dropout", "threads"), [(64, 0.3, 1), (128, 0.0, 1), (128, 0.15, 2)])
+@pytest.mark.parametrize(("size", "dropout", "threads"), [(64, 0.3, 1), (128, 0.0, 1), (128, 0.15, 5)])
 def test_a_compiled_step_has_the_plain_loss_and_gradients(data, size, dropout, threads):
     given, results = {"embedding_size": size, "dropout_prob": dropout, "softmax_candidates": 23}, []
     before = torch.get_num_threads()

@@ -1,6 +1,7 @@
 """From an attribute file to the columns that a run uses."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -47,6 +48,43 @@ def check_text_columns(files: AtomicData, tables: Iterable[AttributeTable], opti
         )
 
 
+def _judge(
+    side: str, frame: pd.DataFrame, types: dict[str, str], wanted: Sequence[str] | None, unwanted: list[str],
+    path: Path, options: Options,
+) -> dict[str, str]:  # fmt: skip
+    """Why each column that is left out is so. ``types`` gets the type that each is read as."""
+    reasons = {}
+    for name, type in list(types.items()):
+        types[name] = type.replace("text", "token")
+        if name in unwanted or (wanted is not None and name not in wanted):
+            reasons[name] = "not chosen"
+            continue
+        column = frame[name]
+        reason = why_useless(column, types[name])
+        if _is_text(name, column, type, side, wanted is not None, bool(reason), options):
+            if not (reason := why_useless_text(column, options.text_encoder == OFFLINE)):
+                types[name] = "text"
+            elif wanted is None:
+                reasons[name] = reason
+            elif type == "text" or options.text_columns:
+                raise UserError(f"{name!r} in {path.name} cannot help: {reason}. Take it out of {side}_attributes.")
+        elif reason and wanted is None:
+            reasons[name] = reason
+        elif reason == "it is empty":
+            raise UserError(f"Column {name!r} of {path.name} is empty. Take it out of {side}_attributes.")
+    return reasons
+
+
+def _describe_encoding(table: AttributeTable, frame: pd.DataFrame, notes: list[str]) -> None:
+    for attribute in table.schema.attributes:
+        if text := attribute.text:
+            notes.append(f"{attribute.name} is read as text, which {text.name} turns into {text.size} numbers.")
+        elif not attribute.is_numeric and (
+            new := token_cells(frame[attribute.name])[1].nunique() - len(attribute.values)
+        ):
+            notes.append(f"{new:,} values of {attribute.name} occur only outside training and count as missing.")
+
+
 def choose_attributes(
     side: str, files: AtomicData, ids: pd.Index, warm: np.ndarray, options: Options, notes: list[str]
 ) -> AttributeTable:
@@ -79,25 +117,7 @@ def choose_attributes(
     if idle := len(table.frame) - frame[id_field].count() - len(newcomers):
         notes.append(f"{idle:,} {side}s in {path.name} have no interactions that count, and are left out.")
 
-    reasons = {}
-    for name, type in list(types.items()):
-        types[name] = type.replace("text", "token")
-        if name in unwanted or (wanted is not None and name not in wanted):
-            reasons[name] = "not chosen"
-            continue
-        column = frame[name][warm]
-        reason = why_useless(column, types[name])
-        if _is_text(name, column, type, side, wanted is not None, bool(reason), options):
-            if not (reason := why_useless_text(column, options.text_encoder == OFFLINE)):
-                types[name] = "text"
-            elif wanted is None:
-                reasons[name] = reason
-            elif type == "text" or options.text_columns:
-                raise UserError(f"{name!r} in {path.name} cannot help: {reason}. Take it out of {side}_attributes.")
-        elif reason and wanted is None:
-            reasons[name] = reason
-        elif reason == "it is empty":
-            raise UserError(f"Column {name!r} of {path.name} is empty. Take it out of {side}_attributes.")
+    reasons = _judge(side, frame[warm], types, wanted, unwanted, path, options)
     left_out = ", ".join(f"{name} ({reason})" for name, reason in reasons.items())
     if left_out:
         notes.append(f"Columns of {path.name} left out: {left_out}. {side}_attributes chooses them.")
@@ -112,13 +132,7 @@ def choose_attributes(
     encoding = Encoding(options.float_seq_scaling == "rank", options.text_encoder, options.text_size)
     result = AttributeTable.fit(frame[list(types)], types, warm, absence, encoding)
     result.newcomers = new_frame[list(types)]
-    for attribute in result.schema.attributes:
-        if text := attribute.text:
-            notes.append(f"{attribute.name} is read as text, which {text.name} turns into {text.size} numbers.")
-        elif not attribute.is_numeric and (
-            new := token_cells(frame[attribute.name])[1].nunique() - len(attribute.values)
-        ):
-            notes.append(f"{new:,} values of {attribute.name} occur only outside training and count as missing.")
+    _describe_encoding(result, frame, notes)
     return result
 
 

@@ -22,7 +22,7 @@ from recbole_coupledcf.nn.kernel.dense import (
 )
 from recbole_coupledcf.nn.kernel.lanes import LANES, add, fma, load, mul, one, store, sub
 from recbole_coupledcf.nn.kernel.products import add_product, compiled, padded
-from recbole_coupledcf.nn.kernel.threads import aligned, share, threaded
+from recbole_coupledcf.nn.kernel.threads import aligned, parts_for, share, threaded
 
 if TYPE_CHECKING:
     from recbole_coupledcf.nn.mixer import Mixer
@@ -213,7 +213,7 @@ class _States(torch.autograd.Function):
         draws: Tensor, dropout: Tensor,
     ) -> Tensor:  # fmt: skip
         windows = len(vectors) // attention.shape[1]
-        ctx.parts = min(torch.get_num_threads(), windows, len(vectors) // _ROWS + 1)
+        ctx.parts = parts_for(min(windows, len(vectors) // _ROWS + 1))
         ctx.blocks = min(ctx.parts * -(-len(vectors) // (ctx.parts * _ROWS)), windows)
         given = _arrays(vectors, marks, table, attention, weights.mT, terms, draws, dropout)
         out, *ctx.kept = _forward(ctx.parts, ctx.blocks, *given)

@@ -16,6 +16,11 @@ _ONLY_PRANGE = dict.fromkeys(
 )
 
 
+def parts_for(most: int) -> int:
+    """How many parts a loop is cut into. Numba cannot start more threads than there are cores, though torch can."""
+    return max(min(most, torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS), 1)  # type: ignore[attr-defined]
+
+
 def threaded(function: Any) -> Callable[..., Any]:
     """``function(parts, ...)`` loops over ``prange(parts)``. Its caller gives the most parts that are worth having.
 
@@ -27,7 +32,7 @@ def threaded(function: Any) -> Callable[..., Any]:
 
     def call(most: int, *arguments: Any) -> Any:
         threads = torch.get_num_threads()
-        if (parts := min(most, threads, numba.config.NUMBA_NUM_THREADS)) <= 1:  # type: ignore[attr-defined]
+        if (parts := parts_for(most)) == 1:
             return alone(1, *arguments)
         if numba.get_num_threads() != parts:
             numba.set_num_threads(parts)
