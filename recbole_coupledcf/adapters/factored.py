@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from recbole_coupledcf.adapters.features import Joiner
 from recbole_coupledcf.nn.blocks import pairs_per_step
-from recbole_coupledcf.nn.layers import Embedding, infer_linear, plain_cpu
+from recbole_coupledcf.nn.layers import Embedding, infer_linear, kernels_work, plain_cpu
 
 Ranker = Callable[[Tensor], Tensor]
 _MANY_ITEMS, _MANY_WEIGHTS = 1000, 1 << 14
@@ -29,9 +29,7 @@ def _in_integers(model: nn.Module, item_part: Tensor, layers: list[nn.Linear]) -
     large = len(item_part) >= _MANY_ITEMS and sum(layer.weight.numel() for layer in layers) >= _MANY_WEIGHTS
     if not (compiled and large and plain_cpu(item_part) and torch.cpu.get_capabilities().get("avx512_vnni")):
         return False
-    from recbole_coupledcf.nn.kernel.private import has_intrinsics  # Numba takes a moment to import
-
-    return has_intrinsics() and all(weight.isfinite().all() for weight in model.parameters())  # or NaN would be lost
+    return kernels_work() and all(weight.isfinite().all() for weight in model.parameters())  # or NaN would be lost
 
 
 def _mlp(model: nn.Module, item_part: Tensor, layers: list[nn.Linear], output: Tensor) -> Ranker:

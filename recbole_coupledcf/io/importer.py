@@ -194,9 +194,8 @@ class _Conversion:
         leave_out_guests(sheet, self.roles)
         names = {column: ROLE_COLUMNS[role] for role, column in self.roles.items()}
         inter = self._table("interactions", path, names | ({PART: PART} if PART in sheet.columns else {}))
-        sheet.columns = {
-            name: sheet.columns[name] for name in (self.roles["user"], self.roles["item"])
-        }  # to free the rest
+        # The other columns' text is most of the memory in use.
+        sheet.columns = {name: sheet.columns[name] for name in (self.roles["user"], self.roles["item"])}
         pa.default_memory_pool().release_unused()
         mark_dislikes(inter, sheet, self.roles, self.options.threshold)
         return inter

@@ -42,16 +42,7 @@ class _EveryPosition(nn.Module):
         own, shared = self.item_embedding(torch.cat([targets, drawn])).split([len(targets), len(drawn)])
         weights, compiled = real.flatten() / real.sum(), kernels_fit(self.item_embedding, len(targets))
         bias = self.timeline.without_own_items(window, drawn, -log_chances, compiled)
-        return softmax_loss(
-            states,
-            (states * own).sum(1),
-            targets,
-            weights,
-            drawn,
-            shared,
-            bias,
-            kernels_fit(self.item_embedding, len(targets)),
-        )
+        return softmax_loss(states, (states * own).sum(1), targets, weights, drawn, shared, bias, compiled)
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
         if WINDOW in interaction:

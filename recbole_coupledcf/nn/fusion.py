@@ -8,7 +8,7 @@ from torch import Tensor
 from recbole_coupledcf.nn.deepcf import ImplicitBranch
 from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.nn.explicit import ExplicitBranch
-from recbole_coupledcf.nn.layers import MLP, Dropout, glorot, plain_cpu
+from recbole_coupledcf.nn.layers import MLP, Dropout, glorot, kernels_work, plain_cpu
 from recbole_coupledcf.nn.network import Network, Ranker
 from recbole_coupledcf.nn.ranking import BlockRanker
 from recbole_coupledcf.options.networks import CouplingOptions, DeepCFOptions
@@ -48,9 +48,7 @@ class PaperNetwork(Network):
         cells = max(len(side.profiles.values) / len(side.profiles) for side in (users, items))
         if self.explicit and (not self.explicit.compiled or cells > _FEW_CELLS):
             return None
-        from recbole_coupledcf.nn.kernel.private import has_intrinsics  # Numba takes a moment to import
-
-        if not has_intrinsics():
+        if not kernels_work():
             return None
         from recbole_coupledcf.nn.kernel.step import FusedStep
 

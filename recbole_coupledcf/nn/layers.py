@@ -58,14 +58,17 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return _Linear.apply(x, weight, bias) if _is_large(x, weight) and plain_cpu(x) else F.linear(x, weight, bias)
 
 
+def kernels_work() -> bool:
+    """Whether this Numba can build the vectorised kernels. Ask last, because Numba takes a moment to import."""
+    from recbole_coupledcf.nn.kernel.private import has_intrinsics
+
+    return has_intrinsics()
+
+
 def kernels_fit(table: nn.Embedding, rows: int) -> bool:
     """Whether the model that owns ``table`` may train on this many ``rows`` in the vectorised kernels."""
     compiled = isinstance(table, Embedding) and table.compiled
-    if not (compiled and plain_cpu(table.weight) and torch.is_grad_enabled() and rows >= _KERNEL_ROWS):
-        return False
-    from recbole_coupledcf.nn.kernel.private import has_intrinsics  # Numba takes a moment to import
-
-    return has_intrinsics()
+    return compiled and plain_cpu(table.weight) and torch.is_grad_enabled() and rows >= _KERNEL_ROWS and kernels_work()
 
 
 class Linear(nn.Linear):

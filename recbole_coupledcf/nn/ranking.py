@@ -10,7 +10,7 @@ from torch import Tensor
 
 from recbole_coupledcf.nn.blocks import pairs_per_step
 from recbole_coupledcf.nn.entities import Entities, Profiles
-from recbole_coupledcf.nn.layers import infer_linear, plain_cpu
+from recbole_coupledcf.nn.layers import infer_linear, kernels_work, plain_cpu
 
 if TYPE_CHECKING:
     from recbole_coupledcf.nn.fusion import PaperNetwork
@@ -105,8 +105,4 @@ class BlockRanker:
 
 
 def _has_wide_registers() -> bool:
-    if torch.backends.cpu.get_cpu_capability() != "AVX512":
-        return False
-    from recbole_coupledcf.nn.kernel.private import has_intrinsics  # Numba takes a moment to import
-
-    return has_intrinsics()
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and kernels_work()

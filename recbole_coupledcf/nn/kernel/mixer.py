@@ -21,8 +21,8 @@ from recbole_coupledcf.nn.kernel.dense import (
     sigmoid,
 )
 from recbole_coupledcf.nn.kernel.lanes import LANES, add, fma, load, mul, one, store, sub
-from recbole_coupledcf.nn.kernel.products import add_product, compiled, padded
-from recbole_coupledcf.nn.kernel.threads import aligned, parts_for, share, threaded
+from recbole_coupledcf.nn.kernel.products import add_product, arrays, compiled, padded
+from recbole_coupledcf.nn.kernel.threads import aligned, parts_for, share, threaded, zeroed
 
 if TYPE_CHECKING:
     from recbole_coupledcf.nn.mixer import Mixer
@@ -191,8 +191,7 @@ def _backward(
         own, given = share(np.int64(part), parts, blocks), (grad, marks, attention, weights, terms, draws, dropout)
         sums = of_table[part], of_attention[part], of_weights[part], of_terms[part]
         _clear_sums(sums)  # here, so that they are in this thread's cache
-        memory, turned = aligned(4 * (count // blocks + length) * size), aligned(size * of_attention.shape[3])
-        turned.fill(0)
+        memory, turned = aligned(4 * (count // blocks + length) * size), zeroed(size * of_attention.shape[3])
         for block in range(own.start, own.stop):
             rows = _rows_of(block, blocks, count, length)
             held = kept[rows.start * _KEPT * size : rows.stop * _KEPT * size].reshape(_KEPT, -1, size)
@@ -200,10 +199,6 @@ def _backward(
             scratch = memory[: 4 * (rows.stop - rows.start) * size].reshape(4, -1, size)
             _block_backward(rows, given, held, scales, scratch, turned.reshape(size, -1), of_events[rows], sums)
     return of_events
-
-
-def _arrays(*tensors: Tensor) -> list[Array]:
-    return [tensor.detach().contiguous().numpy() for tensor in tensors]
 
 
 class _States(torch.autograd.Function):
@@ -215,7 +210,7 @@ class _States(torch.autograd.Function):
         windows = len(vectors) // attention.shape[1]
         ctx.parts = parts_for(min(windows, len(vectors) // _ROWS + 1))
         ctx.blocks = min(ctx.parts * -(-len(vectors) // (ctx.parts * _ROWS)), windows)
-        given = _arrays(vectors, marks, table, attention, weights.mT, terms, draws, dropout)
+        given = arrays(vectors, marks, table, attention, weights.mT, terms, draws, dropout)
         out, *ctx.kept = _forward(ctx.parts, ctx.blocks, *given)
         ctx.save_for_backward(table, marks, attention, weights, terms, draws, dropout)
         return torch.from_numpy(out)
@@ -226,7 +221,7 @@ class _States(torch.autograd.Function):
         heads, length, _ = attention.shape
         shapes = table.shape, (heads, length, padded(length)), weights.shape, terms.shape
         sums = [torch.empty(ctx.parts, *shape) for shape in shapes]
-        of_events = _backward(ctx.parts, ctx.blocks, *_arrays(grads[0], *saved[1:]), *ctx.kept, *_arrays(*sums))
+        of_events = _backward(ctx.parts, ctx.blocks, *arrays(grads[0], *saved[1:]), *ctx.kept, *arrays(*sums))
         of_table, of_attention, of_weights, of_terms = (each.sum(0) for each in sums)
         return torch.from_numpy(of_events), of_table, of_attention[..., :length], of_weights, of_terms, None, None, None
 

@@ -71,3 +71,8 @@ def add_product(a: Array, b: Array, out: Array) -> None:
 
 def padded(count: int) -> int:
     return -(-count // LANES) * LANES
+
+
+def arrays(*tensors: torch.Tensor) -> list[Array]:
+    """As a kernel takes them."""
+    return [tensor.detach().contiguous().numpy() for tensor in tensors]

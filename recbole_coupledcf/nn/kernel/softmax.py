@@ -10,8 +10,8 @@ from torch import Tensor
 
 from recbole_coupledcf.nn.kernel.lanes import LANES, add, exp, full, lane_max, lane_sum, larger, load, mul, store, zero
 from recbole_coupledcf.nn.kernel.private import cached_njit
-from recbole_coupledcf.nn.kernel.products import add_product, compiled, padded
-from recbole_coupledcf.nn.kernel.threads import aligned, share, threaded
+from recbole_coupledcf.nn.kernel.products import add_product, arrays, compiled, padded
+from recbole_coupledcf.nn.kernel.threads import aligned, share, threaded, zeroed
 
 Array = np.ndarray
 _ROWS = 96
@@ -70,8 +70,7 @@ def _loss_and_gradients(
     of_vectors, losses = aligned(parts * vectors.size).reshape(parts, candidates, width), np.zeros(parts)
     for part in prange(parts):
         rows, given = share(np.int64(part), parts, count), (queries, own, vectors, turned, bias, column, weights)
-        logits, wide = aligned(_ROWS * candidates).reshape(_ROWS, -1), aligned(_ROWS * width).reshape(_ROWS, -1)
-        wide.fill(0)
+        logits, wide = aligned(_ROWS * candidates).reshape(_ROWS, -1), zeroed(_ROWS * width).reshape(_ROWS, -1)
         of_vectors[part].fill(0)
         for first in range(rows.start, rows.stop, _ROWS):
             losses[part] += _block(
@@ -88,7 +87,7 @@ class SoftmaxLoss(torch.autograd.Function):
         (count, width), more = vectors.shape, padded(len(vectors)) - len(vectors)
         vectors, bias = F.pad(vectors, (0, padded(width) - width, 0, more)), F.pad(bias, (0, more), value=-torch.inf)
         given = queries, own, vectors, vectors.T[:width], bias, column, weights
-        found = _loss_and_gradients(len(queries) // _ROWS, *(each.detach().contiguous().numpy() for each in given))
+        found = _loss_and_gradients(len(queries) // _ROWS, *arrays(*given))
         losses, of_queries, of_own, of_vectors = map(torch.from_numpy, found)
         ctx.save_for_backward(of_queries[:, :width], of_own, of_vectors.sum(0)[:count, :width])
         return losses.sum().float()
