@@ -2,6 +2,7 @@
 
 from dataclasses import fields, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +23,17 @@ from recbole_coupledcf.scoring.plus import PlusScorer
 _CANDIDATES = 64
 _TARGETS_THAT_COUNT = 10  # a user weighs as much as one target, until they have more than a top list can hold
 _PAIRS_AT_ONCE = 1 << 21
+_FEWEST_FITS, _MOST_FITS = 2, 5
+_SETTLED = 0.02  # a fit that ranks within this share of the best before it is the last
+
+
+class _Top(NamedTuple):
+    """Some users' first candidates ``[n, k]``, best first. ``Examples`` describes the last two."""
+
+    queries: Queries
+    columns: Tensor
+    targets: Tensor
+    rivals: Tensor
 
 
 class Rehearsal:
@@ -56,25 +68,43 @@ class Rehearsal:
         counts.fit(shown, replace(self.table, warm=self.table.warm & self.task.warm_items), options, device)
         return new_users.to(device), counts.to(device)
 
-    def fit(self, network: PlusNetwork, rounds: int = 2) -> None:
-        """Fit the blend on the items that it ranks first, and again on those that it then ranks first."""
-        assert network.blend
+    def fit(self, network: PlusNetwork) -> None:
+        """Fit the blend on the items that it ranks first, and again with those added that it then ranks first.
+
+        A fit knows nothing of the other items, and may lift the wrong ones. So each is judged by ranking them all, and
+        the best weights stay. Those that give the network's own score take part, so the blend never ranks below it.
+        """
+        blend = network.blend
+        assert blend
         scorer = PlusScorer(network, self.users, self.items, lambda: self.histories)
         scorer.new_users, scorer.counts = self.closed_forms
-        network.blend.cover(self.histories.lengths[self.asked])
-        blocks = np.array_split(
-            self.asked, min(len(self.asked), 1 + len(self.asked) * len(self.items) // _PAIRS_AT_ONCE)
-        )
-        for _ in range(rounds):
-            if parts := [part for users in blocks if (part := self._examples(scorer, users))]:
-                network.blend.fit(_joined(parts))
+        blend.cover(self.histories.lengths[self.asked])
+        best, kept, parts = 0.0, blend.unfitted(), list[Examples]()
+        if not (present := blend.flat()).equal(kept):
+            blend.assign(kept)
+            best = _gain(self._tops(scorer))
+            blend.assign(present)
+        for fits in range(_MOST_FITS + 1):
+            gain = _gain(tops := self._tops(scorer))
+            settled = fits >= _FEWEST_FITS and abs(gain - best) <= _SETTLED * best
+            if gain >= best:
+                best, kept = gain, blend.flat()
+            if settled or fits == _MOST_FITS or not (tops or parts):
+                break
+            parts += [scorer.terms(*top) for top in tops]
+            blend.fit(_joined(parts))
+        blend.assign(kept)
 
-    def _examples(self, scorer: PlusScorer, users: np.ndarray) -> Examples | None:
+    def _tops(self, scorer: PlusScorer) -> list[_Top]:
+        blocks = min(len(self.asked), 1 + len(self.asked) * len(self.items) // _PAIRS_AT_ONCE)
+        return [top for users in np.array_split(self.asked, blocks) if (top := self._top(scorer, users))]
+
+    def _top(self, scorer: PlusScorer, users: np.ndarray) -> _Top | None:
         """Of the users with a target among their candidates. The others say nothing about the top of a list."""
         rows, device = torch.from_numpy(users).to(scorer.device), scorer.device
         scores = open_scores(scorer, Queries(rows), None, self.pool, self.hidden[users])
         wanted = torch.zeros_like(scores, dtype=torch.bool)
-        wanted[cells(self.targets[users], device)[:2]] = True
+        wanted[cells(targets := self.targets[users], device)[:2]] = True
         if TEST in self.task.candidates:
             listed = wanted.clone()
             listed[cells(self.task.candidates[TEST][users], device)[:2]] = True
@@ -83,11 +113,15 @@ class Rehearsal:
         hits = wanted.gather(1, columns) & (values > -torch.inf)
         if not len(kept := hits.any(1).nonzero()[:, 0]):
             return None
-        targets, rivals = (
-            hits / wanted.sum(1, keepdim=True).clamp(1, _TARGETS_THAT_COUNT),
-            ~hits & (values > -torch.inf),
-        )
-        return scorer.terms(Queries(rows[kept]), columns[kept], targets[kept], rivals[kept])
+        counts = torch.from_numpy(targets.getnnz(1).clip(1, _TARGETS_THAT_COUNT)).to(device)
+        rivals = ~hits & (values > -torch.inf)
+        return _Top(Queries(rows[kept]), columns[kept], (hits / counts[:, None])[kept], rivals[kept])
+
+
+def _gain(tops: list[_Top]) -> float:
+    """The discounted cumulative gain of the lists, summed over their users."""
+    by_place = (top.targets.sum(0).cpu() for top in tops)
+    return sum(float(hits @ torch.arange(2, len(hits) + 2).log2().reciprocal()) for hits in by_place)
 
 
 def _joined(parts: list[Examples]) -> Examples:

@@ -12,8 +12,9 @@ from recbole_coupledcf.nn.counts import POPULARITIES
 from recbole_coupledcf.nn.signals import REPEAT_FEATURES, VIEWS
 
 _HIDDEN = 8
-_STEPS = 100
-_PULL = 0.5  # towards the first weights, against a loss that is summed over the targets
+_FITTED = ("terms", "repeat_in", "repeat_out")
+_STEPS = 50
+_PULL = 2.0  # towards the first weights, against a loss that is summed over the targets
 TERMS = (1, VIEWS, 1, 4, VIEWS, POPULARITIES, 4)
 CHANCE_SCALE, LIKENESS_SCALE = 50, 8
 
@@ -32,7 +33,7 @@ class Weights(NamedTuple):
 
 @dataclass(frozen=True)
 class Examples:
-    """Some users' candidates ``[n, k]``, with the terms of each score kept apart in a last dimension."""
+    """Some users' candidates ``[n, k]``, with the terms of each score kept apart, as ``[n, terms, k]``."""
 
     lengths: Tensor
     learned: Tensor
@@ -67,20 +68,19 @@ class Blend(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        for name, tensor in self._first().items():
+        for name, tensor in zip(_FITTED, self._first(), strict=True):
             self.register_buffer(name, tensor)
         self.register_buffer("lengths", torch.zeros(3))  # the least, mean and greatest log
 
     @staticmethod
-    def _first() -> dict[str, Tensor]:
+    def _first() -> list[Tensor]:
         terms = torch.zeros(2, sum(TERMS))
         first = Weights(*terms[:1].split(TERMS, 1))
         for weights in (first.learned, first.links, first.tastes):
             weights[0, 0] = 1
         first.stand_ins.fill_(0.1)  # about a strong link, for a rehearsal that has no new items
         hidden = np.random.default_rng(0).normal(0, 0.3, (REPEAT_FEATURES + 1, _HIDDEN))
-        repeat_in = torch.tensor(hidden, dtype=torch.float32)
-        return {"terms": terms, "repeat_in": repeat_in, "repeat_out": torch.zeros(sum(hidden.shape))}
+        return [terms, torch.tensor(hidden, dtype=torch.float32), torch.zeros(sum(hidden.shape))]
 
     def weights(self, lengths: Tensor) -> Weights:
         low, mean, high = self.lengths
@@ -104,7 +104,7 @@ class Blend(nn.Module):
     def forward(self, examples: Examples) -> Tensor:
         weights = self.weights(examples.lengths)
         chance, alike, popular = (
-            (terms @ own[..., None])[..., 0]
+            (own[:, None] @ terms)[:, 0]
             for terms, own in (
                 (examples.chances, torch.cat([weights.links, weights.stand_ins, weights.priors], 1)),
                 (examples.alike, weights.tastes),
@@ -119,22 +119,28 @@ class Blend(nn.Module):
         logs = np.log1p(lengths)
         self.lengths.copy_(torch.tensor([logs.min(), logs.mean(), logs.max()]))
 
+    def unfitted(self) -> Tensor:
+        return _flat(self._first())
+
+    def flat(self) -> Tensor:
+        """A copy of the weights that are fitted, end to end and on the CPU."""
+        return _flat([self.get_buffer(name).cpu() for name in _FITTED])
+
+    def assign(self, flat: Tensor) -> None:
+        present = {name: self.get_buffer(name) for name in _FITTED}
+        for (name, like), part in zip(present.items(), flat.split([t.numel() for t in present.values()]), strict=True):
+            setattr(self, name, part.view_as(like).to(like.device).clone())
+
     @torch.enable_grad()
     def fit(self, examples: Examples) -> None:
         """Continue from the present weights, to lift each target above its user's rivals."""
         from scipy.optimize import minimize  # not needed to serve
         from threadpoolctl import threadpool_limits
 
-        first = self._first()
-        start, present = (_flat([tensors[name].cpu() for name in first]) for tensors in (first, self.state_dict()))
-        total = examples.targets.sum()
-
-        def assign(flat: Tensor) -> None:
-            for (name, like), part in zip(first.items(), flat.split([t.numel() for t in first.values()]), strict=True):
-                setattr(self, name, part.view_as(like).to(total.device).clone())
+        start, present, total = self.unfitted(), self.flat(), examples.targets.sum()
 
         def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-            assign(flat := torch.tensor(values, dtype=torch.float32, requires_grad=True))
+            self.assign(flat := torch.tensor(values, dtype=torch.float32, requires_grad=True))
             scores = self(examples)
             rivals = scores.masked_fill(~examples.rivals, -1e9).logsumexp(1, keepdim=True)
             missed = (F.softplus(rivals - scores) * examples.targets).sum()
@@ -143,7 +149,7 @@ class Blend(nn.Module):
 
         with threadpool_limits(1, "blas"):  # or SciPy's threads and torch's would spin against each other
             found = minimize(loss, present.double().numpy(), jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})
-        assign(torch.tensor(found.x, dtype=torch.float32))
+        self.assign(torch.tensor(found.x, dtype=torch.float32))
 
 
 def _flat(tensors: list[Tensor]) -> Tensor:

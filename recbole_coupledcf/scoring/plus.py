@@ -208,7 +208,7 @@ class PlusScorer(NetworkScorer):
         used = [(views.events.keep(view != 0), view[view != 0]) for view in views.weights]
         links = [placed.borrowed(signals.linked(*view)) for view in used]
         links.append(placed.borrowed(torch.zeros_like(had := self._counted(history)), had))
-        priors = side.for_new_users[columns] @ self._priors(users, history).mT
+        priors = self._priors(users, history) @ side.for_new_users[columns].mT
         alike = [placed.alike(taste).gather(1, columns) for taste in self.likeness.tastes(views)]
         learned = (chosen[..., :-POPULARITIES] @ self._user_vectors(users, history)[..., None])[..., 0]
         rows, items, features = signals.repeats(history)
@@ -217,8 +217,8 @@ class PlusScorer(NetworkScorer):
         repeated = (pairs * (rivals | (targets > 0)).flatten()).nonzero()[:, 0]
         return Examples(
             self._tensor(history.lengths).float(), learned,
-            torch.cat([torch.stack([each.gather(1, columns) for each in links], 2), priors], 2), torch.stack(alike, 2),
-            chosen[..., -POPULARITIES:].clone(), repeated, features[pairs[repeated] - 1], targets, rivals,
+            torch.cat([torch.stack([each.gather(1, columns) for each in links], 1), priors], 1), torch.stack(alike, 1),
+            chosen[..., -POPULARITIES:].mT.contiguous(), repeated, features[pairs[repeated] - 1], targets, rivals,
         )  # fmt: skip
 
     @torch.no_grad()

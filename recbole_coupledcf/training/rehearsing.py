@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from recbole_coupledcf.nn.blend import Blend
 from recbole_coupledcf.training.trainer import Trainer
 
 _REHEARSING = 0.75  # of the epochs
@@ -21,8 +20,9 @@ class RehearsingTrainer(Trainer):
         """Fit the blend again if the rehearsal's events are new to the network. If not, they would flatter it."""
         super().continue_with(untaught)
         if (rehearsal := self.model.rehearsal) and untaught[rehearsal.withheld].mean() >= _UNTAUGHT:
-            self.model.network.blend.load_state_dict(Blend().state_dict())
-            rehearsal.fit(self.model.eval().network, rounds=3)
+            network = self.model.eval().network
+            network.blend.assign(network.blend.unfitted())
+            rehearsal.fit(network)
 
     def passes(self, loader: Any, epoch: int, progress: bool) -> float:
         last = 0 if self.continues else max(int(_REHEARSING * self.options.epochs), 1)

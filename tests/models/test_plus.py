@@ -1,6 +1,7 @@
 """What is particular to CoupledCFPlus: its network, its counts, and the blend that it rehearses for."""
 
 from dataclasses import replace
+from itertools import chain, repeat
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from recbole_coupledcf import load
 from recbole_coupledcf.adapters.windows import WINDOW
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.task import TEST, TRAIN, VALID
+from recbole_coupledcf.nn.blend import TERMS, Weights
 from recbole_coupledcf.nn.layers import kernels_fit
 from recbole_coupledcf.nn.signals import Signals
 from recbole_coupledcf.scoring.contract import Items, Queries
@@ -144,6 +146,23 @@ def test_the_rehearsal_shows_its_targets_to_no_part_and_fits_the_score_that_is_s
     columns = columns.repeat(len(queries.users), 1)
     terms = scorer.terms(queries, columns, torch.zeros(columns.shape), columns >= 0)
     assert_close(blend(terms), scorer.scores(queries), atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("before", "fits", "kept"), [("bad", ["bad"], "none"), ("none", ["good", "bad"], "good")])
+def test_a_blend_that_ranks_the_whole_catalogue_worse_is_not_kept(tmp_path, monkeypatch, before, fits, kept):
+    """Each item leads to the next. The network has not learned that yet, and the links have."""
+    lists = (np.random.default_rng(0).integers(200, size=(300, 1)) + np.arange(8)) % 200
+    model = shop.training(shop.write(tmp_path, events(lists)), PLUS).model.eval()
+    blend = model.network.blend
+    weights = {"none": blend.unfitted()}
+    for name, sign in (("good", 1), ("bad", -1)):
+        Weights(*blend.terms[:1].split(TERMS, 1)).curves[0, 1] = 10 * sign
+        weights[name] = blend.flat()
+    blend.assign(weights[before])
+    outcomes = chain(fits, repeat(fits[-1]))
+    monkeypatch.setattr(blend, "fit", lambda examples: blend.assign(weights[next(outcomes)]))
+    model.rehearsal.fit(model.network)
+    assert blend.flat().equal(weights[kept])
 
 
 def test_links_are_the_ridge_regressions_that_they_claim_to_be(data):
