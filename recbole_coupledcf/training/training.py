@@ -24,6 +24,7 @@ from recbole_coupledcf.scoring.contract import Scorer
 from recbole_coupledcf.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
+_RUN_OFF = 5  # times as many users as validation's sample
 
 
 @dataclass
@@ -62,9 +63,13 @@ class Training:
         epochs = self.options.epochs if self.trainer else 1
         return len(self.progress.curve) >= epochs or self.progress.stalled > self.options.stopping_step
 
+    @property
+    def _valid_users(self) -> int:
+        return int(np.count_nonzero(self.data.task.targets(VALID).getnnz(1)))
+
     def fit(self, after_epoch: Callable[["Training"], None] = lambda training: None) -> None:
         """Train until validation stalls, and leave the best epoch's weights in the model."""
-        sampled, everyone = len(self.valid_task.users), int(np.count_nonzero(self.data.task.targets(VALID).getnnz(1)))
+        sampled, everyone = len(self.valid_task.users), self._valid_users
         if sampled < everyone:
             log.info(
                 f"Validating on a fixed sample of {sampled:,} of {everyone:,} users (valid_users). The test uses all."
@@ -85,8 +90,8 @@ class Training:
         with self.trainer.averaged() if self.trainer else nullcontext():
             if due and not improved:
                 metrics = self.evaluate(self.valid_task).metrics
-                score, sign = metrics[self.metric], 1 if self.bigger else -1
-                improved = not progress.valid or sign * score > sign * progress.valid[self.metric]
+                score = metrics[self.metric]
+                improved = not progress.valid or self._beats(metrics, progress.valid) or self._wins_run_off(epoch)
                 progress.valid, progress.stalled = (metrics, 0) if improved else (progress.valid, progress.stalled + 1)
             if improved:
                 progress.best_epoch, self.best_weights = epoch, self.built.weights() if self.trainer else {}
@@ -101,6 +106,31 @@ class Training:
             + ("" if loss is None else f", loss {loss:.4f}")
             + ("" if score is None else f", valid {self.metric} {score:.4f}{' (best)' * improved}")
         )
+
+    def _beats(self, metrics: dict[str, float], other: dict[str, float]) -> bool:
+        lead = metrics[self.metric] - other[self.metric]
+        return lead > 0 if self.bigger else lead < 0
+
+    def _wins_run_off(self, epoch: int) -> bool:
+        """Whether the last epoch of a falling rate beats the best one on more users.
+
+        That epoch is usually the best, but in a small sample one of the many others often leads by chance.
+        """
+        options, sampled = self.options, len(self.valid_task.users)
+        if epoch < options.epochs or not options.learning_rate_decay:
+            return False
+        if options.valid_users != "auto" or sampled >= self._valid_users:
+            return False
+        task = RankingTask.of(self.data.task, VALID, options.replace(valid_users=_RUN_OFF * sampled))
+        last, weights = self.evaluate(task).metrics, self.built.weights()
+        self.built.load_weights(self.best_weights)
+        best = self.evaluate(task).metrics
+        self.built.load_weights(weights)
+        log.info(
+            f"On {len(task.users):,} validation users, {self.metric} is {best[self.metric]:.4f} "
+            f"for epoch {self.progress.best_epoch} and {last[self.metric]:.4f} for epoch {epoch}."
+        )
+        return self._beats(last, best)
 
     def held_out(self, phase: int, full: bool = False) -> RankingTask | LabelTask:
         task = self.data.task

@@ -5,6 +5,9 @@ import pytest
 import shop
 import torch
 
+from recbole_coupledcf.data.task import VALID
+from recbole_coupledcf.evaluation import ranking
+
 
 @pytest.mark.parametrize(
     "given",
@@ -34,6 +37,25 @@ def test_the_best_epoch_on_validation_is_the_one_kept(data, model):
     scores = [row["valid"] for row in training.progress.curve]
     assert training.progress.best_epoch == np.argmax(scores) + 1 == len(scores) - 2
     assert training.evaluate(training.valid_task).metrics["ndcg@10"] == max(scores)
+
+
+def test_more_users_decide_between_a_samples_best_epoch_and_the_last(data, monkeypatch):
+    monkeypatch.setattr(ranking, "_VALID_USERS_AT_LEAST", 12)  # of 60, so the run-off has them all
+    monkeypatch.setattr(ranking, "_VALID_PAIRS_PER_ROW", 0)
+    winners = set()
+    for seed in range(8):
+        given = {"epochs": 6, "learning_rate": 0.05, "learning_rate_decay": 0.5, "seed": seed}
+        sampled, whole = shop.training(data, "BPR", **given), shop.training(data, "BPR", valid_users="all", **given)
+        sampled.fit()
+        whole.fit()
+        leader = int(np.argmax([row["valid"] for row in sampled.progress.curve])) + 1
+        scores = {row["epoch"]: row["valid"] for row in whole.progress.curve}
+        kept = max(leader, 6, key=scores.get)
+        assert sampled.progress.best_epoch == kept
+        assert sampled.evaluate(whole.held_out(VALID)).metrics["ndcg@10"] == scores[kept]
+        assert sampled.progress.valid["ndcg@10"] == sampled.progress.curve[kept - 1]["valid"]
+        winners |= {"last" if kept == 6 else "leader"} if leader < 6 else set()
+    assert winners == {"last", "leader"}
 
 
 @pytest.mark.parametrize("amp", [False, True])
