@@ -64,12 +64,14 @@ class Training:
         return len(self.progress.curve) >= epochs or self.progress.stalled > self.options.stopping_step
 
     @property
-    def _valid_users(self) -> int:
-        return int(np.count_nonzero(self.data.task.targets(VALID).getnnz(1)))
+    def _users_to_validate(self) -> int:
+        """Before any are sampled. Only a ranking samples them."""
+        task = self.valid_task
+        return int(np.count_nonzero(task.held_out.getnnz(1))) if isinstance(task, RankingTask) else len(task.users)
 
     def fit(self, after_epoch: Callable[["Training"], None] = lambda training: None) -> None:
         """Train until validation stalls, and leave the best epoch's weights in the model."""
-        sampled, everyone = len(self.valid_task.users), self._valid_users
+        sampled, everyone = len(self.valid_task.users), self._users_to_validate
         if sampled < everyone:
             log.info(
                 f"Validating on a fixed sample of {sampled:,} of {everyone:,} users (valid_users). The test uses all."
@@ -119,7 +121,7 @@ class Training:
         options, sampled = self.options, len(self.valid_task.users)
         if epoch < options.epochs or not options.learning_rate_decay:
             return False
-        if options.valid_users != "auto" or sampled >= self._valid_users:
+        if options.valid_users != "auto" or sampled >= self._users_to_validate:
             return False
         task = RankingTask.of(self.data.task, VALID, options.replace(valid_users=_RUN_OFF * sampled))
         last, weights = self.evaluate(task).metrics, self.built.weights()
