@@ -13,33 +13,19 @@ from torch import Tensor, nn
 
 from recbole_coupledcf.adapters.features import Joiner
 from recbole_coupledcf.nn.blocks import pairs_per_step
-from recbole_coupledcf.nn.layers import Embedding, infer_linear, kernels_work, plain_cpu
+from recbole_coupledcf.nn.layers import infer_linear
 
 Ranker = Callable[[Tensor], Tensor]
-_MANY_ITEMS, _MANY_WEIGHTS = 1000, 1 << 14
 
 
 def _linears(model: Any) -> list[nn.Linear]:
     return [layer for layer in model.mlp_layers.mlp_layers if isinstance(layer, nn.Linear)]
 
 
-def _in_integers(model: nn.Module, item_part: Tensor, layers: list[nn.Linear]) -> bool:
-    """Whether the processor has the instructions for it, and the work is large enough to gain."""
-    compiled = any(isinstance(table, Embedding) and table.compiled for table in model.modules())
-    large = len(item_part) >= _MANY_ITEMS and sum(layer.weight.numel() for layer in layers) >= _MANY_WEIGHTS
-    if not (compiled and large and plain_cpu(item_part) and torch.cpu.get_capabilities().get("avx512_vnni")):
-        return False
-    return kernels_work() and all(weight.isfinite().all() for weight in model.parameters())  # or NaN would be lost
-
-
-def _mlp(model: nn.Module, item_part: Tensor, layers: list[nn.Linear], output: Tensor) -> Ranker:
+def _mlp(item_part: Tensor, layers: list[nn.Linear], output: Tensor) -> Ranker:
     """From the users' part of the first layer to ``[users, items]``."""
-    if _in_integers(model, item_part, layers):
-        from recbole_coupledcf.nn.kernel.mlp import IntegerMLP
 
-        return IntegerMLP(item_part, layers, output)
-
-    def in_floats(user_part: Tensor) -> Tensor:
+    def rank(user_part: Tensor) -> Tensor:
         scores = user_part.new_empty(len(user_part), len(item_part))
         step = max(1, pairs_per_step(scores.device, 16 * item_part.shape[1]) // len(item_part))
         for rows, part in zip(scores.split(step), user_part.split(step), strict=True):
@@ -49,7 +35,7 @@ def _mlp(model: nn.Module, item_part: Tensor, layers: list[nn.Linear], output: T
             torch.mv(x, output, out=rows.view(-1))
         return scores
 
-    return in_floats
+    return rank
 
 
 def neumf(model: Any, join: Joiner, items: Tensor) -> Ranker | None:
@@ -59,7 +45,7 @@ def neumf(model: Any, join: Joiner, items: Tensor) -> Ranker | None:
     user_weight, item_weight = first.weight.chunk(2, 1)
     item_part = F.linear(model.item_mlp_embedding.weight, item_weight, first.bias)
     product, output = model.predict_layer.weight[0].split([model.mf_embedding_size, model.mlp_hidden_size[-1]])
-    mlp = _mlp(model, item_part, rest, output)
+    mlp = _mlp(item_part, rest, output)
 
     def rank(users: Tensor) -> Tensor:
         scores = (
@@ -89,7 +75,7 @@ def _context(model: Any, join: Joiner, items: Tensor, fm: bool = False, crosses:
         return first(fields.flatten(1)), direct, fields.sum(1)
 
     item_part, item_direct, item_sum = parts(torch.zeros_like(items), items)
-    mlp = _mlp(model, item_part, rest, model.deep_predict_layer.weight[0])
+    mlp = _mlp(item_part, rest, model.deep_predict_layer.weight[0])
 
     def rank(users: Tensor) -> Tensor:
         own = parts(users, torch.zeros_like(users))

@@ -40,7 +40,7 @@ class _EveryPosition(nn.Module):
         states, targets = self.states(events[window - 1] * real), events[window.flatten()]
         drawn, log_chances = self.candidates.draw()
         own, shared = self.item_embedding(torch.cat([targets, drawn])).split([len(targets), len(drawn)])
-        weights, compiled = real.flatten() / real.sum(), kernels_fit(self.item_embedding, len(targets))
+        weights, compiled = real.flatten() / real.sum(), kernels_fit(self.item_embedding, len(targets), "softmax")
         bias = self.timeline.without_own_items(window, drawn, -log_chances, compiled)
         return softmax_loss(states, (states * own).sum(1), targets, weights, drawn, shared, bias, compiled)
 

@@ -150,7 +150,7 @@ class CoupledCFPlus(AttributeRecommender):
             part.split([len(targets), len(drawn)])
             for part in self.network.item_vectors(replace(items, ids=items.ids * shown))
         )
-        bias, compiled = prior - log_chances, kernels_fit(self.network.q, len(targets))
+        bias, compiled = prior - log_chances, kernels_fit(self.network.q, len(targets), "softmax")
         if self.network.mixer:
             bias = self.timeline.without_own_items(events, drawn, bias, compiled)
         scores, weights = (vectors * own).sum(1) + own_prior, weights / weights.sum().clamp(min=1e-6)

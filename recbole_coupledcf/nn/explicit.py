@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from recbole_coupledcf.nn.coupling import Coupling
 from recbole_coupledcf.nn.encoder import AttributeEncoder
 from recbole_coupledcf.nn.entities import Entities
-from recbole_coupledcf.nn.layers import kernels_work, plain_cpu
+from recbole_coupledcf.nn.kernel import compiles
+from recbole_coupledcf.nn.layers import plain_cpu
 from recbole_coupledcf.options.networks import CouplingOptions
 
 
@@ -32,7 +33,7 @@ class ExplicitBranch(nn.Module):
         return self.user_encoder(users.profiles, users.profile), self.item_encoder(items.profiles, items.profile)
 
     def couple(self, u: Tensor, v: Tensor, counts: Tensor | None = None) -> Tensor:
-        if self.compiled and plain_cpu(u) and kernels_work():
+        if self.compiled and plain_cpu(u) and compiles("coupling"):
             from recbole_coupledcf.nn.kernel.coupling import compiled_coupling
 
             return compiled_coupling(self.coupling, u, v, counts)

@@ -8,7 +8,8 @@ from torch import Tensor
 from recbole_coupledcf.nn.deepcf import ImplicitBranch
 from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.nn.explicit import ExplicitBranch
-from recbole_coupledcf.nn.layers import MLP, Dropout, glorot, kernels_work, plain_cpu
+from recbole_coupledcf.nn.kernel import compiles
+from recbole_coupledcf.nn.layers import MLP, Dropout, glorot, plain_cpu
 from recbole_coupledcf.nn.network import Network, Ranker
 from recbole_coupledcf.nn.ranking import BlockRanker
 from recbole_coupledcf.options.networks import CouplingOptions, DeepCFOptions
@@ -41,14 +42,12 @@ class PaperNetwork(Network):
     def fused_step(self, users: Entities, items: Entities) -> Callable[[Tensor, Tensor, Tensor], Tensor] | None:
         """What gives a batch's loss and gradients in compiled code, if that covers these layers."""
         mlps = [self.implicit.mlp, self.fusion, *([self.explicit.coupling.mlp] if self.explicit else [])]
-        if any(len(mlp.layers) != 1 or mlp.size % 8 for mlp in mlps) or not (
-            self.compiled and plain_cpu(self.logit.weight)
-        ):
+        if any(len(mlp.layers) != 1 for mlp in mlps) or not (self.compiled and plain_cpu(self.logit.weight)):
             return None
         cells = max(len(side.profiles.values) / len(side.profiles) for side in (users, items))
         if self.explicit and (not self.explicit.compiled or cells > _FEW_CELLS):
             return None
-        if not kernels_work():
+        if not compiles("step"):
             return None
         from recbole_coupledcf.nn.kernel.step import FusedStep
 

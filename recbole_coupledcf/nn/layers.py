@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from recbole_coupledcf.nn.kernel import compiles
 from recbole_coupledcf.nn.private import fused_linear
 
 _LARGE_PRODUCT = 1 << 23  # multiplications; below this, oneDNN's set-up costs more than it saves
@@ -58,17 +59,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return _Linear.apply(x, weight, bias) if _is_large(x, weight) and plain_cpu(x) else F.linear(x, weight, bias)
 
 
-def kernels_work() -> bool:
-    """Whether this Numba can build the vectorised kernels. Ask last, because Numba takes a moment to import."""
-    from recbole_coupledcf.nn.kernel.private import has_intrinsics
-
-    return has_intrinsics()
-
-
-def kernels_fit(table: nn.Embedding, rows: int) -> bool:
-    """Whether the model that owns ``table`` may train on this many ``rows`` in the vectorised kernels."""
-    compiled = isinstance(table, Embedding) and table.compiled
-    return compiled and plain_cpu(table.weight) and torch.is_grad_enabled() and rows >= _KERNEL_ROWS and kernels_work()
+def kernels_fit(table: nn.Embedding, rows: int, kernel: str) -> bool:
+    """Whether the model that owns ``table`` may train on this many ``rows`` in that module of ``kernel/``."""
+    if not (isinstance(table, Embedding) and table.compiled and plain_cpu(table.weight)):
+        return False
+    return torch.is_grad_enabled() and rows >= _KERNEL_ROWS and compiles(kernel)
 
 
 class Linear(nn.Linear):
@@ -81,15 +76,18 @@ class Embedding(nn.Embedding):
 
     compiled = False
 
+    def _in_kernel(self) -> bool:
+        return self.compiled and plain_cpu(self.weight) and torch.is_grad_enabled() and compiles("bags")
+
     def forward(self, input: Tensor) -> Tensor:
-        if self.compiled and plain_cpu(self.weight) and torch.is_grad_enabled():
+        if self._in_kernel():
             return self.sum_bags(input.reshape(-1, 1), None).view(*input.shape, self.embedding_dim)
         return super().forward(input)
 
     def sum_bags(self, rows: Tensor, weights: Tensor | None) -> Tensor:
         """``rows, weights [n, length] -> [n, size]``."""
-        if self.compiled and plain_cpu(self.weight) and torch.is_grad_enabled():
-            from recbole_coupledcf.nn.kernel.bags import SumBags  # Numba takes a moment to import
+        if self._in_kernel():
+            from recbole_coupledcf.nn.kernel.bags import SumBags
 
             return SumBags.apply(self.weight, rows, weights, self.padding_idx, self.sparse)
         return F.embedding_bag(
@@ -112,10 +110,11 @@ class Dropout(nn.Dropout):
         """A 16-bit number for each input, the lowest that keeps it, and the factor for those that are kept."""
         dropped, words = round(self.p * 65536) * self.training, (count + 3) // 4
         start = np.uint64(torch.randint(2**63 - 1, ()).item() if dropped else 0)
-        if self.compiled:
+        if self.compiled and compiles("draws"):
             from recbole_coupledcf.nn.kernel.draws import split_mix
 
-            bits = split_mix(start, _GOLDEN, words)
+            bits = np.empty(words, np.uint64)
+            split_mix(start, _GOLDEN, bits)
         else:
             bits = pd.util.hash_array(start + np.arange(words, dtype=np.uint64) * _GOLDEN)
         return torch.from_numpy(bits.view(np.int16)[:count]), dropped - 32768, 65536 / max(65536 - dropped, 1)

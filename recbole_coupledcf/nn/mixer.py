@@ -66,7 +66,7 @@ class Mixer(nn.Module):
         logits = self.distance_logits.index_select(1, back.clamp(min=0).flatten()).view(-1, *back.shape)
         attention = logits.masked_fill(back < 0, -torch.inf).softmax(-1)
         whole_lanes = vectors.shape[2] % (16 * self.heads) == 0
-        if whole_lanes and not self.marks.sparse and kernels_fit(self.marks, marks[..., 0].numel()):
+        if whole_lanes and not self.marks.sparse and kernels_fit(self.marks, marks[..., 0].numel(), "mixer"):
             from recbole_coupledcf.nn.kernel.mixer import every_state
 
             return every_state(self, vectors.flatten(0, 1), marks.flatten(0, 1), attention).view(vectors.shape)

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from recbole_coupledcf.nn.blocks import pairs_per_step
 from recbole_coupledcf.nn.entities import Entities, Profiles
-from recbole_coupledcf.nn.layers import infer_linear, kernels_work, plain_cpu
+from recbole_coupledcf.nn.kernel import compiles
+from recbole_coupledcf.nn.layers import infer_linear, plain_cpu
 
 if TYPE_CHECKING:
     from recbole_coupledcf.nn.fusion import PaperNetwork
@@ -34,8 +35,13 @@ class BlockRanker:
     def __init__(self, network: "PaperNetwork", items: Entities) -> None:
         self.network, self.items, self.q = network, items, network.implicit.q.weight.detach()[items.ids]
         single = len(network.implicit.mlp.layers) == len(network.fusion.layers) == 1
-        self.compiled = single and network.compiled and plain_cpu(self.q) and _has_wide_registers()
-        first, units = network.fusion.linears()[0], 32 if self.compiled else 1
+        self.compiled = single and network.compiled and plain_cpu(self.q) and compiles("logits")
+        first = network.fusion.linears()[0]
+        units = 1
+        if self.compiled:
+            from recbole_coupledcf.nn.kernel.logits import UNITS
+
+            units = UNITS
         weight, self.bias = _padded(first.weight, units, 1), _padded(first.bias, units)
         split = first.in_features - network.implicit.size
         self.explicit_weight, self.implicit_weight = weight[:, :split].contiguous(), weight[:, split:].contiguous()
@@ -67,16 +73,24 @@ class BlockRanker:
 
     @cached_property
     def _arrays(self) -> list[np.ndarray]:
+        from recbole_coupledcf.nn.kernel.logits import ITEMS, UNITS
+
         layer = self.network.implicit.mlp.linears()[0]
-        weights = _padded(layer.weight.T, 32), _padded(layer.bias, 32), _padded(self.implicit_weight.T, 32, 1)
-        rest = _padded(self.item_profile, 8), _padded(self.network.logit.weight[0], 32)
-        return [each.numpy() for each in (_padded(self.q, 8, 1), *weights, *rest)]
+        tensors = [
+            _padded(self.q, ITEMS, 1),
+            _padded(layer.weight.T, UNITS),
+            _padded(layer.bias, UNITS),
+            _padded(self.implicit_weight.T, UNITS, 1),
+            _padded(self.item_profile, ITEMS),
+            _padded(self.network.logit.weight[0], UNITS),
+        ]
+        return [tensor.numpy() for tensor in tensors]
 
     def _in_one_pass(self, p: Tensor, slots: Tensor, scores: Tensor) -> None:
         from recbole_coupledcf.nn.kernel.logits import logits
 
         *first, rows, last = self._arrays
-        logits(len(p), p.numpy(), *first, self.tables.numpy(), slots.numpy(), rows, last, scores.numpy())
+        logits(p.numpy(), *first, self.tables.numpy(), slots.numpy(), rows, last, scores.numpy())
 
     def _slots(self, users: Entities) -> Tensor:
         """Each user's row of ``tables [user profiles, item profiles, width]``: the bias and the explicit share."""
@@ -102,7 +116,3 @@ class BlockRanker:
         pairs = u.repeat_interleave(len(self.v), 0), self.v.repeat(len(u), 1)
         for own, other, part in zip(*(each.split(step) for each in (*pairs, out)), strict=True):
             torch.addmm(self.bias, explicit.couple(own, other), self.explicit_weight.T, out=part)
-
-
-def _has_wide_registers() -> bool:
-    return torch.backends.cpu.get_cpu_capability() == "AVX512" and kernels_work()

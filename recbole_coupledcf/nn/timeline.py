@@ -58,8 +58,8 @@ class Timeline(nn.Module):
             from recbole_coupledcf.nn.kernel.softmax import hide_own_items
 
             bias = bias.repeat(len(users), 1)
-            known = self.keys.numpy(), self.starts.numpy(), users.numpy(), self.item_count
-            hide_own_items(*known, drawn.numpy(), bias.numpy())
+            known = self.keys.numpy(), self.starts.numpy(), users.numpy(), drawn.numpy()
+            hide_own_items(*known, np.zeros(self.item_count, np.int32), bias.numpy())
             return bias
         keys = users[:, None] * self.item_count + drawn
         return torch.where(self.keys[self._search(keys)] == keys, -torch.inf, bias)

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recbole_coupledcf.nn.kernel import compiles
+from recbole_coupledcf.nn.layers import plain_cpu
 from recbole_coupledcf.nn.private import adam_step, sparse_rows
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -46,7 +48,7 @@ class RowAdam:
             if (grad := parameter.grad) is None:
                 continue
             tensors = whole = [parameter, state["exp_avg"], state["exp_avg_sq"]]
-            if grad.is_sparse and self.compiled and parameter.is_cpu:
+            if grad.is_sparse and self.compiled and plain_cpu(parameter) and compiles("adam"):
                 self._update_rows(whole, grad, state["step"].add_(1).item())
                 continue
             if grad.is_sparse:
@@ -62,7 +64,7 @@ class RowAdam:
             tensor.index_copy_(0, rows, part)
 
     def _update_rows(self, tensors: list[Tensor], grad: Tensor, step: float) -> None:
-        from recbole_coupledcf.nn.kernel.adam import update_rows  # Numba takes a moment to import
+        from recbole_coupledcf.nn.kernel.adam import update_rows
 
         lr, decay, beta1, beta2, eps = self.settings.values()
         decays = (1 - lr * decay, 0) if self.decoupled else (1, decay)
@@ -71,7 +73,8 @@ class RowAdam:
         )
         table, first, second = (tensor.detach().numpy() for tensor in tensors)
         rows, values = sparse_rows(grad)
-        update_rows(table, first, second, rows.numpy(), values.contiguous().numpy(), constants)
+        gradient = (rows.contiguous().numpy(), values.contiguous().numpy())
+        update_rows(table, first, second, *gradient, constants, np.zeros(len(table), np.int32))
 
     def state_dict(self) -> dict[str, Any]:
         """The layout of a torch optimiser's."""

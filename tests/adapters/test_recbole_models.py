@@ -28,16 +28,6 @@ def test_fast_paths_keep_scores_and_gradients(data, model, protocol):
     )
 
 
-@pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx512_vnni"), reason="needs AVX-512 VNNI")
-def test_deepfm_ranks_a_large_catalogue_in_integers_with_nearly_the_same_scores(data, monkeypatch):
-    monkeypatch.setattr("recbole_coupledcf.adapters.factored._MANY_ITEMS", 40)
-    fast, plain = (shop.training(data, "DeepFM", compiled_kernel=on, mlp_hidden_size=[128] * 3) for on in (True, False))
-    fast.fit()
-    plain.built.load_weights(fast.best_weights)
-    rounded, exact = (t.built.scorer().scores(Queries(torch.arange(61))) for t in (fast, plain))
-    assert 0 < (rounded - exact).abs().max() < 1e-3 * exact.abs().max()
-
-
 @pytest.mark.parametrize("model", ["BPR", "DeepFM"])
 def test_batches_are_laid_out_as_recboles(data, model):
     training = shop.training(data, model, shuffle=False, train_neg_sample_args={"sample_num": 3})

@@ -64,7 +64,7 @@ def test_a_compiled_step_has_the_plain_loss_and_gradients(data, size, dropout, t
     for compiled in (True, False):
         training = shop.training(data, PLUS, compiled_kernel=compiled, blend=False, train_batch_size=2048, **given)
         model, window = training.model.train(), next(iter(training.loader))[WINDOW]
-        assert kernels_fit(model.network.q, window.numel()) == compiled
+        assert kernels_fit(model.network.q, window.numel(), "mixer") == compiled
         with torch.no_grad():
             for parameter in model.network.mixer.parameters():
                 parameter += 0.1 * torch.randn_like(parameter) * (parameter is not model.network.mixer.marks.weight)

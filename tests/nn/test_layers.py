@@ -1,17 +1,11 @@
 """The fast layers, optimiser and top-k against torch's own."""
 
-import os
-from itertools import pairwise
-
-import numba
 import pytest
 import torch
-from platformdirs import user_cache_dir
 from torch import nn
 from torch.testing import assert_close
 
 from recbole_coupledcf.nn import layers
-from recbole_coupledcf.nn.kernel.mlp import IntegerMLP
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -57,28 +51,3 @@ def test_compiled_dropout_draws_what_the_plain_one_does_and_anew_each_time():
         torch.manual_seed(0)
         outs.append(torch.stack([dropout(torch.ones(10_001)) for _ in range(2)]))
     assert torch.equal(*outs) and abs(torch.corrcoef(outs[0])[0, 1]) < 0.03
-
-
-def test_kernels_are_cached_outside_the_package_and_other_code_is_left_alone():
-    from recbole_coupledcf.nn.kernel.pairs import distinct
-
-    assert distinct.stats.cache_path.startswith(
-        os.environ.get("NUMBA_CACHE_DIR") or user_cache_dir("recbole-coupledcf")
-    )
-    assert os.environ.get("NUMBA_CACHE_DIR", "") == numba.config.CACHE_DIR
-
-
-@pytest.mark.parametrize("sizes", [(128, 128, 128), (50, 200, 7), (16,)])
-@pytest.mark.parametrize("alike", [False, True], ids=["random", "largest sums"])
-@torch.no_grad()
-def test_the_integer_mlp_is_close_to_the_float_one(sizes, alike):
-    torch.manual_seed(0)
-    users, items, output = torch.randn(5, sizes[0]), torch.randn(29, sizes[0]), torch.randn(sizes[-1])
-    linears = [torch.nn.Linear(*pair) for pair in pairwise(sizes)]
-    for tensor in (users, items, *(layer.weight for layer in linears)) if alike else ():
-        tensor.fill_(3)
-    x = (users[:, None] + items).relu()
-    for layer in linears:
-        x = layer(x).relu()
-    error = IntegerMLP(items, linears, output)(users) - x @ output
-    assert error.abs().max() < 1e-3 * (x @ output).abs().max()

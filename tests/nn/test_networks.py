@@ -156,9 +156,3 @@ def test_every_accepted_shape_works(**changes):
 @pytest.mark.parametrize("changes", [{"conv_channels": [8]}, {"padding": 4}])
 def test_the_papers_8x8_kernel(changes):
     assert_same_as_plain("CoupledCF", side(12, 5, 6, 0), side(11, 6, 9, 1), kernel_size=8, **changes)
-
-
-def test_without_numbas_private_names_the_torch_form_runs(monkeypatch):
-    monkeypatch.setattr("recbole_coupledcf.nn.kernel.private.has_intrinsics", lambda: False)
-    monkeypatch.delattr("recbole_coupledcf.nn.kernel.coupling.compiled_coupling")
-    assert_same_as_plain("CoupledCF", side(12, 5, 6, 0), side(11, 6, 9, 1))

@@ -2,17 +2,20 @@
 
 import numpy as np
 
-from recbole_coupledcf.nn.kernel.private import cached_njit
-
-Array = np.ndarray
+from recbole_coupledcf.nn.kernel.compiling import Floats, Floats2, Ints, Longs, kernel
 
 
-@cached_njit(error_model="numpy")
-def update_rows(table: Array, first: Array, second: Array, rows: Array, grads: Array, constants: Array) -> None:
-    """``grads [n, size]`` belong to ``rows [n]``, which may repeat. ``grads`` is used up."""
+@kernel
+def update_rows(
+    table: Floats2, first: Floats2, second: Floats2, rows: Longs, grads: Floats2, constants: Floats, owner: Ints
+) -> None:
+    """``grads [n, size]`` belong to ``rows [n]``, which may repeat. ``grads`` is used up.
+
+    ``owner`` starts as a zero for each row of the table, and gets one more than the position where it first occurs.
+    """
     beta1, beta2, eps, step_size, correction, shrink, l2 = constants
-    rest1, rest2 = np.float32(1) - beta1, np.float32(1) - beta2
-    owner = np.zeros(len(table), np.int32)  # one more than the position where each row first occurs
+    rest1 = np.float32(1) - beta1
+    rest2 = np.float32(1) - beta2
     for position, row in enumerate(rows):
         if not owner[row]:
             owner[row] = position + 1
@@ -26,6 +29,5 @@ def update_rows(table: Array, first: Array, second: Array, rows: Array, grads: A
                 grad = g[column] + l2 * weights[column]
                 m[column] = beta1 * m[column] + rest1 * grad
                 v[column] = beta2 * v[column] + rest2 * grad * grad
-                weights[column] = shrink * weights[column] - step_size * m[column] / (
-                    np.sqrt(v[column]) * correction + eps
-                )
+                change = step_size * m[column] / (np.sqrt(v[column]) * correction + eps)
+                weights[column] = shrink * weights[column] - change

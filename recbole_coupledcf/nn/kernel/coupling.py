@@ -1,6 +1,5 @@
 """``Coupling.forward`` on the compiled loops, with gradients."""
 
-from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -8,28 +7,33 @@ import torch
 from torch import Tensor
 
 from recbole_coupledcf.nn.coupling import ConvBlock, Coupling
-from recbole_coupledcf.nn.kernel import layers, loops
+from recbole_coupledcf.nn.kernel import layers
+from recbole_coupledcf.nn.kernel.compiling import arrays, empty, zeros
 from recbole_coupledcf.nn.kernel.lanes import LANES
+from recbole_coupledcf.nn.kernel.threads import parts_for, total
 
 Array = np.ndarray
 _TILES_FOR_A_THREAD = 12
+_SCRATCH_VECTORS = 256  # 16 kB, which stays in the first-level cache
 
 
-@cache
-def _taps(side: int, kernel: int, padding: int) -> Array:
-    grid = np.pad(np.arange(side * side).reshape(side, side), padding, constant_values=-1)
-    return np.lib.stride_tricks.sliding_window_view(grid, (kernel, kernel)).reshape(-1, kernel * kernel).copy()
+def _convolution_taps(block: ConvBlock) -> Array:
+    side = block.input_side
+    grid = np.arange(side * side * block.conv.in_channels).reshape(side, side, -1)
+    grid = np.pad(grid, [(block.padding,) * 2] * 2 + [(0, 0)], constant_values=-1)
+    window = (block.kernel, block.kernel, grid.shape[2])
+    return np.lib.stride_tricks.sliding_window_view(grid, window).reshape(-1, np.prod(window)).copy()
 
 
-def _to_tiles(rows: Array) -> Array:
+def rows_to_tiles(rows: Array) -> Array:
     """``[n, size] -> [tiles, size, 16]``, with rows of zeros to fill the last tile."""
-    padded = np.zeros((-(-len(rows) // LANES) * LANES, rows.shape[1]), np.float32)
-    padded[: len(rows)] = rows
-    return padded.reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1).copy()
+    if extra := -len(rows) % LANES:
+        rows = np.pad(rows, ((0, extra), (0, 0)))
+    return rows.reshape(-1, LANES, rows.shape[1]).transpose(0, 2, 1).copy()
 
 
-def _to_rows(tiles: Array, count: int) -> Tensor:
-    return torch.from_numpy(tiles.transpose(0, 2, 1).reshape(-1, tiles.shape[1])[:count])
+def tiles_to_rows(tiles: Array) -> Array:
+    return tiles.transpose(0, 2, 1).copy().reshape(-1, tiles.shape[1])
 
 
 def _plain_terms(channels: int) -> Array:
@@ -38,42 +42,95 @@ def _plain_terms(channels: int) -> Array:
     return terms
 
 
+class _Space:
+    """A layer's outputs and working space, for up to that many ``tiles`` in that many ``parts``."""
+
+    def __init__(self, tiles: int, parts: int, source: tuple[int, ...], taps: Array, outputs: int) -> None:
+        self.tiles = tiles
+        self.parts = parts
+        held = max(1, _SCRATCH_VECTORS // (len(taps) * outputs))
+        inputs = source[1]
+        self.z = empty(tiles, len(taps), outputs, LANES)
+        self.source_g = empty(tiles, *source)
+        self.x = empty(parts, held, *source)
+        self.dz = empty(parts, held, len(taps), outputs, LANES)
+        shifted = [np.where(taps < 0, -1, taps + slot * source[0] * inputs) for slot in range(held)]
+        self.sources = np.concatenate(shifted).T.copy()
+        self.output_lanes = zeros(parts, 2, outputs, LANES)
+        self.output_sums = empty(parts, 2 * outputs)
+        self.input_lanes = zeros(parts, 2, inputs, LANES)
+        self.input_sums = empty(parts, 2 * inputs)
+        self.dw_lanes = zeros(parts, taps.shape[1], outputs, LANES)
+        self.dw = empty(parts, taps.shape[1] * outputs)
+
+
 class _Layer:
     """One convolution. A dense layer is a convolution with one output position.
 
-    ``terms`` normalise its raw output ``z`` before the next layer's ReLU.
+    ``view`` is a view of its weight with the outputs last, and ``terms`` normalise its raw output ``z`` before the
+    next layer's ReLU. What it returns is valid until the next batch.
     """
 
-    def __init__(self, weight: Array, taps: Array, source_terms: Array) -> None:
-        self.view, self.taps, self.source_terms = weight, taps, source_terms
-        self.terms = _plain_terms(weight.shape[-1])
+    def __init__(self, view: Array, taps: Array, source_terms: Array) -> None:
+        self.view = view
+        self.taps = taps
+        self.source_terms = source_terms
+        self.terms = _plain_terms(view.shape[-1])
+        self.space: _Space | None = None
 
     def forward(self, source: Array, counts: Array) -> Array:
-        self.source, self.counts, self.parts = source, counts, len(source) // _TILES_FOR_A_THREAD
-        self.weight = self.view.copy().reshape(-1, *self.view.shape[-2:])
-        self.z, self.sums = layers.forward(self.parts, source, self.source_terms, self.weight, self.taps, counts)
+        tiles = len(source)
+        parts = parts_for(tiles // _TILES_FOR_A_THREAD)
+        if self.space is None or tiles > self.space.tiles or parts != self.space.parts:
+            self.space = _Space(tiles, parts, source.shape[1:], self.taps, self.view.shape[-1])
+        space = self.space
+        weight = self.view.copy().reshape(-1, self.view.shape[-1])
+        self.inputs = (source, self.source_terms, weight, self.taps, counts)
+        self.z = space.z[:tiles]
+        layers.forward(parts, *self.inputs, space.x, space.output_lanes, self.z, space.output_sums)
+        self.sums = total(space.output_sums)
         return self.z
 
     def backward(self, g: Array) -> tuple[Array, Array, Array]:
-        return layers.backward(
-            self.parts, g, self.z, self.terms, self.source, self.source_terms, self.weight, self.taps, self.counts
+        """The gradient behind the source's ReLU, the sums of that and of that times the source, and the weight's."""
+        space = self.space
+        assert space
+        source_g = space.source_g[: len(g)]
+        scratch = (space.sources, space.x, space.dz, space.input_lanes, space.dw_lanes)
+        layers.backward(
+            space.parts, g, self.z, self.terms, *self.inputs, *scratch, source_g, space.input_sums, space.dw
         )
+        return source_g, total(space.input_sums), total(space.dw).reshape(self.view.shape)
 
 
 class _Block(_Layer):
+    """A convolution with its batch normalisation."""
+
     def __init__(self, block: ConvBlock, source_terms: Array) -> None:
-        taps, self.norm = _taps(block.input_side, block.kernel, block.padding), block.norm
-        super().__init__(block.conv.weight.detach().numpy().transpose(2, 3, 1, 0), taps, source_terms)
-        self.state = (
-            *(each.numpy().reshape(-1) for each in self.norm.state_dict().values()),
-            self.norm.eps,
-            self.norm.momentum,
-        )
+        view = block.conv.weight.detach().numpy().transpose(2, 3, 1, 0)
+        super().__init__(view, _convolution_taps(block), source_terms)
+        self.norm = block.norm
+        self.state = {name: tensor.numpy() for name, tensor in block.norm.state_dict().items()}
+        self.moments = np.empty((2, block.conv.out_channels))
 
     def forward(self, source: Array, counts: Array) -> Array:
-        z, self.values = super().forward(source, counts), float(counts.sum()) * len(self.taps) * self.norm.training
-        self.statistics = layers.normalise(self.sums, self.values, self.state, self.terms)
+        z = super().forward(source, counts)
+        running = (self.state["running_mean"], self.state["running_var"])
+        if self.norm.training:
+            self.values = float(counts.sum()) * len(self.taps)
+            layers.track(self.sums, self.values, self.norm.momentum, *running, self.moments)
+            self.state["num_batches_tracked"] += 1
+        else:
+            self.values = 0.0
+            self.moments[:] = running
+        layers.normalise(self.moments, self.norm.eps, self.state["weight"], self.state["bias"], self.terms)
         return z
+
+    def norm_backward(self, sums: Array) -> list[Array]:
+        """The gradients of the normalisation's weight and bias, from the next layer's ``sums``."""
+        layers.normalise_backward(sums, self.values, self.moments, self.norm.eps, self.terms)
+        channels = len(sums) // 2
+        return [sums[channels:], sums[:channels]]
 
 
 class CouplingPass:
@@ -84,41 +141,54 @@ class CouplingPass:
     """
 
     def __init__(self, coupling: Coupling) -> None:
-        first, terms, self.blocks = coupling.mlp.linears()[0], _plain_terms(1), list[_Block]()
-        self.parameters, self.dense, dense = [first.weight], list[_Layer](), first.weight.detach().numpy().T
+        first = coupling.mlp.linears()[0]
+        self.parameters = [first.weight]
+        self.blocks: list[_Block] = []
+        terms = _plain_terms(1)
         for block in coupling.blocks():
             self.blocks.append(_Block(block, terms))
             self.parameters += [block.conv.weight, block.norm.weight, block.norm.bias]
             terms = self.blocks[-1].terms
-        if self.blocks:
-            positions, channels = len(self.blocks[-1].taps), terms.shape[1]
-            local, dense = np.split(dense, [positions * channels])
-            self.dense.append(_Layer(local.reshape(positions, channels, -1), np.arange(positions)[None], terms))
-        if coupling.global_:
-            self.dense.append(_Layer(dense[None], np.arange(1)[None], _plain_terms(len(dense))))
+        local_size = len(self.blocks[-1].taps) * terms.shape[1] if self.blocks else 0
+        local, global_ = np.split(first.weight.detach().numpy().T, [local_size])
+        self.local = _Layer(local, np.arange(len(local))[None], terms) if len(local) else None
+        self.global_ = _Layer(global_, np.arange(len(global_))[None], _plain_terms(1)) if len(global_) else None
 
     def forward(self, u: Array, v: Array, counts: Array) -> Array:
         """``counts`` says how many rows each lane stands for, with 0 for those that fill the last tile."""
-        self.u, self.v = u, v
-        x = matrix = layers.tiles_of(len(u), u.shape[1] ** 2, 1)
-        loops.outer(u, v, matrix)
-        for block in self.blocks:
-            x = block.forward(x, counts)
-        sources = [x] * bool(self.blocks) + [matrix.reshape(len(u), 1, -1, LANES)]
-        return reduce(np.add, [each.forward(x, counts)[:, 0] for each, x in zip(self.dense, sources, strict=False)])
+        self.u = u
+        self.v = v
+        matrix = empty(len(u), u.shape[1] ** 2, 1, LANES)
+        layers.outer(u, v, matrix)
+        outputs = []
+        if self.local:
+            x = matrix
+            for block in self.blocks:
+                x = block.forward(x, counts)
+            outputs.append(self.local.forward(x, counts))
+        if self.global_:
+            outputs.append(self.global_.forward(matrix, counts))
+        return sum(outputs[1:], outputs[0])[:, 0]
 
     def backward(self, top: Array) -> tuple[Array, Array, list[Array]]:
-        """The gradients of ``u``, of ``v`` and of the ``parameters``."""
-        du, dv, dense, blocks = np.zeros_like(self.u), np.zeros_like(self.v), [], list[Array]()
-        for index, layer in enumerate(self.dense):
-            g, sums, dw = layer.backward(top.reshape(layer.z.shape))
-            dense.append(dw.reshape(-1, top.shape[1]))
-            for block in reversed(self.blocks if index == 0 else []):
-                d_norm = layers.normalise_backward(sums, block.values, block.statistics, block.terms)
+        """The gradients of ``u``, of ``v`` and of the ``parameters``. The last are not all contiguous."""
+        du = np.zeros(self.u.shape, np.float32)
+        dv = np.zeros(self.v.shape, np.float32)
+        dense: list[Array] = []
+        blocks: list[Array] = []
+        if self.local:
+            g, sums, dw = self.local.backward(top[:, None])
+            dense.append(dw)
+            for block in reversed(self.blocks):
+                d_norm = block.norm_backward(sums)
                 g, sums, dw = block.backward(g)
-                blocks = [dw.reshape(block.view.shape).transpose(3, 2, 0, 1).copy(), *d_norm, *blocks]
-            loops.outer_backward(g, self.u, self.v, du, dv)
-        return du, dv, [np.concatenate(dense).T.copy(), *blocks]
+                blocks = [dw.transpose(3, 2, 0, 1), *d_norm, *blocks]
+            layers.outer_backward(g, self.u, self.v, du, dv)
+        if self.global_:
+            g, _, dw = self.global_.backward(top[:, None])
+            dense.append(dw)
+            layers.outer_backward(g, self.u, self.v, du, dv)
+        return du, dv, [np.concatenate(dense).T, *blocks]
 
 
 class _Couple(torch.autograd.Function):
@@ -126,14 +196,17 @@ class _Couple(torch.autograd.Function):
     def forward(
         ctx: Any, run: CouplingPass, counts: Tensor | None, u: Tensor, v: Tensor, *parameters: Tensor
     ) -> Tensor:
-        ctx.run, weights = run, np.zeros(-(-len(u) // LANES) * LANES, np.float32)
+        ctx.run = run
+        u_tiles, v_tiles = map(rows_to_tiles, arrays(u, v))
+        weights = np.zeros(len(u_tiles) * LANES, np.float32)
         weights[: len(u)] = 1 if counts is None else counts.numpy()
-        return _to_rows(run.forward(_to_tiles(u.detach().numpy()), _to_tiles(v.detach().numpy()), weights), len(u))
+        return torch.from_numpy(tiles_to_rows(run.forward(u_tiles, v_tiles, weights))[: len(u)])
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        du, dv, parameters = ctx.run.backward(_to_tiles(grads[0].numpy()))
-        return None, None, _to_rows(du, len(grads[0])), _to_rows(dv, len(grads[0])), *map(torch.from_numpy, parameters)
+        du, dv, parameters = ctx.run.backward(rows_to_tiles(grads[0].numpy()))
+        vectors = [tiles_to_rows(tiles)[: len(grads[0])] for tiles in (du, dv)]
+        return None, None, *(torch.from_numpy(grad.copy()) for grad in (*vectors, *parameters))
 
 
 def compiled_coupling(coupling: Coupling, u: Tensor, v: Tensor, counts: Tensor | None) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from recbole_coupledcf.nn.kernel.compiling import helper
 from recbole_coupledcf.nn.kernel.lanes import (
     LANES,
     add,
@@ -17,36 +18,37 @@ from recbole_coupledcf.nn.kernel.lanes import (
     gate,
     lane_sum,
     load,
+    load_shorts,
     mul,
     one,
     store,
     sub,
     zero,
 )
-from recbole_coupledcf.nn.kernel.products import add_product, compiled
+from recbole_coupledcf.nn.kernel.products import add_product
 
 Array = np.ndarray
 _EPSILON = 1e-5  # LayerNorm's default
 
 
-@compiled
+@helper
 def sigmoid(x: Any) -> Any:
     return div(one(), add(one(), exp(sub(zero(), x))))
 
 
-@compiled
+@helper
 def dropped(x: Any, draws: Array, at: int, dropout: Any) -> Any:
     """``dropout`` is the highest draw that drops a number, and the factor for the others."""
-    return gate(sub(load(draws, at), full(dropout[0])), mul(x, full(dropout[1])))
+    return gate(sub(load_shorts(draws, at), full(dropout[0])), mul(x, full(dropout[1])))
 
 
-@compiled
+@helper
 def clear(x: Array) -> None:
     for at in range(0, x.size, LANES):
         store(x, at, zero())
 
 
-@compiled
+@helper
 def linear(x: Array, turned: Array, bias: Array, out: Array) -> None:
     """``turned`` is the transposed weight."""
     for row in range(0, out.size, len(bias)):
@@ -55,7 +57,7 @@ def linear(x: Array, turned: Array, bias: Array, out: Array) -> None:
     add_product(x, turned, out)
 
 
-@compiled
+@helper
 def linear_backward(grad: Array, x: Array, weight: Array, of_x: Array, of_weight: Array, of_bias: Array) -> None:
     add_product(grad, weight, of_x)
     add_product(grad.T, x, of_weight)
@@ -66,7 +68,7 @@ def linear_backward(grad: Array, x: Array, weight: Array, of_x: Array, of_weight
         store(of_bias, at, total)
 
 
-@compiled
+@helper
 def normalise(x: Array, terms: Array, unit: Array, inverses: Array, out: Array) -> None:
     """LayerNorm, with its weight and bias as ``terms [2, size]``. ``unit`` gets the rows before those are applied."""
     size = x.shape[1]
@@ -85,7 +87,7 @@ def normalise(x: Array, terms: Array, unit: Array, inverses: Array, out: Array) 
             store(out, start + at, fma(scaled, load(terms, at), load(terms, size + at)))
 
 
-@compiled
+@helper
 def normalise_backward(grad: Array, terms: Array, unit: Array, inverses: Array, of_x: Array, of_terms: Array) -> None:
     size = grad.shape[1]
     for row in range(len(grad)):

@@ -2,16 +2,14 @@
 
 import numpy as np
 
-from recbole_coupledcf.nn.kernel.private import cached_njit
+from recbole_coupledcf.nn.kernel.compiling import Word, Words, kernel
 
 
-@cached_njit()
-def split_mix(start: np.uint64, step: np.uint64, count: int) -> np.ndarray:
-    """SplitMix64's hash of ``count`` evenly spaced numbers."""
-    out = np.empty(count, np.uint64)
-    for at in range(count):
+@kernel
+def split_mix(start: Word, step: Word, out: Words) -> None:
+    """Fill ``out`` with SplitMix64's hash of evenly spaced numbers."""
+    for at in range(len(out)):
         bits = start + np.uint64(at) * step
         bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
         bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
         out[at] = bits ^ bits >> np.uint64(31)
-    return out

@@ -12,11 +12,13 @@ from numba import types
 from numba.extending import intrinsic as _intrinsic
 from numba.extending import models, register_model
 
-from recbole_coupledcf.nn.kernel.private import array_data
+from recbole_coupledcf.nn.kernel.private import array_data, cgutils, processor
 
 intrinsic: Any = _intrinsic  # Numba passes the first argument itself, which its type hints do not know
 
 LANES = 16
+HAS_AVX512 = "+avx512f" in processor()[2]
+"""Whether 32 vectors fit the registers. Otherwise count on 8, as with AVX2 or NEON."""
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _ZERO = ir.Constant(VECTOR, None)
 
@@ -66,14 +68,23 @@ def one(typing: Any) -> Any:
 
 @intrinsic
 def load(typing: Any, array: Any, at: Any) -> Any:
-    """``array.flat[at : at + 16]``, from float32 or int16."""
+    """``array.flat[at : at + 16]``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, signature, args)
-        if array.dtype == types.int16:
-            whole = builder.bitcast(address, ir.VectorType(ir.IntType(16), LANES).as_pointer())
-            return builder.sitofp(builder.load(whole, align=2), VECTOR)
         return builder.load(builder.bitcast(address, VECTOR.as_pointer()), align=4)
+
+    return _lanes(array, types.intp), emit
+
+
+@intrinsic
+def load_shorts(typing: Any, array: Any, at: Any) -> Any:
+    """The same from an array of int16."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(16), LANES).as_pointer()
+        address = builder.bitcast(_address(context, builder, signature, args), kind)
+        return builder.sitofp(builder.load(address, align=2), VECTOR)
 
     return _lanes(array, types.intp), emit
 
@@ -130,6 +141,12 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     return _lanes(a, b, c), lambda context, builder, signature, args: emit_fma(builder, *args)
 
 
+@intrinsic
+def relu(typing: Any, x: Any) -> Any:
+    """Like torch's, it lets a NaN through."""
+    return _lanes(x), lambda context, builder, signature, args: _emit_larger(builder, _ZERO, args[0])
+
+
 def _emit_larger(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
@@ -162,10 +179,11 @@ def exp(typing: Any, x: Any) -> Any:
 
 @intrinsic
 def gate(typing: Any, test: Any, value: Any) -> Any:
-    """Zero where ``test <= 0``, else ``value``. Like torch's ReLU, it lets a NaN through."""
+    """Zero where ``test <= 0``, else ``value``: the gradient behind a ReLU."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<=", args[0], _ZERO), _ZERO, args[1])
+        # A product, because LLVM turns a choice into a masked store, which is ten times as slow on AMD processors.
+        return builder.fmul(builder.select(builder.fcmp_ordered("<=", args[0], _ZERO), _ZERO, _all(1)), args[1])
 
     return _lanes(test, value), emit
 
@@ -189,3 +207,77 @@ def lane_sum(typing: Any, a: Any) -> Any:
 @intrinsic
 def lane_max(typing: Any, a: Any) -> Any:
     return types.float32(a), _across_lanes(_emit_larger)
+
+
+# A group is a tuple of vectors, which LLVM keeps in registers. Its ``size`` must be a constant.
+
+
+def _group(size: Any) -> Any:
+    return types.UniTuple(_lanes, size.literal_value)
+
+
+def _addresses(context: Any, builder: Any, signature: Any, args: Any, count: int) -> list[Any]:
+    """For the arguments ``array, at, step``: ``count`` places, which start ``at`` and lie ``step`` apart."""
+    first, step = _address(context, builder, signature, args), args[2]
+    return [builder.gep(first, [builder.mul(step, step.type(index))]) for index in range(count)]
+
+
+@intrinsic(prefer_literal=True)
+def zero_group(typing: Any, size: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.pack_array(builder, [_ZERO] * size.literal_value)
+
+    return _group(size)(size), emit
+
+
+@intrinsic(prefer_literal=True)
+def load_group(typing: Any, array: Any, at: Any, step: Any, size: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = _addresses(context, builder, signature, args, size.literal_value)
+        vectors = [builder.load(builder.bitcast(place, VECTOR.as_pointer()), align=4) for place in places]
+        return cgutils.pack_array(builder, vectors)
+
+    return _group(size)(array, types.intp, types.intp, size), emit
+
+
+@intrinsic(prefer_literal=True)
+def spread_group(typing: Any, array: Any, at: Any, step: Any, size: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = _addresses(context, builder, signature, args, size.literal_value)
+        return cgutils.pack_array(builder, [emit_full(builder, builder.load(place)) for place in places])
+
+    return _group(size)(array, types.intp, types.intp, size), emit
+
+
+@intrinsic
+def store_group(typing: Any, array: Any, at: Any, step: Any, group: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        places = _addresses(context, builder, signature, args, len(group))
+        for place, vector in zip(places, cgutils.unpack_tuple(builder, args[3]), strict=True):
+            builder.store(vector, builder.bitcast(place, VECTOR.as_pointer()), align=4)
+
+    return types.none(array, types.intp, types.intp, group), emit
+
+
+@intrinsic
+def accumulate(typing: Any, sums: Any, group: Any, x: Any) -> Any:
+    """The group of ``sums[i] + group[i] * x``."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(*(cgutils.unpack_tuple(builder, each) for each in args[:2]), strict=True)
+        return cgutils.pack_array(builder, [emit_fma(builder, factor, args[2], total) for total, factor in pairs])
+
+    return sums(sums, group, x), emit
+
+
+@intrinsic
+def add_dot(typing: Any, total: Any, a: Any, b: Any) -> Any:
+    """``total`` plus the sum of ``a[i] * b[i]`` over two groups."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = args[0]
+        for factors in zip(*(cgutils.unpack_tuple(builder, each) for each in args[1:]), strict=True):
+            result = emit_fma(builder, *factors, result)
+        return result
+
+    return _lanes(total, a, b), emit

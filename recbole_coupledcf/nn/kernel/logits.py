@@ -1,76 +1,114 @@
 """Full ranking with the paper's network, in one pass that keeps its sums in registers.
 
-Here the 16 lanes hold a layer's units, and a step has 32 units of eight items. That is fast only with AVX-512.
+Here the 16 lanes hold a layer's units. A step computes ``UNITS`` of them for a group of ``ITEMS`` items.
 """
 
 from typing import Any
 
 import numpy as np
-from numba import prange
 
-from recbole_coupledcf.nn.kernel.lanes import LANES, add, fma, gate, lane_sum, load, spread, store, zero
-from recbole_coupledcf.nn.kernel.loops import accumulate, compiled, zeros
-from recbole_coupledcf.nn.kernel.threads import aligned, share, threaded
+from recbole_coupledcf.nn.kernel.compiling import Floats, Floats2, Floats3, Longs, empty, helper
+from recbole_coupledcf.nn.kernel.lanes import (
+    HAS_AVX512,
+    LANES,
+    accumulate,
+    add,
+    fma,
+    lane_sum,
+    load,
+    mul,
+    relu,
+    spread,
+    spread_group,
+    store,
+    zero,
+    zero_group,
+)
+from recbole_coupledcf.nn.kernel.threads import parts_for, share, threaded
 
 Array = np.ndarray
-ITEMS, UNITS = 8, 2 * LANES
+ITEMS = 8 if HAS_AVX512 else 6
+_VECTORS = 2 if HAS_AVX512 else 1
+UNITS = _VECTORS * LANES
 
 
-@compiled
-def _products(x: Array, weight: Array, first: int) -> Any:
-    """``x [8, inputs]`` times 32 columns of ``weight``: each item's first 16 sums, and then its others."""
-    low, high, (n, width) = zeros(), zeros(), weight.shape
-    for a in range(n):
-        xs = (
-            spread(x, a), spread(x, a + n), spread(x, a + 2 * n), spread(x, a + 3 * n),
-            spread(x, a + 4 * n), spread(x, a + 5 * n), spread(x, a + 6 * n), spread(x, a + 7 * n),
-        )  # fmt: skip
-        low = accumulate(low, xs, load(weight, a * width + first))
-        high = accumulate(high, xs, load(weight, a * width + first + LANES))
+@helper
+def _products(x: Array, start: int, weight: Array, first: int) -> Any:
+    """A group of rows of ``x``, from ``start``, times ``UNITS`` columns of ``weight``: a group for each vector."""
+    inputs, width = weight.shape
+    low = high = zero_group(ITEMS)
+    for row in range(inputs):
+        factors = spread_group(x, start * inputs + row, inputs, ITEMS)
+        low = accumulate(low, factors, load(weight, row * width + first))
+        if _VECTORS == 2:
+            high = accumulate(high, factors, load(weight, row * width + first + LANES))
     return low, high
 
 
-@compiled
-def _relu(value: Any) -> Any:
-    return gate(value, value)
-
-
-@compiled
-def _one_user(
-    q: Array, w1: Array, b1: Array, w2: Array, table: Array, rows: Array, w3: Array, h: Array, out: Array
-) -> None:
-    hidden, width, sums = len(b1), len(w3), h[ITEMS * len(b1) :]
-    for start in range(0, len(q), ITEMS):
-        for first in range(0, hidden, UNITS):
-            low, high = _products(q[start:], w1, first)
-            for item in range(ITEMS):
-                store(h, item * hidden + first, _relu(add(low[item], load(b1, first))))
-                store(h, item * hidden + first + LANES, _relu(add(high[item], load(b1, first + LANES))))
-        for first in range(0, width, UNITS):
-            low, high = _products(h, w2, first)
-            for item in range(ITEMS):
-                at, total = rows[start + item] * width + first, load(sums, item * LANES) if first else zero()
-                total = fma(_relu(add(low[item], load(table, at))), load(w3, first), total)
-                total = fma(_relu(add(high[item], load(table, at + LANES))), load(w3, first + LANES), total)
-                store(sums, item * LANES, total)
-        for item in range(min(ITEMS, len(out) - start)):
-            out[start + item] = lane_sum(load(sums, item * LANES))
-
-
 @threaded
+def _logits(
+    part: int,
+    parts: int,
+    p: Floats2,
+    q: Floats2,
+    w1: Floats2,
+    b1: Floats,
+    w2: Floats2,
+    tables: Floats3,
+    owners: Longs,
+    rows: Longs,
+    w3: Floats,
+    folded_space: Floats3,
+    hidden_space: Floats2,
+    sums_space: Floats2,
+    out: Floats2,
+) -> None:
+    folded = folded_space[part]
+    hidden = hidden_space[part]
+    sums = sums_space[part]
+    size = len(b1)
+    first_user, end = share(part, parts, len(p))
+    for user in range(first_user, end):
+        table = tables[owners[user]]
+        for row in range(len(w1)):
+            for at in range(row * size, (row + 1) * size, LANES):
+                store(folded, at, mul(spread(p[user], row), load(w1, at)))
+        for start in range(0, len(q), ITEMS):
+            for first in range(0, size, UNITS):
+                products = _products(q, start, folded, first)
+                for vector in range(_VECTORS):
+                    unit = first + vector * LANES
+                    for item in range(ITEMS):
+                        store(hidden, item * size + unit, relu(add(products[vector][item], load(b1, unit))))
+            for item in range(ITEMS):
+                store(sums, item * LANES, zero())
+            for first in range(0, len(w3), UNITS):
+                products = _products(hidden, 0, w2, first)
+                for vector in range(_VECTORS):
+                    unit = first + vector * LANES
+                    for item in range(ITEMS):
+                        value = relu(add(products[vector][item], load(table, rows[start + item] * len(w3) + unit)))
+                        store(sums, item * LANES, fma(value, load(w3, unit), load(sums, item * LANES)))
+            for item in range(min(ITEMS, out.shape[1] - start)):
+                out[user, start + item] = lane_sum(load(sums, item * LANES))
+
+
 def logits(
-    parts: int, p: Array, q: Array, w1: Array, b1: Array, w2: Array, tables: Array, owners: Array, rows: Array,
-    w3: Array, out: Array,
-) -> None:  # fmt: skip
+    p: Array,
+    q: Array,
+    w1: Array,
+    b1: Array,
+    w2: Array,
+    tables: Array,
+    owners: Array,
+    rows: Array,
+    w3: Array,
+    out: Array,
+) -> None:
     """``out[u, i] = ReLU(ReLU((p[u] * q[i]) w1 + b1) w2 + tables[owners[u], rows[i]]) . w3``.
 
-    The items are padded to a multiple of eight, and both layers to one of 32.
+    The items are padded to a multiple of ``ITEMS``, and both layers to one of ``UNITS``.
     """
-    for part in prange(parts):
-        own = share(np.int64(part), parts, len(p))
-        folded, h = aligned(w1.size).reshape(w1.shape), aligned(ITEMS * (len(b1) + LANES))
-        for user in range(own.start, own.stop):
-            for row in range(len(w1)):
-                for unit in range(len(b1)):
-                    folded[row, unit] = p[user, row] * w1[row, unit]
-            _one_user(q, folded, b1, w2, tables[owners[user]], rows, w3, h, out[user])
+    parts = parts_for(len(p))
+    scratch = (empty(parts, *w1.shape), empty(parts, ITEMS * len(b1)), empty(parts, ITEMS * LANES))
+    _logits(parts, p, q, w1, b1, w2, tables, owners, rows, w3, *scratch, out)

@@ -8,9 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from numba import prange
 from torch import Tensor
 
+from recbole_coupledcf.nn.kernel.compiling import (
+    Floats,
+    Floats2,
+    Floats3,
+    Floats4,
+    Longs2,
+    Shorts3,
+    arrays,
+    empty,
+    helper,
+    zeros,
+)
 from recbole_coupledcf.nn.kernel.dense import (
     clear,
     dropped,
@@ -21,8 +32,8 @@ from recbole_coupledcf.nn.kernel.dense import (
     sigmoid,
 )
 from recbole_coupledcf.nn.kernel.lanes import LANES, add, fma, load, mul, one, store, sub
-from recbole_coupledcf.nn.kernel.products import add_product, arrays, compiled, padded
-from recbole_coupledcf.nn.kernel.threads import aligned, parts_for, share, threaded, zeroed
+from recbole_coupledcf.nn.kernel.products import add_product, padded
+from recbole_coupledcf.nn.kernel.threads import parts_for, share, threaded, total
 
 if TYPE_CHECKING:
     from recbole_coupledcf.nn.mixer import Mixer
@@ -35,7 +46,7 @@ _EVENT_NORM, _MIX_NORM, _MLP_NORM, _STATE_NORM = 7, 9, 11, 13
 _NORMAL, _VALUED, _GATES, _MIXED, _GATED, _MLP_INPUT, _WIDE, _ACTIVE, _KEPT = 4, 5, 6, 7, 8, 9, 10, 12, 14
 
 
-@compiled
+@helper
 def _mix(attention: Array, backwards: bool, values: Array, out: Array) -> None:
     heads, length, _ = attention.shape
     width = values.shape[1] // heads
@@ -46,7 +57,7 @@ def _mix(attention: Array, backwards: bool, values: Array, out: Array) -> None:
             add_product(attention[head].T if backwards else attention[head], values[rows, columns], out[rows, columns])
 
 
-@compiled
+@helper
 def _block(rows: slice, given: Any, kept: Array, inverses: Array, x: Array, step: Array, out: Array) -> None:
     vectors, marks, table, attention, turned, terms, draws, dropout = given
     size, (first, second, third) = x.shape[1], (draws[0, rows], draws[1, rows], draws[2, rows])
@@ -81,7 +92,7 @@ def _block(rows: slice, given: Any, kept: Array, inverses: Array, x: Array, step
     normalise(x, terms[_STATE_NORM:], kept[3], inverses[3], out)
 
 
-@compiled
+@helper
 def _attention_backward(grad: Array, values: Array, turned: Array, of_attention: Array) -> None:
     heads, length, _ = of_attention.shape
     width = values.shape[1] // heads
@@ -94,7 +105,7 @@ def _attention_backward(grad: Array, values: Array, turned: Array, of_attention:
             add_product(grad[first : first + length, columns], turned[columns], of_attention[head])
 
 
-@compiled
+@helper
 def _block_backward(
     rows: slice, given: Any, kept: Array, inverses: Array, scratch: Array, turned: Array, of_events: Array, sums: Any
 ) -> None:
@@ -143,15 +154,7 @@ def _block_backward(
                 store(of_table[mark], at, add(load(of_table[mark], at), load(of_events[row], at)))
 
 
-@compiled
-def _clear_sums(sums: Any) -> None:
-    clear(sums[0])
-    clear(sums[1])
-    clear(sums[2])
-    clear(sums[3])
-
-
-@compiled
+@helper
 def _rows_of(block: int, blocks: int, count: int, length: int) -> slice:
     windows = count // length
     return slice(windows * block // blocks * length, windows * (block + 1) // blocks * length)
@@ -159,46 +162,35 @@ def _rows_of(block: int, blocks: int, count: int, length: int) -> slice:
 
 @threaded
 def _forward(
-    parts: int, blocks: int, vectors: Array, marks: Array, table: Array, attention: Array, turned: Array, terms: Array,
-    draws: Array, dropout: Array,
-) -> Any:  # fmt: skip
-    (count, size), length = vectors.shape, attention.shape[1]
-    out, kept = aligned(count * size).reshape(count, size), aligned(_KEPT * count * size)
-    inverses = aligned(4 * count)
-    for part in prange(parts):
-        own, given = (
-            share(np.int64(part), parts, blocks),
-            (vectors, marks, table, attention, turned, terms, draws, dropout),
-        )
-        scratch = aligned(2 * (count // blocks + length) * size).reshape(2, -1, size)
-        for block in range(own.start, own.stop):
-            rows = _rows_of(block, blocks, count, length)
-            held = kept[rows.start * _KEPT * size : rows.stop * _KEPT * size].reshape(_KEPT, -1, size)
-            scales, used = inverses[4 * rows.start : 4 * rows.stop].reshape(4, -1), rows.stop - rows.start
-            _block(rows, given, held, scales, scratch[0, :used], scratch[1, :used], out[rows])
-    return out, kept, inverses
+    part: int, parts: int, blocks: int, vectors: Floats2, marks: Longs2, table: Floats2, attention: Floats3,
+    turned: Floats3, terms: Floats2, draws: Shorts3, dropout: Floats, scratch: Floats4, kept: Floats4,
+    inverses: Floats3, out: Floats2,
+) -> None:  # fmt: skip
+    given = (vectors, marks, table, attention, turned, terms, draws, dropout)
+    first, end = share(part, parts, blocks)
+    for block in range(first, end):
+        rows = _rows_of(block, blocks, len(vectors), attention.shape[1])
+        used = rows.stop - rows.start
+        own = scratch[part][:, :used]
+        _block(rows, given, kept[block][:, :used], inverses[block], own[0], own[1], out[rows])
 
 
 @threaded
 def _backward(
-    parts: int, blocks: int, grad: Array, marks: Array, attention: Array, weights: Array, terms: Array, draws: Array,
-    dropout: Array, kept: Array, inverses: Array, of_table: Array, of_attention: Array, of_weights: Array,
-    of_terms: Array,
-) -> Array:  # fmt: skip
-    (count, size), length = grad.shape, attention.shape[1]
-    of_events = aligned(count * size).reshape(count, size)
-    for part in prange(parts):
-        own, given = share(np.int64(part), parts, blocks), (grad, marks, attention, weights, terms, draws, dropout)
-        sums = of_table[part], of_attention[part], of_weights[part], of_terms[part]
-        _clear_sums(sums)  # here, so that they are in this thread's cache
-        memory, turned = aligned(4 * (count // blocks + length) * size), zeroed(size * of_attention.shape[3])
-        for block in range(own.start, own.stop):
-            rows = _rows_of(block, blocks, count, length)
-            held = kept[rows.start * _KEPT * size : rows.stop * _KEPT * size].reshape(_KEPT, -1, size)
-            scales = inverses[4 * rows.start : 4 * rows.stop].reshape(4, -1)
-            scratch = memory[: 4 * (rows.stop - rows.start) * size].reshape(4, -1, size)
-            _block_backward(rows, given, held, scales, scratch, turned.reshape(size, -1), of_events[rows], sums)
-    return of_events
+    part: int, parts: int, blocks: int, grad: Floats2, marks: Longs2, attention: Floats3, weights: Floats3,
+    terms: Floats2, draws: Shorts3, dropout: Floats, kept: Floats4, inverses: Floats3, scratch: Floats4,
+    turned: Floats3, of_events: Floats2, of_table: Floats3, of_attention: Floats4, of_weights: Floats4,
+    of_terms: Floats3,
+) -> None:  # fmt: skip
+    given = (grad, marks, attention, weights, terms, draws, dropout)
+    sums = (of_table[part], of_attention[part], of_weights[part], of_terms[part])
+    first, end = share(part, parts, blocks)
+    for block in range(first, end):
+        rows = _rows_of(block, blocks, len(grad), attention.shape[1])
+        used = rows.stop - rows.start
+        held = kept[block][:, :used]
+        own = scratch[part][:, :used]
+        _block_backward(rows, given, held, inverses[block], own, turned[part], of_events[rows], sums)
 
 
 class _States(torch.autograd.Function):
@@ -207,11 +199,16 @@ class _States(torch.autograd.Function):
         ctx: Any, vectors: Tensor, table: Tensor, attention: Tensor, weights: Tensor, terms: Tensor, marks: Tensor,
         draws: Tensor, dropout: Tensor,
     ) -> Tensor:  # fmt: skip
-        windows = len(vectors) // attention.shape[1]
-        ctx.parts = parts_for(min(windows, len(vectors) // _ROWS + 1))
-        ctx.blocks = min(ctx.parts * -(-len(vectors) // (ctx.parts * _ROWS)), windows)
+        count, size = vectors.shape
+        windows = count // attention.shape[1]
+        ctx.parts = parts_for(min(windows, count // _ROWS + 1))
+        ctx.blocks = min(ctx.parts * -(-count // (ctx.parts * _ROWS)), windows)
+        rows = -(-windows // ctx.blocks) * attention.shape[1]  # in the largest block
+        ctx.scratch = empty(ctx.parts, 4, rows, size)
+        ctx.kept = (empty(ctx.blocks, _KEPT, rows, size), empty(ctx.blocks, 4, rows))
+        out = empty(count, size)
         given = arrays(vectors, marks, table, attention, weights.mT, terms, draws, dropout)
-        out, *ctx.kept = _forward(ctx.parts, ctx.blocks, *given)
+        _forward(ctx.parts, ctx.blocks, *given, ctx.scratch, *ctx.kept, out)
         ctx.save_for_backward(table, marks, attention, weights, terms, draws, dropout)
         return torch.from_numpy(out)
 
@@ -220,9 +217,12 @@ class _States(torch.autograd.Function):
         table, _, attention, weights, terms, _, _ = saved = ctx.saved_tensors
         heads, length, _ = attention.shape
         shapes = table.shape, (heads, length, padded(length)), weights.shape, terms.shape
-        sums = [torch.empty(ctx.parts, *shape) for shape in shapes]
-        of_events = _backward(ctx.parts, ctx.blocks, *arrays(grads[0], *saved[1:]), *ctx.kept, *arrays(*sums))
-        of_table, of_attention, of_weights, of_terms = (each.sum(0) for each in sums)
+        sums = [zeros(ctx.parts, *shape) for shape in shapes]
+        turned = zeros(ctx.parts, table.shape[1], padded(length))
+        of_events = empty(*grads[0].shape)
+        given = arrays(grads[0], *saved[1:])
+        _backward(ctx.parts, ctx.blocks, *given, *ctx.kept, ctx.scratch, turned, of_events, *sums)
+        of_table, of_attention, of_weights, of_terms = (torch.from_numpy(total(each)) for each in sums)
         return torch.from_numpy(of_events), of_table, of_attention[..., :length], of_weights, of_terms, None, None, None
 
 

@@ -1,26 +1,20 @@
-"""Every use of a name that Numba keeps private. Without them, the networks run in their torch form."""
+"""Every use of a name that Numba keeps private. Without them, the kernels do not compile and torch's forms run."""
 
-import hashlib
-from collections.abc import Callable
-from functools import cache
-from pathlib import Path
+import pickle
 from typing import Any
 
-import numba
-from platformdirs import user_cache_dir
+from numba.core import cgutils, serialize
+from numba.core.caching import NullCache
+from numba.core.ccallback import CFunc
+from numba.core.compiler import CompileResult
+from numba.core.registry import cpu_target
 
-try:
-    from numba.core import cgutils
-    from numba.core.base import BaseContext
-    from numba.core.options import DefaultOptions
-except ImportError:
-    BaseContext = DefaultOptions = cgutils = object  # type: ignore[assignment, misc]
+__all__ = ["NullCache", "cgutils"]
 
-
-@cache
-def has_intrinsics() -> bool:
-    """Whether ``array_data`` and ``cgutils`` work, which the vectorised kernels need."""
-    return hasattr(BaseContext, "make_array")
+WITHOUT_REFERENCE_COUNTS = {"_nrt": False}
+"""The option of ``njit`` for code that allocates nothing."""
+WITHOUT_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+"""The options for code that only other compiled code calls."""
 
 
 def array_data(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
@@ -28,28 +22,25 @@ def array_data(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
     return context.make_array(array_type)(context, builder, array).data
 
 
-def without_reference_counts() -> dict[str, Any]:
-    """The option of ``njit`` that spares code which allocates nothing from counting references."""
-    return {"_nrt": False} if hasattr(DefaultOptions, "_nrt") else {}
+def processor() -> tuple[str, ...]:
+    """The system, the processor and the instructions that Numba compiles for."""
+    return cpu_target.target_context.codegen().magic_tuple()
 
 
-@cache
-def _version() -> str:
-    """Numba notices a change in a function's own file, but not in the files of those that it calls."""
-    code = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    return f"kernels-{hashlib.sha256(code).hexdigest()[:12]}"
+def c_function(function: Any, signature: Any, options: dict[str, Any]) -> Any:
+    """``numba.cfunc``, not yet compiled."""
+    return CFunc(function, (signature.args, signature.return_type), {}, options)
 
 
-def cached_njit(**options: Any) -> Callable[[Any], Any]:
-    """``njit``, cached in the user's cache folder unless ``NUMBA_CACHE_DIR`` is set."""
+def set_cache(function: Any, cache: NullCache) -> None:
+    function._cache = cache
 
-    def compile(function: Any) -> Any:
-        settings: Any = numba.config
-        before = getattr(settings, "CACHE_DIR", "")
-        settings.CACHE_DIR = str(Path(before or user_cache_dir("recbole-coupledcf", appauthor=False), _version()))
-        try:
-            return numba.njit(cache=True, nogil=True, **options)(function)
-        finally:
-            settings.CACHE_DIR = before
 
-    return compile
+def to_bytes(compiled: Any) -> bytes:
+    return serialize.dumps(compiled._reduce())
+
+
+def from_bytes(content: bytes, context: Any) -> Any:
+    """The inverse of ``to_bytes``. Like Numba's own cache, it unpickles what this package wrote."""
+    context.refresh()
+    return CompileResult._rebuild(context, *pickle.loads(content))  # noqa: S301
