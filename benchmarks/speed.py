@@ -1,9 +1,9 @@
 """Time an epoch and a full ranking on the tuned path, and on RecBole's stock loader and trainer.
 
-python benchmarks/speed.py [--models=CoupledCF,NeuMF,WideDeep,DeepFM] [--share=1] [options of a run]
+python benchmarks/speed.py [--models=CoupledCF,NeuMF,WideDeep,DeepFM] [--stock_seconds=10] [options of a run]
 
-Every contestant gets the same threads, batch size and negatives, in a process of its own. With --share below 1, the
-stock side runs that share of its batches and users, and its times are scaled up.
+Every contestant gets the same threads, batch size and negatives, in a process of its own. The stock side
+runs for at most --stock_seconds on each of the two, and its times are scaled up.
 """
 
 import argparse
@@ -13,10 +13,10 @@ from typing import Any
 
 import torch
 from harness import alone, own_process, parse, peak_gb, seconds, show
-from stock import stock_parts
 
 from recbole_coupledcf.experiment.run import load_data
 from recbole_coupledcf.experiment.runtime import hardware
+from recbole_coupledcf.experiment.stock import on_stock_recbole
 from recbole_coupledcf.nn.layers import infer_linear
 from recbole_coupledcf.options.resolve import resolve
 from recbole_coupledcf.options.schema import Options
@@ -58,22 +58,16 @@ def _arithmetic(training: Training) -> dict[str, float]:
     return {"flop": flop, **rates}
 
 
-def stock(options: Options, share: float) -> dict[str, float]:
-    trainer, train, valid = stock_parts(options)
-    trainer._train_epoch(list(islice(train, 10)), 0)
-    steps = max(int(len(train) * share), 1)
-    epoch = seconds(lambda: trainer._train_epoch(islice(train, steps), 0)) * len(train) / steps
-    if valid is None:
-        return {"epoch": epoch, "ranking": float("nan")}
-    valid.limit = users = max(int(len(valid) * share), 1)
-    ranking = seconds(lambda: trainer.evaluate(valid, load_best_model=False)) * len(valid) / users
-    return {"epoch": epoch, "ranking": ranking}
+def stock(options: Options, most_seconds: float) -> dict[str, float]:
+    torch.set_num_threads(options.threads or 1)
+    with on_stock_recbole(options, load_data(options)) as theirs:
+        return {"epoch": theirs.epoch_seconds(most_seconds), "ranking": theirs.ranking_seconds(most_seconds)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", default="CoupledCF,NeuMF,WideDeep,DeepFM")
-    parser.add_argument("--share", type=float, default=1.0)
+    parser.add_argument("--stock_seconds", type=float, default=10.0)
     args, given = parse(parser)
     rows, notes = [], []
     for model in args.models.split(","):
@@ -81,7 +75,9 @@ def main() -> None:
         options = resolve(model, None, None, {"valid_users": "all"} | same_network | given)
         ours = alone(tuned, options)
         # Stock RecBole has no loop that trains CoupledCFPlus as ours does.
-        theirs = dict.fromkeys(ours, float("nan")) if model == "CoupledCFPlus" else alone(stock, options, args.share)
+        theirs = (
+            dict.fromkeys(ours, float("nan")) if model == "CoupledCFPlus" else alone(stock, options, args.stock_seconds)
+        )
         row: dict[str, Any] = {"model": model}
         for part in ("epoch", "ranking"):
             row |= {f"stock {part} s": theirs[part], f"{part} s": ours[part], f"{part} x": theirs[part] / ours[part]}

@@ -31,15 +31,19 @@ def _follow(epoch: Callable[[int], float], started: float, patience: int, epochs
 
 
 def stock(options: Options, started: float, patience: int) -> Curve:
-    from stock import stock_parts
+    import torch
 
-    trainer, train, valid = stock_parts(options)
+    from recbole_coupledcf.experiment.run import load_data
+    from recbole_coupledcf.experiment.stock import on_stock_recbole
 
-    def epoch(number: int) -> float:
-        trainer._train_epoch(train, number)
-        return trainer.evaluate(valid, load_best_model=False)["ndcg@10"]
+    torch.set_num_threads(options.threads or 1)
+    with on_stock_recbole(options, load_data(options)) as theirs:
 
-    return _follow(epoch, started, patience, options.epochs, 2)
+        def epoch(number: int) -> float:
+            theirs.trainer._train_epoch(theirs.train, number)
+            return theirs.trainer.evaluate(theirs.valid, load_best_model=False)["ndcg@10"]
+
+        return _follow(epoch, started, patience, options.epochs, 2)
 
 
 def ours(options: Options, started: float, goal: float) -> Curve:

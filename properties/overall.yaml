@@ -4,7 +4,7 @@ protocol: full            # a file in properties/protocol/; data with a basket c
 output: ~                 # the result folder; by default a new one under checkpoint_dir
 device: auto              # auto (CUDA when present), cpu, cuda or cuda:N
 gpu_id: ~                 # the GPUs to use, such as 1 or 2,3; by default the first, or all in turn
-threads: ~                # CPU threads; by default torch's choice
+threads: ~                # CPU threads; by default torch's choice, within the CPU affinity and a container's quota
 average_weights: false    # validate and keep the mean of an epoch's weights, not the last
 learning_rate_decay: 0.0  # the last share of the epochs, over which the learning rate falls to zero
 refit: false              # after testing, train again on all interactions for the best number of epochs
@@ -47,10 +47,10 @@ tail_ratio: ~             # for RecBole's TailPercentage
 ties: pessimistic         # equal scores: the held-out item goes last, or a fixed `random` order decides
 also_full: false          # with sampled candidates, score the same model under full ranking too
 valid_users: auto         # users in a full validation: a number, `all`, or `auto` (a sample where it would dominate)
-eval_batch_size: 1048576  # user-item pairs in one block
+eval_batch_size: ~        # user-item pairs in one block; by default a million on a CPU, and 16 million on a GPU
 
 # Speed
 tuned: true               # false: the plain network, and RecBole's own loader and `predict`
 compiled_kernel: true     # on a CPU, train and rank in Numba kernels where they apply; false uses only torch
 sparse_updates: auto      # update only the embedding rows in a batch: true, false, or auto (large tables on a CPU)
-cuda_graphs: false        # replay the training step as a CUDA graph; not yet run on a GPU
+cuda_graphs: true         # on a GPU, replay each training step as a CUDA graph, if the model allows it

@@ -11,10 +11,11 @@ from recbole.utils import InputType
 
 from recbole_coupledcf.adapters.config import ResolvedConfig
 from recbole_coupledcf.adapters.dataset import TaskDataset
+from recbole_coupledcf.adapters.epochs import Draw, Epoch
 from recbole_coupledcf.adapters.features import TRAINING_ROW, Joiner
 from recbole_coupledcf.adapters.sampler import DirectSampler
 from recbole_coupledcf.adapters.sequences import Prefixes
-from recbole_coupledcf.adapters.windows import WindowLoader
+from recbole_coupledcf.adapters.windows import FixedShapeWindowLoader, WindowLoader
 from recbole_coupledcf.data.task import Task
 from recbole_coupledcf.errors import UserError
 
@@ -50,38 +51,51 @@ class TensorLoader:
         self.rows = rows[torch.from_numpy(wanted | (random.random(len(wanted)) < share)).to(self.device)[rows]]
 
     def __iter__(self) -> Iterator[Interaction]:
-        order = (
-            self.rows[torch.randperm(len(self.rows), device=self.device)] if self.config.options.shuffle else self.rows
-        )
+        return self.epoch().batches()
+
+    def epoch(self) -> Epoch:
+        return Epoch(len(self), self._draws(), self._gather)
+
+    def _draws(self) -> Iterator[Draw]:
+        """Each has a column for every positive: its training row, its user, its item, and then its negatives."""
+        order = self.rows
+        if self.config.options.shuffle:
+            order = order[torch.randperm(len(order), device=self.device)]
         for rows in order.split(self.step * max(_NEGATIVES_AT_ONCE // (self.step * self.rows_per_positive), 1)):
-            users, items = self.users[rows], self.items[rows]
+            users = self.users[rows]
             negatives = users.new_empty(len(rows), self.negatives)
             if self.sampler:
                 by_user = users.int().argsort(stable=True)
                 negatives[by_user] = self.sampler.draw(users[by_user], self.negatives)
-            for batch in zip(*(part.split(self.step) for part in (rows, users, items, negatives)), strict=True):
-                interaction = self._batch(*batch)
-                for name, column in self.values.items():
-                    interaction[name] = column[batch[0]].repeat(self.rows_per_positive)
-                yield interaction
+            table = torch.cat([rows[None], users[None], self.items[rows][None], negatives.T])
+            for columns in table.split(self.step, 1):
+                yield {"columns": columns}
 
-    def _batch(
-        self, rows: torch.Tensor, users: torch.Tensor, items: torch.Tensor, negatives: torch.Tensor
-    ) -> Interaction:
+    def _for_each_row(self, values: torch.Tensor) -> torch.Tensor:
+        """A value for each positive, repeated for the rows that it makes."""
+        return torch.cat([values] * self.rows_per_positive)
+
+    def _gather(self, draw: Draw) -> Interaction:
+        columns = draw["columns"]
+        batch = self._batch(columns[0], self._for_each_row(columns[1]), columns[2:])
+        for name, values in self.values.items():
+            batch[name] = self._for_each_row(values[columns[0]])
+        return batch
+
+    def _batch(self, rows: torch.Tensor, users: torch.Tensor, items: torch.Tensor) -> Interaction:
+        """``items [1 + negatives, positives]``, and a user for each row of the batch."""
         if not self.negatives:
-            batch = self.join(users, items)
+            batch = self.join(users, items[0])
             batch[TRAINING_ROW] = rows
-            return batch
-        users, negatives = users.repeat(self.rows_per_positive), negatives.T.flatten()
-        if self.pairwise:
-            batch = self.join(users, items.repeat(self.rows_per_positive))
-            negative = self.join(None, negatives)
+        elif self.pairwise:
+            batch = self.join(users, self._for_each_row(items[0]))
+            negative = self.join(None, items[1:].flatten())
             negative.add_prefix(self.config["NEG_PREFIX"])
             batch.update(negative)
-            return batch
-        batch = self.join(users, torch.cat([items, negatives]))
-        batch[self.dataset.label_field] = labels = torch.zeros(len(users), device=self.device)
-        labels[: len(items)] = 1
+        else:
+            batch = self.join(users, items.flatten())
+            batch[self.dataset.label_field] = labels = torch.zeros(len(users), device=self.device)
+            labels[: len(rows)].fill_(1)
         return batch
 
 
@@ -93,12 +107,9 @@ class PrefixLoader(TensorLoader):
         self.prefixes = Prefixes(config, dataset.histories, self.device)
         self.rows = self.rows[self.rows > self.prefixes.offsets[self.users]]
 
-    def _batch(
-        self, rows: torch.Tensor, users: torch.Tensor, items: torch.Tensor, negatives: torch.Tensor
-    ) -> Interaction:
-        batch = super()._batch(rows, users, items, negatives)
-        lists = self.prefixes.before(users.repeat(self.rows_per_positive), rows.repeat(self.rows_per_positive))
-        batch.update(Interaction(lists))
+    def _batch(self, rows: torch.Tensor, users: torch.Tensor, items: torch.Tensor) -> Interaction:
+        batch = super()._batch(rows, users, items)
+        batch.update(Interaction(self.prefixes.before(users, self._for_each_row(rows))))
         return self.config.batch_transform(self.dataset, batch)
 
 
@@ -112,7 +123,8 @@ def train_loader(config: ResolvedConfig, dataset: TaskDataset, task: Task, windo
     if "order" in spec.needs and dataset.histories.lengths.max() < 2:
         raise UserError(f"{spec.name} has nothing to learn from: no user has two training events.")
     if window_length:
-        return WindowLoader(dataset.histories, window_length, options.train_batch_size, config["device"])
+        kind = WindowLoader if config["device"].type == "cpu" else FixedShapeWindowLoader
+        return kind(dataset.histories, window_length, options.train_batch_size, config["device"])
     if spec.loss == "per_user":
         return UserDataLoader(config, dataset, None, shuffle=True)
     if spec.built_in and spec.negatives and not sampling and not options.labeled:

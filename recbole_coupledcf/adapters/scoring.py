@@ -21,6 +21,7 @@ from recbole_coupledcf.adapters.sequences import Prefixes
 from recbole_coupledcf.adapters.watching import LastProduct, before_sigmoid
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.nn.blocks import bytes_per_pair, in_blocks, pairs_per_step
+from recbole_coupledcf.nn.devices import upload
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.scoring.contract import Factors, Items, Queries, Scorer, refuse_given
 
@@ -147,8 +148,12 @@ class SequentialScorer(RecBoleScorer):
     def _history(self, queries: Queries) -> Histories:
         return queries.history or self.dataset.histories.take(queries.users.cpu().numpy())
 
+    def _prefixes(self, queries: Queries) -> Prefixes:
+        key = (Prefixes, id(self.config))
+        return queries.kept(key, lambda: Prefixes(self.config, self._history(queries), self.device))
+
     def _batches(self, queries: Queries) -> Batches:
-        prefixes = Prefixes(self.config, self._history(queries), self.device)
+        prefixes = self._prefixes(queries)
         lists = prefixes.before(torch.arange(len(queries.users), device=self.device), prefixes.offsets[1:])
         lists[prefixes.length_field].clamp_(min=1)
         lists[self.model.ITEM_SEQ][:, 0].clamp_(min=1)
@@ -162,7 +167,7 @@ class SequentialScorer(RecBoleScorer):
         return batch
 
     def _has_history(self, queries: Queries) -> Tensor:
-        return torch.from_numpy(self._history(queries).lengths > 0).to(self.device)
+        return upload(self._history(queries).lengths > 0, self.device)
 
     def scores(self, queries: Queries, items: Items | None = None) -> Tensor:
         return super().scores(queries, items).masked_fill_(~self._has_history(queries)[:, None], 0)

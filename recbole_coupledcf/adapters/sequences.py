@@ -10,6 +10,7 @@ from torch import Tensor
 
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.errors import UserError, unknown
+from recbole_coupledcf.nn.devices import upload
 
 
 class Prefixes:
@@ -23,10 +24,9 @@ class Prefixes:
                 if role in histories.values:
                     columns[config[f"{role.upper()}_FIELD"]] = histories.values[role].astype(kind)
         self.columns = {  # with a last entry that pads
-            name + config["LIST_SUFFIX"]: torch.from_numpy(np.pad(column, (0, 1))).to(device)
-            for name, column in columns.items()
+            name + config["LIST_SUFFIX"]: upload(np.pad(column, (0, 1)), device) for name, column in columns.items()
         }
-        self.offsets = torch.from_numpy(histories.offsets).to(device)
+        self.offsets = upload(histories.offsets, device)
 
     def before(self, owners: Tensor, ends: Tensor) -> dict[str, Tensor]:
         """The latest events of each of the ``owners`` before that one in ``ends``: oldest first, then padding."""

@@ -7,13 +7,23 @@ import numpy as np
 import torch
 from recbole.data import Interaction
 
+from recbole_coupledcf.adapters.epochs import Draw, Epoch
 from recbole_coupledcf.data.history import Histories
+from recbole_coupledcf.nn.devices import upload
 
 WINDOW = ":window"
 """``[windows, positions]``: the training event to predict at each position, or 0 past a window's end.
 
 The event before it is that position's input. Event 0 is a user's first, so it is never a target.
 """
+_SHAPES = 4
+
+
+def _spans(windows: torch.Tensor, width: int) -> torch.Tensor:
+    """From each window's first target and length, ``[..., 2]``, to its events, ``[..., width]``."""
+    first, length = windows.split(1, -1)
+    positions = torch.arange(width, device=windows.device)
+    return (first + positions) * (positions < length)
 
 
 class WindowLoader:
@@ -52,12 +62,48 @@ class WindowLoader:
         return firsts, np.minimum(starts + self.length, offsets[owners + 1]) - firsts
 
     def __iter__(self) -> Iterator[Interaction]:
+        return self.epoch().batches()
+
+    def epoch(self) -> Epoch:
+        return Epoch(self.steps, self._draws())
+
+    def _draws(self) -> Iterator[Draw]:
         firsts, lengths = self._chosen or self._windows(np.random.randint)
         order = np.lexsort([np.random.permutation(len(lengths)), lengths])
         firsts, lengths = firsts[order], lengths[order]
         ends = np.searchsorted(lengths.cumsum(), np.arange(self.steps + 1) * self.targets // self.steps, "right")
         windows = torch.from_numpy(np.stack([firsts, lengths], 1)).to(self.device)
         for step in np.random.permutation(self.steps):
-            first, length = windows[ends[step] : ends[step + 1]].split(1, 1)
-            positions = torch.arange(lengths[ends[step + 1] - 1], device=self.device)
-            yield Interaction({WINDOW: (first + positions) * (positions < length)})
+            yield {WINDOW: _spans(windows[ends[step] : ends[step + 1]], lengths[ends[step + 1] - 1])}
+
+
+class FixedShapeWindowLoader(WindowLoader):
+    """The same windows in batches of at most four shapes, for a GPU that replays a step for each shape.
+
+    The windows are grouped by length, so that each group has a like share of the targets. A group's batches all have
+    its longest length, and enough windows for about ``batch_size`` targets. Empty windows fill the gaps. The number of
+    steps can differ a little from ``len``.
+    """
+
+    def __init__(self, histories: Histories, length: int, batch_size: int, device: torch.device) -> None:
+        super().__init__(histories, length, batch_size, device)
+        lengths = np.sort(self._windows(np.random.default_rng(0).integers)[1])
+        groups = min(_SHAPES, self.steps)
+        ends = np.searchsorted(lengths.cumsum(), np.arange(1, groups + 1) * self.targets // groups)
+        self.widths = np.unique(lengths[ends])
+        self.widths[-1] = min(length, histories.lengths.max() - 1)  # another epoch may cut a longer window
+        members = np.split(lengths, np.searchsorted(lengths, self.widths[:-1], "right"))
+        self.heights = [min(round(self._in_a_step / each.mean()), len(each)) for each in members]
+
+    def epoch(self) -> Epoch:
+        firsts, lengths = self._chosen or self._windows(np.random.randint)
+        groups = np.searchsorted(self.widths, lengths)
+        batches: list[torch.Tensor] = []
+        for group, (height, width) in enumerate(zip(self.heights, self.widths.tolist(), strict=True)):
+            windows = upload(np.stack([firsts, lengths], 1)[groups == group], self.device)
+            steps = -(-len(windows) // height)
+            windows = windows[torch.randperm(len(windows), device=self.device)]
+            windows = torch.nn.functional.pad(windows, (0, 0, 0, steps * height - len(windows)))
+            dealt = windows.view(height, steps, 2).transpose(0, 1)  # like cards, so that no batch is nearly empty
+            batches += _spans(dealt, width).contiguous().unbind()
+        return Epoch(len(batches), [{WINDOW: batches[step]} for step in np.random.permutation(len(batches))])

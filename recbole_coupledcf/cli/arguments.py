@@ -32,6 +32,10 @@ def add_run(parser: Parser) -> None:
     parser.add_argument("--dataset", help="which data set, if the benchmark has several")
 
 
+def add_jobs(parser: Parser) -> None:
+    parser.add_argument("--jobs", type=positive, help="runs at a time (default: 1 on a CPU, and up to 4 on a GPU)")
+
+
 def add_scheduler(parser: Parser) -> None:
     parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, as in tcp://head:8786")
 

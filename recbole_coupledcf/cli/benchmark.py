@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Mapping
 from typing import Any
 
-from recbole_coupledcf.cli.arguments import Parser, add_scheduler, positive
+from recbole_coupledcf.cli.arguments import Parser, add_jobs, add_scheduler
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.experiment.benchmark.plan import TIME_LIMIT, Benchmark
 
@@ -12,7 +12,7 @@ from recbole_coupledcf.experiment.benchmark.plan import TIME_LIMIT, Benchmark
 def add_arguments(parser: Parser) -> None:
     parser.add_argument("--seeds", default="3", help="how many, or a list such as 1,2,3 (default: %(default)s)")
     parser.add_argument("--tune", type=int, default=0, metavar="N", help="trials of a search for each model first")
-    parser.add_argument("--jobs", type=positive, default=1, help="runs at a time, over the cores or GPUs")
+    add_jobs(parser)
     parser.add_argument(
         "--time_limit", type=float, default=TIME_LIMIT, help="seconds for one run (default: %(default)s)"
     )

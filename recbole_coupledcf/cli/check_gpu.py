@@ -1,14 +1,32 @@
-"""``check-gpu``: does this GPU compute what the CPU does, and how much faster?"""
+"""``check-gpu``: does this GPU compute what the CPU does, and how fast are whole runs on it?"""
+
+from typing import TYPE_CHECKING, Any
 
 from recbole_coupledcf.cli.arguments import Parser, names
 from recbole_coupledcf.cli.streams import tell
 from recbole_coupledcf.errors import UserError
 
-_MODELS = "CoupledCF,CoupledCFPlus,SASRec,NeuMF,DeepFM,EASE,NextItemRidge"
+if TYPE_CHECKING:
+    from recbole_coupledcf.experiment.gpu_check import Checked
+
+_MODELS = "CoupledCF,CoupledCFPlus,SASRec,NeuMF,WideDeep,DeepFM,EASE,NextItemRidge"
+
+
+def _run_row(checked: "Checked") -> dict[str, Any]:
+    row = {"model": checked.model, "whole run, GPU s": checked.run_seconds, "epochs": checked.epochs}
+    differences = {f"{name} differ by": f"{value:.1e}" for name, value in checked.differences.items()}
+    return row | {"graphs": checked.graphs, "agree": checked.agrees} | differences
+
+
+def _times_row(checked: "Checked") -> dict[str, Any]:
+    row: dict[str, Any] = {"model": checked.model}
+    for part, gpu, stock, cpu in zip(checked.gpu._fields, checked.gpu, checked.stock, checked.cpu, strict=True):
+        row |= {f"{part}, GPU s": gpu, f"{part}, stock s": stock, f"{part}, ratio": stock / gpu, f"{part}, CPU s": cpu}
+    return row
 
 
 def main(argv: list[str]) -> None:
-    parser = Parser("check-gpu", "Compare a GPU's scores and gradients with the CPU's, and time both.", True)
+    parser = Parser("check-gpu", "Time whole runs on a GPU beside stock RecBole, and compare it with the CPU.", True)
     parser.add_argument("--models", type=names, default=_MODELS, help="(default: %(default)s)")
     args, files, given = parser.parse_with_options(argv)
     if given.get("device") in ("cpu", "auto"):
@@ -21,10 +39,10 @@ def main(argv: list[str]) -> None:
     from recbole_coupledcf.report.text import plain_table
 
     keep_freed_memory()
-    rows = []
-    for row in check_gpu(args.models, files, given):
-        rows.append(row)
-        tell(f"Checked {row['model']}.")
-    print(plain_table(pd.DataFrame(rows)))
-    if wrong := [row["model"] for row in rows if not row["agree"]]:
+    results = []
+    for checked in check_gpu(args.models, files, given):
+        results.append(checked)
+        tell(f"Checked {checked.model}.")
+    print(*(plain_table(pd.DataFrame(map(row, results))) for row in (_run_row, _times_row)), sep="\n\n")
+    if wrong := [checked.model for checked in results if not checked.agrees]:
         raise UserError(f"The GPU differs from the CPU by more than {TOLERANCE:.0%} for {', '.join(wrong)}.")

@@ -36,7 +36,7 @@ commands:
   update          take new events, users and items into a saved run
   export          write a model's vectors for a vector database
   explain         show which attributes couple, or why one pair scores as it does
-  check-gpu       compare a GPU with the CPU, and time both
+  check-gpu       time whole runs on a GPU beside stock RecBole, and compare it with the CPU
 """
 _COMMANDS = ("data", "benchmark", "tune", "reproduce", "recommend", "serve", "update", "export", "explain", "check-gpu")
 _DATA_COMMANDS = ("prepare", "import", "describe")

@@ -1,6 +1,6 @@
 """``tune``: search a model's options on validation data, then test the winner once."""
 
-from recbole_coupledcf.cli.arguments import FLAG, Parser, add_scheduler, positive
+from recbole_coupledcf.cli.arguments import FLAG, Parser, add_jobs, add_scheduler, positive
 from recbole_coupledcf.experiment.tuning.plan import ALGORITHMS, plan
 
 
@@ -11,6 +11,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--algo", choices=ALGORITHMS, default="tpe", help="(default: %(default)s)")
     parser.add_argument("--prune", default=True, help="stop trials that trail the median (default: true)", **FLAG)
     parser.add_argument("--storage", help="a database URL that workers share (default: SQLite in the folder)")
+    add_jobs(parser)
     add_scheduler(parser)
     args, files, given = parser.parse_with_options(argv)
     search = plan(files, given, args.params_file, args.algo, args.trials, args.prune)
@@ -21,7 +22,7 @@ def main(argv: list[str]) -> None:
     from recbole_coupledcf.report.text import plain_table
 
     keep_freed_memory()
-    folder, trials, winner = run_search(search, args.storage, None, args.scheduler)
+    folder, trials, winner = run_search(search, args.storage, None, args.scheduler, args.jobs)
     print(plain_table(trials.dropna(axis=1, how="all")), end="\n\n")
     if winner is None:
         print("Another worker is still running a trial. The last to finish writes best.yaml and tests the winner.")

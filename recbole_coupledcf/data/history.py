@@ -105,10 +105,6 @@ class Histories:
         disliked = self.disliked and self.disliked.renumbered(numbers)
         return replace(self, items=numbers[self.items], disliked=disliked).keep(numbers[self.items] > 0)
 
-    def reordered(self, order: np.ndarray) -> "Histories":
-        """With the events in ``order``, which must leave each among their user's."""
-        return self._with(self.offsets, order)
-
     def _with(self, offsets: np.ndarray, events: np.ndarray) -> "Histories":
         values = {name: column[events] for name, column in self.values.items()}
         return Histories(offsets, self.items[events], values, self.disliked)

@@ -12,7 +12,8 @@ from scipy.special import expit
 from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.task import TRAIN, Task
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.nn.blocks import in_blocks
+from recbole_coupledcf.nn.blocks import in_blocks, pairs_per_block
+from recbole_coupledcf.nn.devices import upload
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.scoring.contract import Items, Queries, Scorer
 from recbole_coupledcf.scoring.lists import rankable
@@ -41,14 +42,15 @@ class LabelTask:
         def score(block: slice) -> torch.Tensor:
             rows, users = slice(*np.searchsorted(owners, [block.start, block.stop])), self.users[block]
             users_there, owners_there, items = (
-                torch.from_numpy(numbers).long().to(scorer.device)
+                upload(numbers.astype(np.int64), scorer.device)
                 for numbers in (users, owners[rows] - block.start, self.rows.items[rows])
             )
             queries = Queries(users_there, histories.take(users) if scorer.reads_history else None)
             return rankable(scorer.pair_scores(queries, owners_there, Items(items))[None])[0].double().cpu()
 
         width = self.task.shape[1] if scorer.whole_rows else len(owners) // len(self.users)
-        scores = torch.cat(list(in_blocks(score, len(self.users), max(1, options.eval_batch_size // width)))).numpy()
+        step = max(1, (options.eval_batch_size or pairs_per_block(scorer.device)) // width)
+        scores = torch.cat(list(in_blocks(score, len(self.users), step))).numpy()
         are_chances = not scorer.gives_logits and scores.min() >= 0 and scores.max() <= 1
         rows = pd.DataFrame({"user": owners, "label": np.asarray(self.rows.label) > 0, "score": scores})
         return LabelEvaluation(self, rows.assign(chance=scores if are_chances else expit(scores)), options)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from recbole.evaluator import Evaluator
 from recbole.evaluator.base_metric import TopkMetric
 from recbole.evaluator.collector import DataStruct
@@ -17,6 +16,7 @@ from recbole.evaluator.metrics import NDCG, Hit, Recall
 from recbole_coupledcf.adapters.config import ResolvedConfig
 from recbole_coupledcf.data.task import TRAIN, VALID
 from recbole_coupledcf.evaluation.ranking import Ranked, RankingTask
+from recbole_coupledcf.nn.blocks import pairs_per_block
 from recbole_coupledcf.scoring.contract import Scorer
 
 _SHORTEST_LIST = 10
@@ -25,12 +25,20 @@ _SHORTEST_LIST = 10
 def evaluate(scorer: Scorer, ranking: RankingTask, config: ResolvedConfig, progress: bool = False) -> "Evaluation":
     options = config.options
     k, total_rank = max(*options.topk, _SHORTEST_LIST), "gauc" in map(str.lower, options.metrics)
-    return Evaluation(config, ranking, ranking.rank(scorer, k, options.eval_batch_size, total_rank, progress))
+    pairs = options.eval_batch_size or pairs_per_block(scorer.device)
+    return Evaluation(config, ranking, ranking.rank(scorer, k, pairs, total_rank, progress))
 
 
 def _per_user(metric: TopkMetric, hits: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """``[users, k]``: the metric at every cut-off."""
-    return metric.metric_info(*(hits, counts)[: len(signature(metric.metric_info).parameters)])
+    """``[users, k]``: the metric at every cut-off.
+
+    RecBole loops over the users in Python. Most have the same hits as many others, so it is given each case once.
+    """
+    cases = np.column_stack([np.packbits(hits, axis=1), counts.astype(np.int64)[:, None].view(np.uint8)])
+    cases = np.ascontiguousarray(cases).view(f"V{cases.shape[1]}")[:, 0]
+    _, first, case = np.unique(cases, return_index=True, return_inverse=True)
+    arguments = (hits[first], counts[first])
+    return metric.metric_info(*arguments[: len(signature(metric.metric_info).parameters)])[case]
 
 
 @dataclass
@@ -51,13 +59,23 @@ class Evaluation:
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        k, data = max(self.config.options.topk), DataStruct()
-        data.set("rec.topk", torch.cat([self.ranked.hits[:, :k].long(), self.ranked.ranks[:, 2:].long()], 1))
+        k = max(self.config.options.topk)
+        found: dict[str, float] = {}
+        for name, metric in Evaluator(self.config).metric_class.items():
+            if isinstance(metric, TopkMetric):
+                found |= metric.topk_result(name, _per_user(metric, self.ranked.hits[:, :k].numpy(), self._counts))
+            else:
+                found |= metric.calculate_metric(self._lists(k))
+        return {name: float(value) for name, value in found.items()}
+
+    def _lists(self, k: int) -> DataStruct:
+        """What RecBole's other metrics read."""
+        data = DataStruct()
         data.set("rec.items", self.ranked.items[:, :k])
         data.set("rec.meanrank", self.ranked.ranks)
         data.set("data.num_items", self.ranking.task.shape[1])
         data.set("data.count_items", Counter({item: n for item, n in enumerate(self._popularity.tolist()) if n}))
-        return {name: float(value) for name, value in Evaluator(self.config).evaluate(data).items()}
+        return data
 
     def per_user(self) -> pd.DataFrame:
         """A column for each metric that has a value per user."""

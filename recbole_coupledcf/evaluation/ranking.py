@@ -1,11 +1,11 @@
 """Ranking each user's held-out items among their candidates."""
 
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy.sparse import csr_matrix
 from torch import Tensor
 from tqdm import tqdm
@@ -13,11 +13,13 @@ from tqdm import tqdm
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.order import id_hashes, pair_hashes
 from recbole_coupledcf.data.task import TRAIN, VALID, Task
+from recbole_coupledcf.evaluation.blocks import UserBlock
 from recbole_coupledcf.nn import distributed
 from recbole_coupledcf.nn.blocks import in_blocks
+from recbole_coupledcf.nn.devices import upload
 from recbole_coupledcf.options.schema import Options
-from recbole_coupledcf.scoring.contract import Items, Queries, Scorer
-from recbole_coupledcf.scoring.lists import cells, open_scores, rankable, top_k
+from recbole_coupledcf.scoring.contract import Queries, Scorer
+from recbole_coupledcf.scoring.lists import top_k
 
 _VALID_PAIRS_PER_ROW = 50  # a full validation may score this many pairs for each training interaction...
 _VALID_USERS_AT_LEAST = 2000  # ...but never fewer users than this
@@ -44,6 +46,8 @@ class RankingTask:
     candidates: csr_matrix | None
     tie_seed: int | None
     """With one, equal scores are in a fixed random order; without, the held-out items go last among them."""
+    kept: dict[tuple[object, ...], UserBlock] | None = field(default=None, init=False)
+    """For a task that is ranked after every epoch, the blocks that stay on a GPU."""
 
     @classmethod
     def of(cls, task: Task, phase: int, options: Options, full: bool = False, new: str | None = None) -> "RankingTask":
@@ -58,7 +62,10 @@ class RankingTask:
             users = np.sort(users[id_hashes(task.events.user_ids, options.split_seed + 2)[users].argsort()[:size]])
         tie_seed = options.split_seed + 1 if options.ties == "random" or new == "items" else None
         theirs = task.of_users(users) if 2 * len(users) < task.shape[0] else task
-        return cls(task, users, held_out, theirs.hidden(phase), theirs.histories(phase), pool, candidates, tie_seed)
+        ranking = cls(task, users, held_out, theirs.hidden(phase), theirs.histories(phase), pool, candidates, tie_seed)
+        if phase == VALID:
+            ranking.kept = {}
+        return ranking
 
     def rank(self, scorer: Scorer, k: int, pairs: int, total_rank: bool = False, progress: bool = False) -> Ranked:
         """Rank about ``pairs`` user-item pairs at a time. Under torchrun, processes share the blocks."""
@@ -75,7 +82,7 @@ class RankingTask:
                 id_hashes(ids, self.tie_seed) for ids in (self.task.events.user_ids, self.task.events.item_ids)
             ]
 
-        def rank_in_parts(users: np.ndarray) -> list[Ranked]:
+        def rank_in_parts(users: np.ndarray) -> list[Tensor]:
             return list(
                 in_blocks(
                     lambda rows: self._rank_block(scorer, users[rows], k, total_rank, tie_hashes), len(users), step
@@ -83,26 +90,22 @@ class RankingTask:
             )
 
         mine = tqdm(distributed.share(blocks), "Ranking", leave=False, disable=not progress)
-        done = chain(*distributed.collect([rank_in_parts(users) for users in mine]))
-        return Ranked(*(torch.cat(parts) for parts in zip(*done, strict=True)))
+        done = [torch.cat(rank_in_parts(users)) for users in mine]
+        if distributed.size() > 1:
+            done = distributed.collect([block.cpu() for block in done])
+        items, hits, ranks = torch.cat(done).cpu().split([k, k, 3], 1)
+        return Ranked(items.long(), hits.bool(), ranks)
 
-    def _scores(self, scorer: Scorer, users: np.ndarray) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Scores with -inf for what is hidden, the item in each cell, and the rows and columns of the held-out."""
-        device, held_out = scorer.device, self.held_out[users]
-        queries = Queries(
-            torch.from_numpy(users).to(device), self.histories.take(users) if scorer.reads_history else None
-        )
-        if self.candidates is None:
-            scores = open_scores(scorer, queries, None, self.pool, self.hidden[users])
-            return scores, torch.arange(len(self.pool), device=device).expand_as(scores), *cells(held_out, device)[:2]
-        lists = self.candidates[users].astype(np.int8) + 2 * held_out.astype(np.int8)
-        rows, items, positions = cells(lists, device)
-        values = scorer.pair_scores(queries, rows, Items(items))
-        scores = values.new_full((len(users), np.diff(lists.indptr).max()), -torch.inf)
-        listed = torch.zeros_like(scores, dtype=torch.long)
-        scores[rows, positions], listed[rows, positions] = values, items
-        real = torch.from_numpy(np.flatnonzero(lists.data > 1)).to(device)
-        return rankable(scores), listed, rows[real], positions[real]
+    def _block(self, scorer: Scorer, users: np.ndarray) -> UserBlock:
+        key = (scorer.device, scorer.reads_history, users.tobytes())
+        if self.kept and key in self.kept:
+            return self.kept[key]
+        queries = Queries(upload(users, scorer.device), self.histories.take(users) if scorer.reads_history else None)
+        candidates = None if self.candidates is None else self.candidates[users]
+        block = UserBlock(queries, self.held_out[users], candidates, self.pool, self.hidden[users])
+        if self.kept is not None and scorer.device.type != "cpu":
+            self.kept[key] = block
+        return block
 
     def _rank_block(
         self,
@@ -111,24 +114,25 @@ class RankingTask:
         k: int,
         total_rank: bool,
         tie_hashes: list[np.ndarray] | None,
-    ) -> Ranked:
-        scores, items, rows, columns = self._scores(scorer, users)
-        held_out = self.held_out[users]
-        counts = torch.from_numpy(np.diff(held_out.indptr))
+    ) -> Tensor:
+        """The three parts of ``Ranked`` side by side, so that they leave the device in one piece."""
+        block = self._block(scorer, users)
+        scores, items = block.scores(scorer)
         # Move the held-out items to columns after all others, so that every tie goes against them.
-        positions = cells(held_out, scores.device)[2]
-        own_scores = scores.new_full((len(users), int(counts.max())), -torch.inf)
+        own_scores = scores.new_full((len(users), block.most_held_out), -torch.inf)
         own_items = torch.zeros_like(own_scores, dtype=torch.long)
-        own_scores[rows, positions], own_items[rows, positions] = scores[rows, columns], items[rows, columns]
-        scores[rows, columns] = -torch.inf
+        own_scores[block.rows, block.positions] = scores[block.rows, block.columns]
+        own_items[block.rows, block.positions] = items[block.rows, block.columns]
+        scores[block.rows, block.columns] = scores.new_full((), -torch.inf)
 
-        ranks = torch.stack([torch.zeros(len(users)), torch.zeros(len(users)), counts], 1).double()
+        counts = block.counts.double()
+        ranks = torch.stack([0 * counts, 0 * counts, counts], 1)
         if total_rank:  # as in RecBole's GAUC, a tie counts half
             ordered = scores.sort(1).values
             below = torch.searchsorted(ordered, own_scores) + torch.searchsorted(ordered, own_scores, right=True)
-            above = ((scores.shape[1] - below / 2) * (own_items > 0)).double().sum(1).cpu()
+            above = ((scores.shape[1] - below / 2) * (own_items > 0)).double().sum(1)
             ranks[:, 0] = above + counts * (counts + 1) / 2
-            ranks[:, 1] = (scores > -torch.inf).sum(1).cpu() + counts
+            ranks[:, 1] = (scores > -torch.inf).sum(1) + counts
 
         if tie_hashes is None:
             scores, best = top_k(scores, k)
@@ -140,11 +144,8 @@ class RankingTask:
             drawn = pair_hashes(
                 tie_hashes[0][users].repeat(items.shape[1]), tie_hashes[1][items.flatten().cpu().numpy()]
             )
-            order = torch.from_numpy(drawn.reshape(items.shape).argsort(1)).to(scores.device)
+            order = upload(drawn.reshape(items.shape).argsort(1), scores.device)
         values, best = top_k(scores.gather(1, order), k)
         best, real = order.gather(1, best), values > -torch.inf
-        pad = (0, k - best.shape[1])
-        top_items, hits = (
-            torch.nn.functional.pad(part, pad).cpu() for part in (items.gather(1, best) * real, (best >= others) & real)
-        )
-        return Ranked(top_items, hits, ranks)
+        lists = (items.gather(1, best) * real, (best >= others) & real)
+        return torch.cat([*(F.pad(part.double(), (0, k - best.shape[1])) for part in lists), ranks], 1)

@@ -40,6 +40,7 @@ class Loaded:
 
     def __init__(self, options: Options, frames: AtomicData | None) -> None:
         self.split = read_and_split(options, frames)
+        self.events = len(self.split.task.events)
         self.key = data_key(options, frames)
         self._prepared: dict[str, PreparedData] = {}
 

@@ -20,6 +20,7 @@ from recbole_coupledcf.experiment.loaded import Loaded, announce, as_needed
 from recbole_coupledcf.experiment.result import Result
 from recbole_coupledcf.experiment.resume import check_same_data, stored_options, write_config
 from recbole_coupledcf.experiment.runtime import runtime
+from recbole_coupledcf.experiment.saving import Saver
 from recbole_coupledcf.experiment.testing import popularity_metrics, score_test_set
 from recbole_coupledcf.files import write_atomic, write_json
 from recbole_coupledcf.io.atomic import AtomicData
@@ -31,9 +32,7 @@ from recbole_coupledcf.options.resolve import Files, resolve
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.report.summary import smaller_is_better
 from recbole_coupledcf.report.text import csv_text
-from recbole_coupledcf.serving.saved import MODEL_FILE
-from recbole_coupledcf.serving.writing import ModelWriter
-from recbole_coupledcf.training.checkpoint import load_checkpoint, save_checkpoint
+from recbole_coupledcf.training.checkpoint import load_checkpoint
 from recbole_coupledcf.training.training import Training
 
 log = logging.getLogger(__name__)
@@ -151,21 +150,10 @@ def _train(training: Training, folder: Path | None, refit: bool) -> float:
     if distributed.rank():
         training.fit()
         return earlier_seconds
-    writer = ModelWriter(training.options, training.data, training.model)
-
-    def save(training: Training) -> None:
-        progress = training.progress
-        if not refit:
-            write_atomic(folder / run_folder.CURVE, csv_text(pd.DataFrame(progress.curve)))
-            # The model goes first: if a kill falls between the two, the epoch is repeated and gives the same file.
-            if progress.best_epoch == len(progress.curve):
-                writer.save(folder / MODEL_FILE, training.best_weights)
-        if training.trainer:
-            save_checkpoint(training, checkpoint)
-
-    training.fit(save)
+    saver = Saver(training, checkpoint, refit)
+    training.fit(saver.after_epoch)
     if refit:
-        writer.save(folder / MODEL_FILE, training.best_weights)
+        saver.save_model(training)
     return earlier_seconds
 
 

@@ -6,15 +6,16 @@ import os
 import platform
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
-from threadpoolctl import threadpool_limits
 
+from recbole_coupledcf.data.attributes import pretrained
 from recbole_coupledcf.errors import printable
+from recbole_coupledcf.experiment.threads import core_count, using_threads
 from recbole_coupledcf.files import naming
-from recbole_coupledcf.nn.devices import choose_device
+from recbole_coupledcf.nn.devices import choose_device, using_device
 from recbole_coupledcf.options.schema import Options
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -59,27 +60,25 @@ def runtime(options: Options, quiet: bool = False) -> Iterator[RunLog]:
     logger = logging.getLogger("recbole_coupledcf")
     handler = RunLog(logging.ERROR if quiet else getattr(logging, options.state.upper()))
     before = logger.level, logger.propagate, logger.handlers
-    threads = torch.get_num_threads()
+    device = choose_device(options)
     logger.setLevel(logging.INFO)
     logger.propagate, logger.handlers = False, [handler]
     try:
-        with threadpool_limits(options.threads), _current(choose_device(options)):
-            torch.set_num_threads(options.threads or threads)
+        with using_threads(options.threads), using_device(device, options.reproducibility), pretrained.on(str(device)):
             yield handler
     finally:
-        torch.set_num_threads(threads)
         logger.setLevel(before[0])
         logger.propagate, logger.handlers = before[1:]
-
-
-def _current(device: torch.device) -> AbstractContextManager[object]:
-    """Make a GPU the current one, which is where torch puts what names no index."""
-    return nullcontext() if device.type == "cpu" else torch.get_device_module(device).device(device)
 
 
 def hardware(options: Options) -> str:
     device = choose_device(options)
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    cpu = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
-    return f"{cpu}, {os.cpu_count()} cores"
+    return f"{_processor_name()}, {core_count()} cores"
+
+
+def _processor_name() -> str:
+    if hasattr(torch.cpu, "get_capabilities") and (name := torch.cpu.get_capabilities().get("cpu_name")):
+        return name
+    return platform.processor() or platform.machine()

@@ -13,6 +13,7 @@ from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.popularity import popularity, recent_popularity
 from recbole_coupledcf.models.closed_form import ClosedForm
 from recbole_coupledcf.nn.bags import Bags, SparseTable, dense
+from recbole_coupledcf.nn.devices import upload
 from recbole_coupledcf.scoring.contract import Queries
 from recbole_coupledcf.scoring.lists import cells
 
@@ -57,7 +58,7 @@ class BuyAgain(Pop):
         history = self.history(queries)
         own = history.matrix(self.n_items, np.maximum(self.decay ** history.baskets()[0], 1e-8))
         rows, items, _ = cells(own, self.device)
-        return super().scores(queries).index_put_((rows, items), torch.from_numpy(own.data).to(self.device), True)
+        return super().scores(queries).index_put_((rows, items), upload(own.data, self.device), True)
 
 
 class TIFUKNN(ClosedForm):

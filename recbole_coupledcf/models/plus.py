@@ -15,19 +15,21 @@ from recbole_coupledcf.adapters.dataset import histories_of
 from recbole_coupledcf.adapters.features import TRAINING_ROW
 from recbole_coupledcf.adapters.windows import WINDOW
 from recbole_coupledcf.data.history import Histories
-from recbole_coupledcf.data.order import sort_within_users
 from recbole_coupledcf.data.rehearsal import rehearsal
 from recbole_coupledcf.models.base import AttributeRecommender
 from recbole_coupledcf.models.rehearsing import Rehearsal
+from recbole_coupledcf.nn.devices import upload
 from recbole_coupledcf.nn.layers import kernels_fit
+from recbole_coupledcf.nn.mixer import gap_marks, rating_marks
 from recbole_coupledcf.nn.plus import PlusNetwork
 from recbole_coupledcf.nn.softmax import Candidates, softmax_loss
-from recbole_coupledcf.nn.timeline import Timeline
+from recbole_coupledcf.nn.timeline import Block, Timeline
 from recbole_coupledcf.options.networks import PlusOptions
 from recbole_coupledcf.scoring.contract import Items, Queries
 
 _REHEARSED_USERS = 5000
 _REHEARSED_BASKETS = 20_000  # repeats have more weights to fit, and any last basket left in would flatter popularity
+_SHUFFLES = 1 << 30  # random keys, among which the events of one moment each draw one
 _BUSY_USER_POWER = -0.3  # an event's weight, as a power of its user's events
 
 
@@ -69,8 +71,9 @@ class CoupledCFPlus(AttributeRecommender):
         marks = torch.zeros(len(histories.items), 2 if network.mixer else 0, dtype=torch.int8)
         self.register_buffer("marks", marks, persistent=False)
         self.register_buffer("event_weights", torch.zeros(len(marks)), persistent=False)
-        for _, block, part in histories.blocks():
-            self._describe_events(block, part, taught=True)
+        self._columns = self._event_columns()
+        for block in self.timeline.blocks():
+            self._describe_events(block, torch.arange(block.events.start, block.events.stop), taught=True)
 
     def adjust(self, options: PlusOptions, config: Config, dataset: Any) -> PlusOptions:
         labeled = getattr(dataset, "labeled", False)
@@ -79,11 +82,25 @@ class CoupledCFPlus(AttributeRecommender):
         blend = options.blend and hasattr(dataset, "training_task") and not labeled
         return options.model_copy(update={"history_length": options.history_length * timed, "blend": blend})
 
-    def _describe_events(self, events: slice, histories: Histories, taught: np.ndarray | bool) -> None:
-        weights = histories.lengths[histories.owners] ** _BUSY_USER_POWER * taught
-        self.event_weights[events] = torch.from_numpy(weights.astype(np.float32))
-        if mixer := self.network.mixer:
-            self.marks[events] = torch.from_numpy(mixer.marks_of(histories))
+    def _event_columns(self) -> dict[str, Tensor]:
+        """What an epoch's order and marks are made from, in the order of the ``histories``."""
+        values = self.histories.values
+        columns = {"item": self.histories.items} | {name: values[name] for name in ("time", "basket") if name in values}
+        if self.network.mixer and "rating" in values:
+            edges = self.network.mixer.rating_edges.numpy()
+            blocks = (part.values["rating"] for _, _, part in self.histories.blocks())
+            columns["rating"] = np.concatenate([rating_marks(ratings, edges).astype(np.int8) for ratings in blocks])
+        return {name: torch.from_numpy(np.require(column, requirements="W")) for name, column in columns.items()}
+
+    def _describe_events(self, block: Block, order: Tensor, taught: Tensor | bool) -> None:
+        """Set the weights and marks of a block, whose events now stand in that ``order``."""
+        lengths = self.timeline.starts.diff()[block.owners]
+        self.event_weights[block.events] = lengths.double() ** _BUSY_USER_POWER * taught
+        marks = self.marks[block.events]
+        if self.network.mixer and "time" in self._columns:
+            marks[1:, 0] = gap_marks(self._columns["time"][order], block.owners, torch)
+        if "rating" in self._columns:
+            marks[:, 1] = self._columns["rating"][order]
 
     @cached_property
     def rehearsal(self) -> Rehearsal | None:
@@ -98,15 +115,30 @@ class CoupledCFPlus(AttributeRecommender):
         """Leave out the rehearsal's events or take them in, and put events of one moment in a new order."""
         if self.labeled:
             return
+        device = self.marks.device
+        self._columns = {name: column.to(device) for name, column in self._columns.items()}
         withheld = self.rehearsal.withheld if rehearsing and self.rehearsal else np.zeros(len(self.marks), bool)
-        for first, events, histories in self.histories.blocks():
-            keys = [withheld[events]]  # these come last, so that no other event is predicted from them
-            if self.network.mixer and self._run_options and self._run_options.tie_order != "file":
-                keys += [-histories.baskets()[0], np.random.random(len(histories.items))]
-            order = sort_within_users(histories.owners, *keys)
-            histories, taught = histories.reordered(order), ~withheld[events][order]
-            self.timeline.arrange(first, events, histories, taught)
-            self._describe_events(events, histories, taught)
+        for block in self.timeline.blocks():
+            left_out = upload(withheld[block.events], device)
+            order = self._sort_keys(block, left_out).sort(stable=True).indices
+            taught = ~left_out[order]
+            order += block.events.start
+            self.timeline.arrange(block, self._columns["item"][order], taught)
+            self._describe_events(block, order, taught)
+
+    def _sort_keys(self, block: Block, left_out: Tensor) -> Tensor:
+        """Keys that put each user's ``left_out`` events last, so that no other event is predicted from them."""
+        keys = 2 * block.owners + left_out
+        moments = self._columns.get("basket", self._columns.get("time"))
+        if moments is None or not (self.network.mixer and self._run_options and self._run_options.tie_order != "file"):
+            return keys
+        moments = moments[block.events]
+        changes = (moments[1:] != moments[:-1]) | (block.owners[1:] != block.owners[:-1])
+        numbers = F.pad(changes.long(), (1, 0)).cumsum(0)
+        # A user's moments have consecutive numbers. Each user is moved up by their start, to leave room for a shift.
+        starts = self.timeline.starts
+        places = starts[block.owners] + numbers + left_out * starts.diff()[block.owners]
+        return places * _SHUFFLES + torch.randint_like(places, _SHUFFLES)
 
     def _vectors_before(self, users: Tensor, ends: Tensor) -> Tensor:
         earlier, own = self.timeline.before(users, ends, self.network.history_length)

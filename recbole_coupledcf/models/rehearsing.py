@@ -9,20 +9,22 @@ import torch
 from torch import Tensor
 
 from recbole_coupledcf.data.attributes.table import AttributeTable
+from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.task import TEST, TRAIN, VALID, Task
 from recbole_coupledcf.nn.blend import Examples
 from recbole_coupledcf.nn.counts import Counts
+from recbole_coupledcf.nn.devices import upload
 from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.nn.new_users import NewUserScorer
 from recbole_coupledcf.nn.plus import PlusNetwork
 from recbole_coupledcf.options.networks import PlusOptions
 from recbole_coupledcf.scoring.contract import Queries
-from recbole_coupledcf.scoring.lists import cells, open_scores
+from recbole_coupledcf.scoring.lists import cells, hide
 from recbole_coupledcf.scoring.plus import PlusScorer
 
 _CANDIDATES = 64
 _TARGETS_THAT_COUNT = 10  # a user weighs as much as one target, until they have more than a top list can hold
-_PAIRS_AT_ONCE = 1 << 21
+_PAIRS_AT_ONCE = {True: 1 << 21, False: 1 << 24}  # on a CPU, and on a GPU
 _FEWEST_FITS, _MOST_FITS = 2, 5
 _SETTLED = 0.02  # a fit that ranks within this share of the best before it is the last
 
@@ -95,14 +97,21 @@ class Rehearsal:
             blend.fit(_joined(parts))
         blend.assign(kept)
 
-    def _tops(self, scorer: PlusScorer) -> list[_Top]:
-        blocks = min(len(self.asked), 1 + len(self.asked) * len(self.items) // _PAIRS_AT_ONCE)
-        return [top for users in np.array_split(self.asked, blocks) if (top := self._top(scorer, users))]
+    @cached_property
+    def _blocks(self) -> list[tuple[np.ndarray, Queries]]:
+        """The users that are asked, a block at a time, with their queries."""
+        ids = self.users.ids
+        count = min(len(self.asked), 1 + len(self.asked) * len(self.items) // _PAIRS_AT_ONCE[ids.is_cpu])
+        blocks = np.array_split(self.asked, count)
+        return [(users, Queries(upload(users, ids.device), self.histories.take(users))) for users in blocks]
 
-    def _top(self, scorer: PlusScorer, users: np.ndarray) -> _Top | None:
+    def _tops(self, scorer: PlusScorer) -> list[_Top]:
+        return [top for block in self._blocks if (top := self._top(scorer, *block))]
+
+    def _top(self, scorer: PlusScorer, users: np.ndarray, queries: Queries) -> _Top | None:
         """Of the users with a target among their candidates. The others say nothing about the top of a list."""
-        rows, device = torch.from_numpy(users).to(scorer.device), scorer.device
-        scores = open_scores(scorer, Queries(rows), None, self.pool, self.hidden[users])
+        rows, device = queries.users, scorer.device
+        scores = hide(scorer.scores(queries), self.pool, Histories.of_rows(self.hidden[users]))
         wanted = torch.zeros_like(scores, dtype=torch.bool)
         wanted[cells(targets := self.targets[users], device)[:2]] = True
         if TEST in self.task.candidates:
@@ -113,7 +122,7 @@ class Rehearsal:
         hits = wanted.gather(1, columns) & (values > -torch.inf)
         if not len(kept := hits.any(1).nonzero()[:, 0]):
             return None
-        counts = torch.from_numpy(targets.getnnz(1).clip(1, _TARGETS_THAT_COUNT)).to(device)
+        counts = upload(targets.getnnz(1).clip(1, _TARGETS_THAT_COUNT), device)
         rivals = ~hits & (values > -torch.inf)
         return _Top(Queries(rows[kept]), columns[kept], (hits / counts[:, None])[kept], rivals[kept])
 

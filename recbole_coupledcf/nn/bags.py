@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
+from recbole_coupledcf.nn.devices import upload
+
 _CACHED_ROWS, _CACHED_COLUMNS = 8192, 128
 
 
@@ -21,7 +23,7 @@ class Bags(NamedTuple):
     @classmethod
     def of(cls, columns: np.ndarray, offsets: np.ndarray, values: np.ndarray, device: torch.device) -> "Bags":
         parts = (columns, np.int64), (offsets[:-1], np.int64), (values, np.float32)
-        return cls(*(torch.from_numpy(np.ascontiguousarray(part, kind)).to(device) for part, kind in parts))
+        return cls(*(upload(np.ascontiguousarray(part, kind), device) for part, kind in parts))
 
     @classmethod
     def of_matrix(cls, matrix: csr_matrix, device: torch.device) -> "Bags":

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from recbole_coupledcf.nn.counts import POPULARITIES
+from recbole_coupledcf.nn.devices import upload
 from recbole_coupledcf.nn.signals import REPEAT_FEATURES, VIEWS
 
 _HIDDEN = 8
@@ -137,15 +138,17 @@ class Blend(nn.Module):
         from scipy.optimize import minimize  # not needed to serve
         from threadpoolctl import threadpool_limits
 
-        start, present, total = self.unfitted(), self.flat(), examples.targets.sum()
+        device, present, total = self.terms.device, self.flat(), examples.targets.sum()
+        start = self.unfitted().to(device)
 
         def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-            self.assign(flat := torch.tensor(values, dtype=torch.float32, requires_grad=True))
+            self.assign(flat := upload(values.astype(np.float32), device).requires_grad_())
             scores = self(examples)
             rivals = scores.masked_fill(~examples.rivals, -1e9).logsumexp(1, keepdim=True)
             missed = (F.softplus(rivals - scores) * examples.targets).sum()
-            value = (missed.cpu() + _PULL * (flat - start).square().sum()) / total.cpu()
-            return value.item(), torch.autograd.grad(value, flat)[0].double().numpy()
+            value = (missed + _PULL * (flat - start).square().sum()) / total
+            both = torch.cat([value.detach()[None], *torch.autograd.grad(value, flat)]).cpu().double().numpy()
+            return both[0], both[1:]
 
         with threadpool_limits(1, "blas"):  # or SciPy's threads and torch's would spin against each other
             found = minimize(loss, present.double().numpy(), jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})

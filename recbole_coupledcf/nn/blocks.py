@@ -49,6 +49,11 @@ def pairs_per_step(device: torch.device, bytes_per_pair: float = 1024) -> int:
     return max(1, min(1 << 12 if device.type == "cpu" else 1 << 20, int(memory(device)[0] / 4 / bytes_per_pair)))
 
 
+def pairs_per_block(device: torch.device) -> int:
+    """The default ``eval_batch_size``. A GPU is only kept busy by large blocks."""
+    return 1 << 20 if device.type == "cpu" else min(1 << 24, memory(device)[1] // 1024)
+
+
 class _Sizes(TorchFunctionMode):
     """Adds up the bytes of every result."""
 

@@ -1,13 +1,18 @@
-"""Choosing where a model runs."""
+"""Choosing where a model runs, and working with that device."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.options.schema import Options
 
 GPU = "cuda"  # the tests put a pretend device here
+_MOST_PINNED = 1 << 26  # bytes. torch never gives pinned memory back
 
 
 def gpu_count() -> int:
@@ -42,3 +47,42 @@ def named_device(name: str) -> torch.device:
     if name != "cpu" and name not in ["cuda"][: gpu_count()] + [f"cuda:{index}" for index in range(gpu_count())]:
         raise UserError(f"There is no device {name!r}: torch sees {gpu_count()} CUDA devices. Use cpu, cuda or cuda:N.")
     return torch.device("cpu") if name == "cpu" else torch.device(GPU, int(name.partition(":")[2] or 0))
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """The array on the device. It goes by way of pinned memory, so that the host does not wait for a GPU."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cpu" or array.nbytes > _MOST_PINNED:
+        return tensor.to(device)
+    return tensor.pin_memory().to(device, non_blocking=True)
+
+
+def has_failed(device: torch.device) -> bool:
+    """Whether an error on a GPU has left it unusable, which lasts until this process ends."""
+    try:
+        if device.type != "cpu":
+            torch.get_device_module(device).synchronize(device)
+    except RuntimeError:
+        return True
+    return False
+
+
+@contextmanager
+def using_device(device: torch.device, repeatable: bool) -> Iterator[None]:
+    """Make a GPU the current one for a while. If ``repeatable``, its sums are taken in a fixed order."""
+    if device.type == "cpu":
+        yield
+        return
+    before = torch.get_deterministic_debug_mode()
+    settings = torch.utils.deterministic
+    fills = settings.fill_uninitialized_memory  # type: ignore[attr-defined]
+    if repeatable and not before:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.set_deterministic_debug_mode("warn")  # for the few operations that have no such form
+        settings.fill_uninitialized_memory = False  # type: ignore[attr-defined]
+    try:
+        with torch.get_device_module(device).device(device):
+            yield
+    finally:
+        torch.set_deterministic_debug_mode(before)
+        settings.fill_uninitialized_memory = fills  # type: ignore[attr-defined]

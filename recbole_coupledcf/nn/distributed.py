@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from inspect import signature
 from itertools import zip_longest
 from typing import Any, TypeVar
 
@@ -86,7 +87,7 @@ def loss_function(model: Any, may_skip_parameters: bool) -> Callable[..., Any]:
     if size() == 1:
         return model.calculate_loss
     # Buffers are shared once an epoch instead: some are as large as the training set.
-    parallel = DistributedDataParallel(
-        _Loss(model), find_unused_parameters=may_skip_parameters, forward_sync_buffers=False
-    )
+    renamed = "forward_sync_buffers" in signature(DistributedDataParallel).parameters  # in torch 2.13
+    buffers: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+    parallel = DistributedDataParallel(_Loss(model), find_unused_parameters=may_skip_parameters, **buffers)
     return lambda batch: parallel(batch[rank() :: size()] if len(batch) >= 2 * size() else batch)

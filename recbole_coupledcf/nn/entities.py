@@ -9,7 +9,7 @@ from scipy.sparse import csr_matrix, diags
 from torch import Tensor
 
 from recbole_coupledcf.data.attributes.table import distinct_rows
-from recbole_coupledcf.nn.bags import Bags
+from recbole_coupledcf.nn.bags import Bags, SparseTable
 
 _DENSE_CELLS = 1 << 17  # below this, a dense product is faster than a sparse one
 _NARROW = 128  # and so it is for a batch of rows this short, however many others there are
@@ -63,7 +63,7 @@ class Profiles:
             return self._sparse_times(weight, rows)
         dense, part = dense.to(weight.dtype), weight if rest is None else weight.index_select(0, full)
         # Multiply whichever is fewer: all profiles, or those asked for. But gradients add up faster in a product.
-        few = len(self) <= len(rows) and not (part.requires_grad and 4 * len(part) < part.shape[1])
+        few = len(self) <= len(rows) and not (part.requires_grad and (4 * len(part) < part.shape[1] or not part.is_cpu))
         product = (dense @ part).index_select(0, rows) if few else dense.index_select(0, rows) @ part
         return product if rest is None else product + rest._sparse_times(weight, rows)
 
@@ -85,14 +85,17 @@ class Profiles:
             return self._matrix @ vector
         return dense.numpy() @ vector[full.numpy()] + (rest._matrix @ vector if rest else 0)
 
-    def sums(self, rows: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> Tensor:
-        """``[sums, width]``: each adds up the ``rows`` between two ``offsets``, with their ``weights``."""
-        (full, dense, rest), device = self._parts, self.values.device
+    @cached_property
+    def _table(self) -> SparseTable:
+        return SparseTable(self._matrix, self.values.device)
+
+    def sums(self, bags: Bags) -> Tensor:
+        """``[bags, width]``: the weighted sum of each bag of profiles."""
+        full, dense, rest = self._parts
         if dense is None:
-            bags = csr_matrix((weights, rows, offsets), (len(offsets) - 1, len(self)))
-            return Bags.of_matrix(bags @ self._matrix, device).dense(self.width)
-        sums = Bags.of(rows, offsets, weights, device).times(dense)
-        return sums if rest is None else rest.sums(rows, offsets, weights).index_copy_(1, full, sums)
+            return self._table.summed(bags)
+        sums = bags.times(dense)
+        return sums if rest is None else rest._table.summed(bags).index_copy_(1, full, sums)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from recbole_coupledcf.nn.bags import Bags
 from recbole_coupledcf.nn.entities import Entities, Profiles
-from recbole_coupledcf.nn.signals import VIEWS, Views
+from recbole_coupledcf.nn.signals import VIEWS
 
 _NEIGHBOURS, _SHARPNESS = 64, 6
 _PAIRS_AT_ONCE = 1 << 22
@@ -59,6 +59,7 @@ class Likeness:
     def __init__(self, items: Entities, column_weights: np.ndarray) -> None:
         self.scale, self.device = diags(column_weights), items.ids.device
         self.profiles = self._directions(items)
+        self.profile_on_device = items.profile
         self.profile = profile = items.profile.cpu().numpy()
         known = np.flatnonzero(items.ids.cpu().numpy())
         self.members = csr_matrix((np.ones(len(known)), (profile[known], known)), (len(self.profiles), len(items)))
@@ -66,12 +67,10 @@ class Likeness:
     def _directions(self, items: Entities) -> Profiles:
         return Profiles.of(_unit_rows(items.profiles.matrix() @ self.scale)).to(self.device)
 
-    def tastes(self, views: Views) -> Tensor:
+    def tastes(self, each_view: Bags) -> Tensor:
         """``[views, users, attributes]``: the direction of the sum of each user's items."""
-        events, (view, event) = views.events, views.weights.nonzero()
-        offsets = np.searchsorted(view * len(events) + events.owners[event], np.arange(VIEWS * len(events) + 1))
-        sums = self.profiles.sums(self.profile[events.items][event], offsets, views.weights[view, event])
-        return F.normalize(sums, eps=1e-6).view(VIEWS, len(events), -1)
+        sums = self.profiles.sums(each_view._replace(columns=self.profile_on_device[each_view.columns]))
+        return F.normalize(sums, eps=1e-6).view(VIEWS, len(sums) // VIEWS, -1)
 
     def place(self, items: Entities) -> Placed:
         profiles, new = self._directions(items), (items.ids == 0).nonzero()[:, 0]

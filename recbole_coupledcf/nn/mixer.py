@@ -1,5 +1,8 @@
 """Reading a history: a transformer block whose attention depends only on how far back an event lies."""
 
+from types import ModuleType
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -11,6 +14,27 @@ from recbole_coupledcf.nn.layers import Dropout, Linear, id_embedding, kernels_f
 _HEADS = 4
 _GAPS = 48  # powers of two, which is enough for years in microseconds
 _RATINGS = 8
+
+
+def gap_marks(times: Any, owners: Any, library: ModuleType) -> Any:
+    """The row of ``Mixer.marks`` for the gap before each event but the first. The ``library`` is NumPy or torch."""
+    gaps = (times[1:] - times[:-1]).clip(0)
+    powers = library.ceil(library.log2(1 + gaps)).clip(0, _GAPS - 1)
+    return (1 + powers) * (owners[1:] == owners[:-1])
+
+
+def rating_marks(ratings: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    return (1 + _GAPS + np.searchsorted(edges, ratings)) * ~np.isnan(ratings)
+
+
+def marks_of(histories: Histories, rating_edges: np.ndarray) -> np.ndarray:
+    """``[events, 2]``: the rows of ``Mixer.marks`` for each event's gap and rating, with 0 for one that is unknown."""
+    marks = np.zeros((len(histories.items), 2), np.int8)
+    if (times := histories.values.get("time")) is not None:
+        marks[1:, 0] = gap_marks(times, histories.owners, np)
+    if (ratings := histories.values.get("rating")) is not None:
+        marks[:, 1] = rating_marks(ratings, rating_edges)
+    return marks
 
 
 class Mixer(nn.Module):
@@ -40,16 +64,6 @@ class Mixer(nn.Module):
         if len(ratings := ratings[np.isfinite(ratings)]):
             self.rating_edges.copy_(torch.from_numpy(np.quantile(ratings, np.arange(1, _RATINGS) / _RATINGS)))
 
-    def marks_of(self, histories: Histories) -> np.ndarray:
-        """``[events, 2]``: the rows of ``marks`` for each event's gap and rating, with 0 for one that is unknown."""
-        marks = np.zeros((len(histories.items), 2), np.int8)
-        if (times := histories.values.get("time")) is not None:
-            gaps = np.minimum(np.ceil(np.log2(1 + np.maximum(times[1:] - times[:-1], 0))), _GAPS - 1)
-            marks[1:, 0] = (1 + gaps) * (histories.owners[1:] == histories.owners[:-1])
-        if (ratings := histories.values.get("rating")) is not None:
-            marks[:, 1] = (1 + _GAPS + np.searchsorted(self.rating_edges.cpu().numpy(), ratings)) * ~np.isnan(ratings)
-        return marks
-
     def _events(self, vectors: Tensor, marks: Tensor) -> tuple[Tensor, Tensor]:
         """``[n * length, size]``: each event, and the same normalised."""
         x = self.dropout(self.event_norm(vectors.flatten(0, 1) + self.marks.sum_bags(marks.flatten(0, 1), None)))
@@ -63,7 +77,7 @@ class Mixer(nn.Module):
         """``[n, length, size]``, oldest first with any padding last ``-> [n, length, size]``, after each event."""
         positions = torch.arange(vectors.shape[1], device=vectors.device)
         back = positions[:, None] - positions
-        logits = self.distance_logits.index_select(1, back.clamp(min=0).flatten()).view(-1, *back.shape)
+        logits = self.distance_logits.index_select(1, back.remainder(len(back)).flatten()).view(-1, *back.shape)
         attention = logits.masked_fill(back < 0, -torch.inf).softmax(-1)
         whole_lanes = vectors.shape[2] % (16 * self.heads) == 0
         if whole_lanes and not self.marks.sparse and kernels_fit(self.marks, marks[..., 0].numel(), "mixer"):

@@ -1,5 +1,6 @@
 """Every use of a name that torch keeps private. Each falls back on the public form in a release that lacks it."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -16,17 +17,17 @@ def fused_linear(x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> 
 
 
 def adam_step(tensors: list[list[Tensor]], decoupled: bool, settings: dict[str, Any]) -> None:
-    """Count a step and take it, in place. ``tensors`` lists the weights, both moments, gradients and step counts."""
+    """Take a step in place. ``tensors`` lists the weights, both moments, gradients and step counts with this one."""
     weights, first, second, grads, steps = tensors
-    kernel = getattr(torch, "_fused_adamw_" if decoupled else "_fused_adam_", None)
-    if kernel and hasattr(torch, "_foreach_add_"):
-        torch._foreach_add_(steps, 1)
+    if kernel := getattr(torch, "_fused_adamw_" if decoupled else "_fused_adam_", None):
         kernel(weights, grads, first, second, [], steps, amsgrad=False, maximize=False, **settings)
         return
     from torch.optim.adam import adam
+    from torch.optim.adamw import adamw
 
-    settings = settings | {"amsgrad": False, "maximize": False, "decoupled_weight_decay": decoupled}
-    adam(weights, grads, first, second, [], steps, foreach=False, capturable=weights[0].is_cuda, **settings)
+    earlier = [step - 1 for step in steps]  # these count the step themselves
+    settings = settings | {"amsgrad": False, "maximize": False, "foreach": False, "capturable": weights[0].is_cuda}
+    (adamw if decoupled else adam)(weights, grads, first, second, [], earlier, **settings)
 
 
 def sparse_rows(grad: Tensor) -> tuple[Tensor, Tensor]:
@@ -40,3 +41,12 @@ def sparse_rows(grad: Tensor) -> tuple[Tensor, Tensor]:
 def version(tensor: Tensor) -> object:
     """A value that changes whenever the tensor does. Without torch's counter, it never equals an earlier one."""
     return getattr(tensor, "_version", object())
+
+
+def recover_from_failed_capture(device: torch.device, pool: Any) -> None:
+    """After ``capture_end`` has failed, older releases leave the allocator and the random generator capturing."""
+    for name in ("_cuda_endAllocateToPool", "_cuda_endAllocateCurrentStreamToPool"):
+        with suppress(AttributeError, RuntimeError):  # it has one of the names, and may have ended by itself
+            getattr(torch._C, name)(device.index, pool)
+    generator = torch.get_device_module(device).default_generators[device.index]
+    generator.graphsafe_set_state(generator.clone_state())

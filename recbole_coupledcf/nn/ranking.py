@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from recbole_coupledcf.nn.blocks import pairs_per_step
+from recbole_coupledcf.nn.devices import upload
 from recbole_coupledcf.nn.entities import Entities, Profiles
 from recbole_coupledcf.nn.kernel import compiles
 from recbole_coupledcf.nn.layers import infer_linear, plain_cpu
@@ -89,8 +90,8 @@ class BlockRanker:
     def _in_one_pass(self, p: Tensor, slots: Tensor, scores: Tensor) -> None:
         from recbole_coupledcf.nn.kernel.logits import logits
 
-        *first, rows, last = self._arrays
-        logits(p.numpy(), *first, self.tables.numpy(), slots.numpy(), rows, last, scores.numpy())
+        q, w1, b1, w2, rows, last = self._arrays
+        logits(p.numpy(), q, w1, b1, w2, self.tables.numpy(), slots.numpy(), rows, last, scores.numpy())
 
     def _slots(self, users: Entities) -> Tensor:
         """Each user's row of ``tables [user profiles, item profiles, width]``: the bias and the explicit share."""
@@ -106,12 +107,12 @@ class BlockRanker:
             free = range(len(self.slots), len(self.slots) + len(new))
             self._couple(users.profiles, new, self.tables[free.start : free.stop].flatten(0, 1))
             self.slots.update(zip(new, free, strict=True))
-        return torch.tensor([self.slots[row] for row in wanted], device=self.v.device)
+        return upload(np.array([self.slots[row] for row in wanted], np.int64), self.v.device)
 
     def _couple(self, profiles: Profiles, rows: list[int], out: Tensor) -> None:
         explicit = self.network.explicit
         assert explicit is not None
-        u = explicit.user_encoder(profiles, torch.tensor(rows, device=self.v.device))
+        u = explicit.user_encoder(profiles, upload(np.array(rows, np.int64), self.v.device))
         step = max(1, min(self.pairs * 64 // u.shape[1] ** 2, self.coupled_pairs))
         pairs = u.repeat_interleave(len(self.v), 0), self.v.repeat(len(u), 1)
         for own, other, part in zip(*(each.split(step) for each in (*pairs, out)), strict=True):

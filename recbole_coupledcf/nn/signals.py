@@ -26,10 +26,6 @@ class Views(NamedTuple):
     events: Histories
     weights: np.ndarray
 
-    def mixed(self, shares: np.ndarray) -> np.ndarray:
-        """Each event's weight, where the views count by its user's row of ``shares [users, VIEWS]``."""
-        return np.einsum("ve,ev->e", self.weights, shares[self.events.owners])
-
 
 class Signals:
     """It is valid until the ``counts`` change."""
@@ -43,46 +39,52 @@ class Signals:
     def _table(self) -> WideTable | SparseTable:
         return table_of(self.links, self.device)
 
-    def views(self, histories: Histories) -> Views:
-        """All the events alike, the same fading slowly and fast, their ratings, and the dislikes.
+    def linked(self, events: Bags) -> Tensor:
+        """``[bags, items]``: the sum of the links from the items of the ``events``, each with its weight."""
+        return self._table.summed(events)
 
-        A rating counts by how far it is from its user's mean. A view that the data does not offer is zero.
-        """
-        weights, owners = np.zeros((len(histories.items), VIEWS), np.float32), histories.owners
-        weights[:, 0] = 1
-        if self.usual_gap:
-            ages = histories.baskets()[0] if "basket" in histories.values else histories.ages
-            weights[:, 1:-2] = _FADED[np.minimum(ages, len(_FADED) - 1)]
-        if (ratings := histories.values.get("rating")) is not None:
-            rated = np.isfinite(ratings)
-            counts = np.maximum(np.bincount(owners, rated), 1)
-            centred = np.where(rated, ratings - (np.bincount(owners, np.where(rated, ratings, 0)) / counts)[owners], 0)
-            weights[:, -2] = centred / np.sqrt(np.bincount(owners, centred**2) / counts + 1e-6)[owners]
-        views = Histories(histories.offsets, histories.items, {"weights": weights})
-        if disliked := histories.disliked:
-            last = np.eye(VIEWS, dtype=np.float32)[-1:].repeat(len(disliked.items), 0)
-            views = views.followed_by(replace(disliked, values={"weights": last}))
-        return Views(views, views.values["weights"].T)
+    def repeat_features(self, items: Tensor, logs: Tensor) -> Tensor:
+        """``[pairs, REPEAT_FEATURES]``: what ``repeats_of`` found, and then each item's popularity."""
+        return torch.cat([logs, self.popularity[items] / 2], 1)
 
-    def linked(self, events: Histories, weights: np.ndarray) -> Tensor:
-        """``[users, items]``: the sum of the links from the items of the ``events``, each with its weight."""
-        return self._table.summed(Bags.of(events.items, events.offsets, weights, self.device))
 
-    def repeats(self, histories: Histories) -> tuple[Tensor, Tensor, Tensor]:
-        """For each item that a user has had: the user, the item, and ``[pairs, REPEAT_FEATURES]``.
+def views_of(histories: Histories, usual_gap: float) -> Views:
+    """All the events alike, the same fading slowly and fast, their ratings, and the dislikes.
 
-        Those are the logs of how often they had it under four fades, of the baskets and the time since they last
-        did, of the mean baskets since, of their baskets, events and repeats per item, and the item's popularity.
-        """
-        (ages, baskets), owners = histories.baskets(), histories.owners
-        # From the end, so that each pair's first entry is its latest event.
-        keys, first, pair = np.unique((owners * self.count + histories.items)[::-1], True, True)
-        (users, items), latest = np.divmod(keys, self.count), len(owners) - 1 - first
-        time = histories.values.get("time", np.zeros(len(owners)))
-        waited = (time[histories.offsets[users + 1] - 1] - time[latest]).clip(0) / (self.usual_gap or 1)
-        often = [np.bincount(pair, fade ** ages[::-1], len(keys)) for fade in _REPEAT_FADES]
-        mean_age, distinct = np.bincount(pair, ages[::-1], len(keys)) / often[0], np.bincount(users)[users]
-        of_user = [baskets[users], histories.lengths[users] / 10, histories.lengths[users] / distinct - 1]
-        logs = np.log1p(np.stack([*often, ages[latest], waited, mean_age, *of_user], 1))
-        rows, columns, own = (torch.from_numpy(part).to(self.device) for part in (users, items, logs.astype("f4")))
-        return rows, columns, torch.cat([own, self.popularity[columns] / 2], 1)
+    A rating counts by how far it is from its user's mean. A view that the data does not offer is zero.
+    """
+    weights, owners = np.zeros((len(histories.items), VIEWS), np.float32), histories.owners
+    weights[:, 0] = 1
+    if usual_gap:
+        ages = histories.baskets()[0] if "basket" in histories.values else histories.ages
+        weights[:, 1:-2] = _FADED[np.minimum(ages, len(_FADED) - 1)]
+    if (ratings := histories.values.get("rating")) is not None:
+        rated = np.isfinite(ratings)
+        counts = np.maximum(np.bincount(owners, rated), 1)
+        centred = np.where(rated, ratings - (np.bincount(owners, np.where(rated, ratings, 0)) / counts)[owners], 0)
+        weights[:, -2] = centred / np.sqrt(np.bincount(owners, centred**2) / counts + 1e-6)[owners]
+    views = Histories(histories.offsets, histories.items, {"weights": weights})
+    if disliked := histories.disliked:
+        last = np.eye(VIEWS, dtype=np.float32)[-1:].repeat(len(disliked.items), 0)
+        views = views.followed_by(replace(disliked, values={"weights": last}))
+    return Views(views, views.values["weights"].T)
+
+
+def repeats_of(histories: Histories, usual_gap: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each item that a user has had: the user, the item, and a row of features.
+
+    Those are the logs of how often they had it under four fades, of the baskets and the time since they last
+    did, of the mean baskets since, and of their baskets, events and repeats per item.
+    """
+    (ages, baskets), owners = histories.baskets(), histories.owners
+    count = int(histories.items.max(initial=0)) + 1
+    # From the end, so that each pair's first entry is its latest event.
+    keys, first, pair = np.unique((owners * count + histories.items)[::-1], True, True)
+    (users, items), latest = np.divmod(keys, count), len(owners) - 1 - first
+    time = histories.values.get("time", np.zeros(len(owners)))
+    waited = (time[histories.offsets[users + 1] - 1] - time[latest]).clip(0) / (usual_gap or 1)
+    often = [np.bincount(pair, fade ** ages[::-1], len(keys)) for fade in _REPEAT_FADES]
+    mean_age, distinct = np.bincount(pair, ages[::-1], len(keys)) / often[0], np.bincount(users)[users]
+    of_user = [baskets[users], histories.lengths[users] / 10, histories.lengths[users] / distinct - 1]
+    logs = np.log1p(np.stack([*often, ages[latest], waited, mean_age, *of_user], 1))
+    return users, items, logs.astype(np.float32)

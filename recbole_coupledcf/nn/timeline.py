@@ -1,10 +1,20 @@
 """The training events as a model reads them in a step, on its own device."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from recbole_coupledcf.data.history import Histories
+
+
+class Block(NamedTuple):
+    """A run of whole users: where their ``events`` lie, and whose each one is."""
+
+    events: slice
+    owners: Tensor
 
 
 class Timeline(nn.Module):
@@ -21,18 +31,25 @@ class Timeline(nn.Module):
     def __init__(self, histories: Histories, item_count: int, hides: bool) -> None:
         super().__init__()
         self.item_count, self.hides = item_count, hides
+        self._spans = [(first, len(part), events) for first, events, part in histories.blocks()]
         self.register_buffer("starts", torch.tensor(histories.offsets, dtype=torch.long), persistent=False)
         for name, kind in {"items": torch.long, "keys": torch.long, "places": torch.int32}.items():
             self.register_buffer(name, torch.empty(len(histories.items), dtype=kind), persistent=False)
-        for block in histories.blocks():
-            self.arrange(*block, known=True)
+        for block in self.blocks():
+            self.arrange(block, torch.tensor(histories.items[block.events]), known=True)
 
-    def arrange(self, first_user: int, events: slice, histories: Histories, known: np.ndarray | bool) -> None:
-        """Take a block of the events in this order. Those that are not ``known`` are neither found nor hidden."""
-        keys = (first_user + histories.owners) * self.item_count + histories.items * known
-        places = keys.argsort(kind="stable")
-        for name, array in {"items": histories.items, "keys": keys[places], "places": events.start + places}.items():
-            self.get_buffer(name)[events] = torch.tensor(array)
+    def blocks(self) -> Iterator[Block]:
+        """All the events, in blocks that are small enough to sort in little memory."""
+        for first, users, events in self._spans:
+            lengths = self.starts[first : first + users + 1].diff()
+            yield Block(events, first + torch.repeat_interleave(lengths, output_size=events.stop - events.start))
+
+    def arrange(self, block: Block, items: Tensor, known: Tensor | bool) -> None:
+        """Put a block's ``items`` in this order. Those that are not ``known`` are neither found nor hidden."""
+        keys, places = (block.owners * self.item_count + items * known).sort(stable=True)
+        self.items[block.events] = items
+        self.keys[block.events] = keys
+        self.places[block.events] = block.events.start + places
 
     def owners(self, events: Tensor) -> Tensor:
         return torch.searchsorted(self.starts, events.contiguous(), right=True) - 1

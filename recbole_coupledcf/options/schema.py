@@ -202,7 +202,7 @@ class Options(Frozen):
     ties: Annotated[Literal["pessimistic", "random"], ANY_CASE]
     also_full: bool
     valid_users: int | str
-    eval_batch_size: Count
+    eval_batch_size: Count | None
 
     seed: Seed
     reproducibility: bool

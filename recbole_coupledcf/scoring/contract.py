@@ -1,7 +1,8 @@
 """Queries, items, and the scorer that every model is used through."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from scipy.sparse import csr_matrix
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.errors import UserError
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +26,18 @@ class Queries:
     """``[n, width]``, encoded by the model's schema."""
     ids_left_out: bool = False
     """Whether a 0 is a trained user whose id is left out, to see what it adds, and so no newcomer."""
+    _kept: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What a scorer derives from these queries. On a GPU it is made once for each ``key``, and stays there.
+
+        The ``key`` must hold everything else that the value depends on.
+        """
+        if self.users.is_cpu:
+            return make()
+        if key not in self._kept:
+            self._kept[key] = make()
+        return self._kept[key]
 
 
 @dataclass(frozen=True, eq=False)

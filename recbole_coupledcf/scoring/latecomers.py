@@ -1,6 +1,7 @@
 """Scoring for all of a data set's ids with a model that was built on some of them."""
 
 from dataclasses import replace
+from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
+from recbole_coupledcf.nn.devices import upload
 from recbole_coupledcf.scoring.contract import Factors, Items, Queries, Scorer
 
 Rows = tuple[np.ndarray, csr_matrix]
@@ -29,9 +31,16 @@ class WithLatecomers(Scorer):
         self._own_items = WeakKeyDictionary[Items, Items]()
 
     def _tensor(self, numbers: np.ndarray) -> Tensor:
-        return torch.from_numpy(numbers).to(self.device)
+        return upload(numbers, self.device)
 
     def _queries(self, queries: Queries) -> Queries:
+        return queries.kept(self._numbering, lambda: self._renumbered(queries))
+
+    @cached_property
+    def _numbering(self) -> tuple[object, ...]:
+        return self.user_numbers.tobytes(), self.item_numbers.tobytes(), self.serves
+
+    def _renumbered(self, queries: Queries) -> Queries:
         rows, attributes = queries.users.cpu().numpy(), queries.attributes
         if attributes is None and "new_users" in self.serves and not self.user_numbers[rows].all():
             attributes = self.user_attributes[rows]

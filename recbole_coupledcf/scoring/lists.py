@@ -1,6 +1,7 @@
 """The one definition of a user's list, shared by the evaluator and by ``recommend``."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.scoring.contract import Items, Queries, Scorer
+from recbole_coupledcf.nn.devices import upload
 
 _SMALLEST_GROUP = 8
 
@@ -17,21 +18,31 @@ _SMALLEST_GROUP = 8
 def cells(matrix: csr_matrix, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """The row and column of each entry, and its position within the row."""
     rows = np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
-    found = torch.from_numpy(np.stack([rows, matrix.indices, np.arange(matrix.nnz) - matrix.indptr[rows]])).to(device)
+    found = upload(np.stack([rows, matrix.indices, np.arange(matrix.nnz) - matrix.indptr[rows]]), device)
     return found[0], found[1], found[2]
 
 
-def open_scores(scorer: Scorer, queries: Queries, items: Items | None, offered: np.ndarray, had: csr_matrix) -> Tensor:
-    """``[queries, items]``, with -inf for the items that are not ``offered`` and for those that each user ``had``."""
-    return hide(scorer.scores(queries, items), offered, Histories.of_rows(had))
+class Hidden(NamedTuple):
+    """What some users' lists leave out: whole ``columns`` of their scores, and single ``places`` in the flat scores."""
+
+    columns: Tensor
+    places: Tensor
+
+    @classmethod
+    def of(cls, offered: np.ndarray, had: Histories, device: torch.device) -> "Hidden":
+        """The items that are not ``offered``, and those that each user ``had``."""
+        return cls(upload(np.flatnonzero(~offered), device), upload(had.owners * len(offered) + had.items, device))
+
+    def apply(self, scores: Tensor) -> Tensor:
+        """The ``scores [users, items]`` with -inf for these, ready to be ranked."""
+        scores = scores.contiguous().index_fill_(1, self.columns, -torch.inf)
+        scores.view(-1).index_fill_(0, self.places, -torch.inf)
+        return rankable(scores)
 
 
 def hide(scores: Tensor, offered: np.ndarray, had: Histories) -> Tensor:
-    """The part of ``open_scores`` that does not depend on what gave the ``scores``."""
-    closed, places = np.flatnonzero(~offered), had.owners * scores.shape[1] + had.items
-    scores = scores.contiguous().index_fill_(1, torch.from_numpy(closed).to(scores.device), -torch.inf)
-    scores.view(-1).index_fill_(0, torch.from_numpy(places).to(scores.device), -torch.inf)
-    return rankable(scores)
+    """The ``scores``, with -inf for the items that are not ``offered`` and for those that each user ``had``."""
+    return Hidden.of(offered, had, scores.device).apply(scores)
 
 
 def rankable(scores: Tensor) -> Tensor:
@@ -41,9 +52,9 @@ def rankable(scores: Tensor) -> Tensor:
 
 
 def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """``topk``. On a CPU it is several times faster to search only the ``k`` groups of columns with the best maxima."""
+    """``topk`` on a CPU. It is several times faster to search only the ``k`` groups of columns with the best maxima."""
     size = round((scores.shape[1] / k) ** 0.5)
-    if size < _SMALLEST_GROUP or not scores.is_cpu:
+    if size < _SMALLEST_GROUP:
         return scores.topk(k, dim=1)
     groups = scores.shape[1] // size  # group g has every column that leaves g when divided by this
     size = scores.shape[1] // groups
@@ -70,16 +81,27 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     if k >= scores.shape[1]:
         values, columns = scores.sort(dim=1, descending=True, stable=True)
         return values, columns
-    if len(scores) == 1 and scores.is_cpu:
+    if not scores.is_cpu:  # finding the rows that have ties would make the host wait
+        return _in_column_order(scores, scores.topk(k, dim=1).values)
+    if len(scores) == 1:
         return _top_of_one(scores.numpy()[0], k)
     values, columns = _largest(scores, k + 1)
     tied = (values[:, 1:] == values[:, :-1]).any(1).nonzero()[:, 0]
     values, columns = values[:, :k], columns[:, :k]
     if len(tied):
-        # `topk` picks among equal scores arbitrarily: take those above the last one, then its first occurrences.
-        rows, last = scores[tied], values[tied, -1:]
-        above, level = rows > last, rows == last
-        keep = above | (level & (level.cumsum(1, dtype=torch.int32) <= k - above.sum(1, keepdim=True)))
-        kept = keep.nonzero()[:, 1].view(-1, k)
-        columns[tied] = kept.gather(1, rows.gather(1, kept).argsort(dim=1, descending=True, stable=True))
+        columns[tied] = _in_column_order(scores[tied], values[tied])[1]
     return values, columns
+
+
+def _in_column_order(scores: Tensor, best: Tensor) -> tuple[Tensor, Tensor]:
+    """``top_k``, given each row's ``best`` scores. ``topk`` picks among equal scores arbitrarily.
+
+    It takes the columns above the last of the best, and then the first of those that equal it.
+    """
+    width = scores.shape[1]
+    last = best[:, -1:]
+    earliness = torch.arange(width, 0, -1, dtype=torch.int32, device=scores.device)
+    priority = (earliness * (scores >= last)).add_(scores > last, alpha=width)
+    columns = priority.topk(best.shape[1], dim=1).indices
+    order = scores.gather(1, columns).argsort(dim=1, descending=True, stable=True)
+    return best, columns.gather(1, order)

@@ -11,6 +11,8 @@ from scipy.sparse import csr_matrix
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.nn.blend import CHANCE_SCALE, LIKENESS_SCALE, TERMS
 from recbole_coupledcf.nn.entities import Entities
+from recbole_coupledcf.nn.mixer import marks_of
+from recbole_coupledcf.nn.signals import views_of
 
 if TYPE_CHECKING:
     from recbole_coupledcf.scoring.plus import PlusScorer, Side
@@ -51,7 +53,7 @@ class SingleQuery:
     def __init__(self, scorer: "PlusScorer") -> None:
         network, self.signals, self.likeness = scorer.network, scorer.signals, scorer.likeness
         assert network.mixer and network.blend
-        self.network, self.mixer = network, network.mixer
+        self.network = network
         self.w = {name.removeprefix("mixer."): tensor.numpy() for name, tensor in network.state_dict().items()}
         self.events, self.directions = scorer.history_vectors.numpy(), scorer.directions.numpy()
         links = self.signals.links
@@ -70,7 +72,7 @@ class SingleQuery:
     def _state(self, history: Histories, offset: np.ndarray | float) -> np.ndarray:
         """``Mixer.last_state``."""
         w, latest = self.w, slice(-1, -self.network.history_length - 1, -1)
-        marks, table = self.mixer.marks_of(history)[latest], w["marks.weight"]
+        marks, table = marks_of(history, w["rating_edges"])[latest], w["marks.weight"]
         x = self.events[history.items[latest]] + offset + table[marks[:, 0]] + table[marks[:, 1]]
         normal = self._norm("mix_norm", x := self._norm("event_norm", x))
         logits = w["distance_logits"][:, : len(x)]
@@ -107,7 +109,7 @@ class SingleQuery:
 
     def __call__(self, user: Entities, history: Histories, side: "Side") -> np.ndarray:
         """``[items]``, without the term for repeats."""
-        w, placed, (seen, views) = self.w, side.placed, self.signals.views(history)
+        w, placed, (seen, views) = self.w, side.placed, views_of(history, self.signals.usual_gap)
         assert placed
         low, mean, high = w["blend.lengths"].tolist()
         terms = (

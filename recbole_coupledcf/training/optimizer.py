@@ -32,10 +32,20 @@ class RowAdam:
             "beta2": 0.999,
             "eps": 1e-8,
         }
+        device = self.parameters[0].device if self.parameters else torch.device("cpu")
+        if device.type != "cpu":  # a CUDA graph would freeze a number, but reads a tensor anew
+            self.settings["lr"] = torch.full((), lr, device=device)
+        self.steps = torch.zeros(len(self.parameters), device=device)
         self.state = [
-            {"step": parameter.new_zeros(()), **{name: torch.zeros_like(parameter) for name in _MOMENTS}}
-            for parameter in self.parameters
+            {"step": step, **{name: torch.zeros_like(parameter) for name in _MOMENTS}}
+            for parameter, step in zip(self.parameters, self.steps, strict=True)
         ]
+
+    def set_rate(self, rate: float) -> None:
+        if isinstance(self.settings["lr"], Tensor):
+            self.settings["lr"].fill_(rate)
+        else:
+            self.settings["lr"] = rate
 
     def zero_grad(self) -> None:
         for parameter in self.parameters:
@@ -44,12 +54,14 @@ class RowAdam:
     @torch.no_grad()
     def step(self) -> None:
         updates, copies = [], []
+        self.steps += 1
         for parameter, state in zip(self.parameters, self.state, strict=True):
             if (grad := parameter.grad) is None:
+                state["step"].sub_(1)
                 continue
             tensors = whole = [parameter, state["exp_avg"], state["exp_avg_sq"]]
             if grad.is_sparse and self.compiled and plain_cpu(parameter) and compiles("adam"):
-                self._update_rows(whole, grad, state["step"].add_(1).item())
+                self._update_rows(whole, grad, state["step"].item())
                 continue
             if grad.is_sparse:
                 grad = grad.coalesce()

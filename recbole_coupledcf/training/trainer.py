@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,14 @@ from recbole.data import Interaction
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from recbole_coupledcf.adapters.epochs import Draw, epoch_of
 from recbole_coupledcf.adapters.loaders import HostScores
 from recbole_coupledcf.adapters.model import BuiltModel
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.nn import distributed
-from recbole_coupledcf.training.cuda_graph import GraphedStep
+from recbole_coupledcf.training.cuda_graph import GraphedSteps
 from recbole_coupledcf.training.optimizer import RowAdam
+from recbole_coupledcf.training.precision import mixed_precision
 
 Loss = Callable[..., Any]
 _SNAPSHOTS = 16  # of the weights in an epoch, for their mean
@@ -46,14 +47,14 @@ class Trainer:
         self.average: list[Tensor] = []
         lean = isinstance(self.optimizer, RowAdam) and distributed.size() == 1
         if options.spec.network:
-            self._choose_sparse_tables(possible=lean and not (options.clip_grad_norm or options.cuda_graphs))
-        if options.cuda_graphs and not (options.spec.network and lean and self.device.type == "cuda"):
-            raise UserError("cuda_graphs needs one of our five models, the tuned path, Adam and a single GPU.")
-        if options.cuda_graphs and options.learning_rate_decay:
-            raise UserError("cuda_graphs needs a fixed learning rate. Set learning_rate_decay to 0.")
+            self._choose_sparse_tables(possible=lean and not options.clip_grad_norm)
         may_fuse = lean and options.spec.built_in and not options.enable_amp
         self.fused = self.model.fused_step() if may_fuse and hasattr(self.model, "fused_step") else None
-        self.graphed = GraphedStep(partial(self.step, self.loss)) if options.cuda_graphs else None
+        self.graphs: GraphedSteps | None = None
+        if options.cuda_graphs and options.tuned and self.device.type != "cpu":
+            self.graphs = GraphedSteps(self.model, self.device)
+            if not lean:
+                self.graphs.give_up("they need Adam or AdamW in one process, without enable_scaler")
 
     def continue_with(self, untaught: np.ndarray) -> None:
         """Say that the model has been through its whole schedule, and now takes in the ``untaught`` events."""
@@ -77,7 +78,7 @@ class Trainer:
     def _choose_sparse_tables(self, possible: bool) -> None:
         wanted = self.options.sparse_updates
         if wanted is True and not possible:
-            raise UserError("sparse_updates needs Adam on the tuned path in one process, without clipping or graphs.")
+            raise UserError("sparse_updates needs Adam on the tuned path in one process, without clipping.")
         for table in self.model.modules():
             if isinstance(table, nn.Embedding):
                 large = table.weight.numel() > _LARGE_TABLE and self.device.type == "cpu"
@@ -93,7 +94,7 @@ class Trainer:
             loader.generator.manual_seed(seed)
         if (sampling := self.options.train_neg_sample_args) and sampling.dynamic:
             loader.get_model(HostScores(self.model, self.device))
-        loss = self.passes(loader, epoch, progress) / len(loader)
+        loss = self.passes(loader, epoch, progress)
         if distributed.anywhere(not abs(loss) < _DIVERGED * max(abs(self.first_loss or 0), 1)):
             raise UserError(
                 f"Training diverged: the loss went from {self.first_loss:.3g} to {loss:.3g} in epoch {epoch}. "
@@ -103,38 +104,45 @@ class Trainer:
         return loss
 
     def passes(self, loader: Any, epoch: int, progress: bool) -> float:
-        """What an epoch consists of, and its total loss."""
+        """What an epoch consists of, and its mean loss."""
         return self.one_pass(loader, self.loss, f"Epoch {epoch}" * progress)
 
     def one_pass(self, loader: Any, loss: Loss, title: str = "") -> float:
-        """A step for each batch. With a ``title``, there is a progress bar."""
+        """Take a step for each batch, and return their mean loss. With a ``title``, there is a progress bar."""
         self.model.train()
         self.scaler = torch.amp.GradScaler() if self.scales else None
-        step = self.graphed or partial(self.step, loss)
+        steps, draws, gather = epoch_of(loader, self.device)
         total = torch.zeros((), device=self.device)  # read once, so that the host never waits for a step
-        steps = len(loader)
         snapshots = set(range(steps, 0, -max(steps // _SNAPSHOTS, 1)) if self.options.average_weights else ())
         self.average = [torch.zeros_like(parameter) for parameter in self.model.parameters() if snapshots]
-        for done, batch in enumerate(tqdm(loader, title, leave=False, disable=not title), 1):
-            if self.options.learning_rate_decay:
-                self._set_rate((self.epoch - 1 + (done - 1) / steps) / self.options.epochs)
-            total += step(batch.to(self.device))
-            if self.first_loss is None:
-                self.first_loss = total.item()
-            if done in snapshots:
-                for average, parameter in zip(self.average, self.model.parameters(), strict=True):
-                    average.add_(parameter.detach(), alpha=1 / len(snapshots))
-        return total.item()
+
+        def plain_step(draw: Draw) -> Tensor:
+            return self.step(loss, gather(draw))
+
+        with self.graphs.for_pass(plain_step, self.optimizer) if self.graphs else nullcontext(plain_step) as step:
+            for done, draw in enumerate(tqdm(draws, title, steps, leave=False, disable=not title), 1):
+                if self.options.learning_rate_decay:
+                    self._set_rate((self.epoch - 1 + (done - 1) / steps) / self.options.epochs)
+                total += step(draw)
+                if self.first_loss is None:
+                    self.first_loss = total.item()
+                if done in snapshots:
+                    for average, parameter in zip(self.average, self.model.parameters(), strict=True):
+                        average.add_(parameter.detach(), alpha=1 / len(snapshots))
+            return total.item() / steps
 
     def _set_rate(self, progress: float) -> None:
         rising, falling = 0.01 + progress / _WARM_UP, (1 - progress) / self.options.learning_rate_decay
         rate = self.options.learning_rate * min(rising, 1, falling)
-        for group in [self.optimizer.settings] if isinstance(self.optimizer, RowAdam) else self.optimizer.param_groups:
-            group["lr"] = rate
+        if isinstance(self.optimizer, RowAdam):
+            self.optimizer.set_rate(rate)
+        else:
+            for group in self.optimizer.param_groups:
+                group["lr"] = rate
 
     def _backward(self, loss_function: Loss, batch: Interaction) -> Tensor:
         self.optimizer.zero_grad()
-        with torch.autocast(self.device.type) if self.options.enable_amp else nullcontext():
+        with mixed_precision(self.device) if self.options.enable_amp else nullcontext():
             losses = loss_function(batch)
         loss: Any = sum(losses) if isinstance(losses, tuple) else losses
         (self.scaler.scale(loss) if self.scaler else loss).backward()

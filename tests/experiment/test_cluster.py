@@ -3,7 +3,8 @@
 import os
 import socket
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
 
 import optuna
 import pandas as pd
@@ -21,8 +22,21 @@ def test_a_cluster_gives_one_machines_results_although_a_worker_is_killed(data, 
     with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
         monkeypatch.chdir(tmp_path)  # where the workers are not
         given = shop.QUICK | {"data_path": os.path.relpath(data)}
+        workers_share_the_cores(cluster)
         a_search_goes_on_there(cluster.scheduler_address, given)
         the_table_is_the_same(cluster, given | {"epochs": 50, "stopping_step": 50}, tmp_path)
+
+
+def workers_share_the_cores(cluster):
+    def share_of_twelve():
+        on_cluster.core_count, real = lambda: 12, on_cluster.core_count
+        try:
+            return on_cluster._share_of_cores()
+        finally:
+            on_cluster.core_count = real
+
+    with cluster.get_client() as client:
+        assert client.submit(share_of_twelve).result() == 6
 
 
 def a_search_goes_on_there(scheduler, given):
@@ -60,19 +74,25 @@ def test_a_job_that_is_redone_elsewhere_takes_over_its_trial(monkeypatch):
     assert slots.claim(study, 1, "b") is None and slots.claim(study, 1, "a")[1] == 0
 
 
-def test_each_job_on_a_machine_gets_a_gpu_of_its_own(data, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("on_a_gpu", "expected"), [(1, "01"), (2, "0101")])
+def test_jobs_fill_a_machines_gpus_and_one_that_needs_a_whole_gpu_waits(
+    data, tmp_path, monkeypatch, on_a_gpu, expected
+):
     monkeypatch.setattr("recbole_coupledcf.nn.devices.gpu_count", lambda: 2)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    options, third = shop.options(data, device="auto"), ThreadPoolExecutor(1)
+    options, thread = shop.options(data, device="auto"), ThreadPoolExecutor(2)
 
-    def take():
-        with on_cluster._own_gpu(options) as own:
-            return own.gpu_id
+    def take(share):
+        with on_cluster._place_on_a_gpu(options, share) as gpu:
+            return gpu
 
-    with on_cluster._own_gpu(options) as first:
-        with on_cluster._own_gpu(options) as second, pytest.raises(TimeoutError):
-            (waiting := third.submit(take)).result(0.2)
-        assert (first.gpu_id, second.gpu_id, waiting.result()) == ("0", "1", "1")
+    with ExitStack() as first, ExitStack() as second:
+        holders = {"0": first, "1": second}
+        taken = [holders[gpu].enter_context(on_cluster._place_on_a_gpu(options, on_a_gpu)) for gpu in expected]
+        waiting = [thread.submit(take, share) for share in (on_a_gpu, 1)]
+        assert "".join(taken) == expected and not wait(waiting, 0.2).done
+        second.close()
+        assert [each.result() for each in waiting] == ["1", "1"]
 
 
 def test_a_scheduler_that_does_not_answer(data, monkeypatch):

@@ -72,6 +72,7 @@ def interrupted(monkeypatch, calls, *arguments, **given):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Training, "_epoch", epoch)
+        patch.setattr("recbole_coupledcf.experiment.saving._WORK_PER_SAVE", 0)
         shop.train(*arguments, **given)
 
 

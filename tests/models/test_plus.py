@@ -19,7 +19,7 @@ from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.task import TEST, TRAIN, VALID
 from recbole_coupledcf.nn.blend import TERMS, Weights
 from recbole_coupledcf.nn.layers import kernels_fit
-from recbole_coupledcf.nn.signals import Signals
+from recbole_coupledcf.nn.signals import repeats_of, views_of
 from recbole_coupledcf.scoring.contract import Items, Queries
 
 PLUS = "CoupledCFPlus"
@@ -190,9 +190,7 @@ def test_a_large_catalogue_keeps_each_items_strongest_links(data, monkeypatch):
         assert abs(kept).sum() > 0.9 * np.sort(abs(whole), 0)[-6:].sum()
 
 
-def test_views_and_repeats_by_hand(data):
-    counts = shop.training(data, PLUS).model.network.counts
-    counts.usual_gap.fill_(10)
+def test_views_and_repeats_by_hand():
     values = {
         "time": np.array([0.0, 0, 30, 50]),
         "basket": np.array([1, 1, 2, 3]),
@@ -201,11 +199,11 @@ def test_views_and_repeats_by_hand(data):
     history = Histories(np.array([0, 0, 4]), np.array([7, 8, 7, 9]), values, Histories.of_lists([[], [6]]))
     z = 2 / np.sqrt(8 / 3)
     expected = [[0, 2, 1, 1], [0, 0.81 + 0.9, 0.81, 1], [0, 0.25 + 0.5, 0.25, 1], [0, -z, z, 0], [1, 0, 0, 0]]
-    seen, views = Signals(counts).views(history)
+    seen, views = views_of(history, 10)
     np.testing.assert_allclose([seen.matrix(10, view)[1, 6:].toarray()[0] for view in views], expected, 1e-5)
-    users, items, features = Signals(counts).repeats(history)
+    users, items, features = repeats_of(history, 10)
     assert users.tolist() == [1, 1, 1] and items.tolist() == [7, 8, 9]
-    assert_close(features[0, :10].expm1(), torch.tensor([2, 1.71, 1.19, 0.39, 1, 2, 1.5, 3, 0.4, 1 / 3]))
+    assert_close(torch.from_numpy(features[0]).expm1(), torch.tensor([2, 1.71, 1.19, 0.39, 1, 2, 1.5, 3, 0.4, 1 / 3]))
 
 
 def test_a_new_item_stands_in_for_those_with_its_attributes(tmp_path):

@@ -8,7 +8,6 @@ import shop
 import torch
 
 from recbole_coupledcf import UserError, load
-from recbole_coupledcf.experiment.benchmark.processes import _in_slot
 from recbole_coupledcf.nn import blocks, devices
 
 
@@ -79,13 +78,6 @@ def test_choosing_among_four_gpus(data, monkeypatch, given, rank, expected):
     except UserError as error:
         found = str(error)
     assert expected in found
-
-
-@pytest.mark.parametrize(("gpu_id", "expected"), [(None, "0123"), ("0", "0000"), ("1,3", "1313")])
-def test_a_benchmark_keeps_to_the_gpus_it_is_given(data, monkeypatch, gpu_id, expected):
-    monkeypatch.setattr(devices, "gpu_count", lambda: 4)
-    options = shop.options(data, device="auto", gpu_id=gpu_id)
-    assert "".join(str(devices.choose_device(_in_slot(options, slot, 4)).index) for slot in range(4)) == expected
 
 
 def test_gpus_that_are_counted_but_do_not_work_are_not_used(data, monkeypatch):

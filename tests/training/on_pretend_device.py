@@ -14,7 +14,6 @@ import shop
 import torch
 
 from recbole_coupledcf import load, update
-from recbole_coupledcf.experiment.gpu_check import check_gpu
 from recbole_coupledcf.nn import blend
 from recbole_coupledcf.scoring.contract import Queries
 from recbole_coupledcf.serving.explain.maps import coupling_maps
@@ -77,9 +76,6 @@ def main():
                 results[label] = try_out(data, Path(scratch, str(len(results))), model, given)
             except Exception:
                 results[label] = {"error": traceback.format_exc(-8)}
-        if "EASE" in results:
-            given = shop.QUICK | {"dataset": "shop", "data_path": str(data), "device": "cuda"}
-            results["EASE"]["checked"] = list(check_gpu(["CoupledCF", "CoupledCFPlus", "SASRec", "EASE"], None, given))
     print(json.dumps(results))
 
 

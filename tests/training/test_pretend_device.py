@@ -57,16 +57,21 @@ def test_every_model_trains_ranks_saves_and_serves(family):
     assert [name for name in on_host if name in (*NEVER_WAIT, *VARIANTS, *CLOSED_FORMS)] == []
     if family == "general":
         assert "ItemKNN" in on_host  # as RecBole wrote it
-        assert [row["agree"] for row in results["EASE"]["checked"]] == [True] * 4
+
+
+def test_graphs_shapes_and_waits():
+    command = [sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("cases_on_pretend_device.py")]
+    done = subprocess.run(command, env=ENV, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-6000:]
 
 
 def test_check_gpu_names_what_differs(cli, data, monkeypatch):
     assert "torch sees" in cli("check-gpu", "--device=cuda:99")[2]
     monkeypatch.setattr("recbole_coupledcf.nn.devices.named_device", lambda name: None)
     monkeypatch.setattr("recbole_coupledcf.nn.devices.gpu_ids", lambda options: [])
-    command = ["check-gpu", "--models=NeuMF", *shop.flags(data, device="cuda")]
+    command = ["check-gpu", "--models=NeuMF", "--cuda_graphs=true", *shop.flags(data, device="cuda")]
     status, out, _ = cli(*command)
-    assert status == 0 and "epoch, GPU s" in out
+    assert status == 0 and "whole run, GPU s" in out and "epoch, stock s" in out
     monkeypatch.setattr("recbole_coupledcf.adapters.model.BuiltModel.load_weights", spoil_the_gpus)
     status, _, err = cli(*command)
     assert status == 2 and "by more than 1% for NeuMF" in err

@@ -7,18 +7,19 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
-import torch
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from recbole_coupledcf import __version__
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.experiment.benchmark.processes import Job, pack, run_all
+from recbole_coupledcf.experiment.benchmark.processes import CROWDED_OUT, Job, pack, run_in
+from recbole_coupledcf.experiment.sharing import MOST_ON_A_GPU, runs_on_a_gpu
+from recbole_coupledcf.experiment.threads import allowed_cpus, core_count
 from recbole_coupledcf.nn import devices
 from recbole_coupledcf.options.schema import Options
 
@@ -41,7 +42,7 @@ def connected(address: str) -> Iterator[Any]:
 
 
 def run_on(client: Any, jobs: Sequence[Job]) -> Iterator[tuple[int, str]]:
-    """As ``run_all``. Dask gives a lost worker's job to another, where it continues from its folder."""
+    """A ``Runner``. Dask gives a lost worker's job to another, where it continues from its folder."""
     from distributed import KilledWorker, as_completed
 
     if jobs and not client.nthreads():
@@ -63,8 +64,6 @@ def run_on(client: Any, jobs: Sequence[Job]) -> Iterator[tuple[int, str]]:
 
 
 def _on_worker(packed: bytes, version: str) -> str:
-    from distributed import get_worker
-
     if version != __version__:
         return f"a worker has recbole-coupledcf {__version__}, not {version}"
     job: Job = cloudpickle.loads(packed)
@@ -73,26 +72,54 @@ def _on_worker(packed: bytes, version: str) -> str:
             f"a worker cannot see {job.shared if job.here.is_dir() else job.here}. It must be on a shared file system"
         )
     multiprocessing.current_process().daemon = False  # or a worker could not start the job's process
-    threads = job.options.threads or max(1, torch.get_num_threads() // get_worker().state.nthreads)
-    with _own_gpu(job.options.replace(threads=threads)) as options:
-        ((_, status),) = run_all([replace(job, options=options)], 1)
+    job = replace(job, options=job.options.replace(threads=job.options.threads or _share_of_cores()))
+    status = _run_here(job, runs_on_a_gpu(job.options, job.events))
+    return _run_here(job, 1) if status == CROWDED_OUT else status
+
+
+def _run_here(job: Job, on_a_gpu: int) -> str:
+    with _place_on_a_gpu(job.options, on_a_gpu) as gpu:
+        ((_, status),) = run_in([gpu], [job], beside_others=on_a_gpu > 1)
     return status
 
 
+def _share_of_cores() -> int:
+    """This worker's cores, divided among all the tasks that may run on them. Dask itself always sets one thread."""
+    from distributed import get_client, get_worker
+    from distributed.comm import get_address_host
+
+    client, worker = get_client(), get_worker()
+    host = get_address_host(worker.address)
+    tasks = {address: count for address, count in client.nthreads().items() if get_address_host(address) == host}
+    own = set(allowed_cpus())
+    theirs = client.run(allowed_cpus, workers=list(tasks), on_error="ignore")
+    rivals = sum(tasks[address] for address, cpus in theirs.items() if own.intersection(cpus))
+    return max(1, core_count() // max(rivals, worker.state.nthreads))
+
+
 @contextmanager
-def _own_gpu(options: Options) -> Iterator[Options]:
-    """Wait for a GPU that no other job on this machine has. A killed worker's lock is released by the system."""
+def _place_on_a_gpu(options: Options, on_a_gpu: int) -> Iterator[str | None]:
+    """Wait for a GPU with fewer than that many jobs of this machine. The system releases a killed worker's locks."""
     if not (gpus := devices.gpu_ids(options)):
-        yield options
+        yield None
         return
     devices.choose_device(options)  # which refuses a GPU that is not there
+    # A GPU has a lock for each place on it. A job that needs it whole takes them all.
+    choices = [[place] for place in range(on_a_gpu)] if on_a_gpu > 1 else [list(range(MOST_ON_A_GPU))]
     while True:
-        for gpu in gpus:
-            name = hashlib.sha256(f"{Path.home()} {_identity(gpu)}".encode()).hexdigest()[:16]
-            with suppress(Timeout), FileLock(Path(tempfile.gettempdir(), f"coupledcf-{name}.lock"), timeout=0):
-                yield options.replace(gpu_id=gpu)
-                return
+        for wanted in choices:
+            for gpu in gpus:
+                with suppress(Timeout), ExitStack() as locks:
+                    for place in wanted:
+                        locks.enter_context(_lock(gpu, place))
+                    yield gpu
+                    return
         time.sleep(0.5)
+
+
+def _lock(gpu: str, place: int) -> BaseFileLock:
+    name = hashlib.sha256(f"{Path.home()} {_identity(gpu)} {place}".encode()).hexdigest()[:16]
+    return FileLock(Path(tempfile.gettempdir(), f"coupledcf-{name}.lock"), timeout=0)
 
 
 def _identity(gpu: str) -> str:

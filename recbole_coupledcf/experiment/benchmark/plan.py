@@ -107,19 +107,19 @@ class Benchmark:
         given: Mapping[str, Any],
         seeds: str | int | Sequence[int] = 3,
         tune: int = 0,
-        jobs: int = 1,
+        jobs: int | None = None,
         time_limit: float = TIME_LIMIT,
         reference: str | None = None,
         scheduler: str | None = None,
     ) -> None:
         if "model" in given:
             raise UserError("A benchmark takes --models, not --model.")
-        if not time_limit > 0 or jobs < 1 or tune < 0:
+        if not time_limit > 0 or (jobs is not None and jobs < 1) or tune < 0:
             raise UserError("time_limit must be above 0, jobs at least 1, and tune at least 0.")
-        if scheduler and jobs > 1:
+        if scheduler and (jobs or 1) > 1:
             raise UserError("With a scheduler, the cluster decides how many runs go at a time. Leave out jobs.")
         self.scheduler = scheduler
-        self.tune, self.slots, self.time_limit, self.reference = tune, jobs, time_limit, reference
+        self.tune, self.jobs, self.time_limit, self.reference = tune, jobs, time_limit, reference
         self.given, self.files = parse_dict(given), {path: read_layer(path) for path in file_list(files)}
         self.layers = [*self.files.values(), self.given]
         variants = variant_names(self.layers)

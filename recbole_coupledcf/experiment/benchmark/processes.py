@@ -17,17 +17,20 @@ from types import ModuleType
 from typing import Any
 
 import cloudpickle
-import torch
 from tqdm import tqdm
 
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.experiment.runtime import keep_freed_memory
-from recbole_coupledcf.nn.devices import gpu_ids
+from recbole_coupledcf.experiment.sharing import BESIDE_OTHERS, DeviceFailed, lacked_room
+from recbole_coupledcf.experiment.threads import default_threads
 from recbole_coupledcf.options.own_models import own_classes
 from recbole_coupledcf.options.registry import ModelSpec
 from recbole_coupledcf.options.schema import Options
 
 _STARTING = threading.Lock()
+# Two statuses that ask for the job to be started again.
+CROWDED_OUT = "it ran out of memory beside other runs"
+_IN_A_NEW_PROCESS = "its GPU failed"
 
 
 @dataclass
@@ -50,10 +53,16 @@ class Job:
     """All that ``work`` refers to."""
     shared: Path
     """A folder that exists already, by which another machine can tell whether it has the same files."""
+    events: int
+    """The size of its data set."""
     here: Path = field(default_factory=Path.cwd)
 
 
-def _work(packed: bytes, here: Path, folder: Path, report: Connection) -> None:
+Runner = Callable[[Sequence[Job]], Iterator[tuple[int, str]]]
+"""What carries out jobs, and yields each one's index and status (``ok`` or the cause) as it ends."""
+
+
+def _work(packed: bytes, here: Path, folder: Path, beside_others: bool, report: Connection) -> None:
     """The child's side. It reports the cause of a failure, and ends if the benchmark itself is killed."""
     parent = multiprocessing.parent_process()
     assert parent is not None
@@ -66,6 +75,7 @@ def _work(packed: bytes, here: Path, folder: Path, report: Connection) -> None:
     tqdm.set_lock(threading.RLock())  # its own is a system semaphore, which a killed process would leave behind
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     keep_freed_memory()
+    BESIDE_OTHERS.set(beside_others)
     gc.freeze()  # searching what was imported for cycles would copy all its pages
     os.chdir(here)
     folder.mkdir(parents=True, exist_ok=True)
@@ -77,19 +87,28 @@ def _work(packed: bytes, here: Path, folder: Path, report: Connection) -> None:
         work(options)
     except Exception as error:
         traceback.print_exc()
-        cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-        cause = f"needs the package {error.name}" if isinstance(error, ModuleNotFoundError) else cause
-        report.send(" ".join(cause.split())[:300])
+        report.send(_cause(error))
     else:
         report.send("ok")
 
 
-def _in_slot(options: Options, slot: int, slots: int) -> Options:
-    """Give each of the simultaneous runs its share of the cores, and the GPUs in turn."""
-    if slots > 1:
-        options = options.replace(threads=options.threads or max(1, torch.get_num_threads() // slots))
-        if gpus := gpu_ids(options):
-            options = options.replace(gpu_id=gpus[slot % len(gpus)])
+def _cause(error: Exception) -> str:
+    if isinstance(error, DeviceFailed):
+        return _IN_A_NEW_PROCESS
+    if BESIDE_OTHERS.get() and lacked_room(error):
+        return CROWDED_OUT
+    if isinstance(error, ModuleNotFoundError):
+        return f"needs the package {error.name}"
+    cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+    return " ".join(cause.split())[:300]
+
+
+def _in_place(options: Options, gpu: str | None, at_a_time: int) -> Options:
+    """Give one of the simultaneous runs its share of the cores, and its GPU."""
+    if at_a_time > 1:
+        options = options.replace(threads=options.threads or max(1, default_threads() // at_a_time))
+    if gpu is not None:
+        options = options.replace(gpu_id=gpu)
     return options.replace(show_progress=False)
 
 
@@ -121,33 +140,44 @@ def _start(process: Any) -> None:
 def _status(running: _Running, time_limit: float) -> str | None:
     """How a process ended, or None if it may go on."""
     process = running.process
-    if running.report.poll():
-        try:
+    try:
+        if running.report.poll():
             return running.report.recv()
-        except EOFError:
-            process.join()
-            return (
-                f"killed by signal {-process.exitcode}" if process.exitcode < 0 else f"exit status {process.exitcode}"
-            )
+    except (EOFError, BrokenPipeError):  # Windows raises the second, and already in `poll`
+        process.join()
+        return f"killed by signal {-process.exitcode}" if process.exitcode < 0 else f"exit status {process.exitcode}"
     return f"time limit of {time_limit:g} s" if time.monotonic() >= running.deadline else None
 
 
-def run_all(jobs: Sequence[Job], slots: int) -> Iterator[tuple[int, str]]:
-    """Yield each job's index and status (``ok`` or the cause) as it ends."""
-    # A fork server imports torch and RecBole once for all runs.
+def run_all(jobs: Sequence[Job], places: Sequence[str | None]) -> Iterator[tuple[int, str]]:
+    """A ``Runner`` with a job at a time in each of the ``places``. One that lacks room there ends up running alone."""
+    crowded_out = []
+    for index, status in run_in(places, jobs, beside_others=min(len(places), len(jobs)) > 1):
+        if status == CROWDED_OUT:
+            crowded_out.append(index)
+        else:
+            yield index, status
+    for number, status in run_in(places[:1], [jobs[index] for index in crowded_out], beside_others=False):
+        yield crowded_out[number], status
+
+
+def run_in(places: Sequence[str | None], jobs: Sequence[Job], beside_others: bool) -> Iterator[tuple[int, str]]:
+    """Each place is a GPU's number, or None for the job's own choice of device."""
     context: Any = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
-    context.set_forkserver_preload(
-        [__name__, "recbole_coupledcf.experiment.benchmark.work", "recbole.model.general_recommender"]
-    )
+    if os.name == "posix":  # a fork server imports torch and RecBole once for all runs
+        context.set_forkserver_preload(
+            [__name__, "recbole_coupledcf.experiment.benchmark.work", "recbole.model.general_recommender"]
+        )
     waiting = list(enumerate(jobs))
     active: dict[int, _Running] = {}
     try:
         while waiting or active:
-            for slot in [slot for slot in range(slots) if slot not in active][: len(waiting)]:
+            for slot in [slot for slot in range(len(places)) if slot not in active][: len(waiting)]:
                 index, job = waiting.pop(0)
                 receiver, sender = context.Pipe(duplex=False)
-                packed = pack(job, (job.work, _in_slot(job.options, slot, slots)))
-                process = context.Process(target=_work, args=(packed, job.here, Path(job.options.output or ""), sender))
+                packed = pack(job, (job.work, _in_place(job.options, places[slot], len(places))))
+                folder = Path(job.options.output or "")
+                process = context.Process(target=_work, args=(packed, job.here, folder, beside_others, sender))
                 _start(process)
                 sender.close()
                 active[slot] = _Running(index, process, receiver, time.monotonic() + job.time_limit)
@@ -156,7 +186,10 @@ def run_all(jobs: Sequence[Job], slots: int) -> Iterator[tuple[int, str]]:
             for slot, running in list(active.items()):
                 if (status := _status(running, jobs[running.index].time_limit)) is not None:
                     _stop(active.pop(slot))
-                    yield running.index, status
+                    if status == _IN_A_NEW_PROCESS:
+                        waiting.insert(0, (running.index, jobs[running.index]))
+                    else:
+                        yield running.index, status
     finally:
         for running in active.values():
             _stop(running)

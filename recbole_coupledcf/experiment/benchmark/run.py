@@ -4,8 +4,8 @@ import json
 import logging
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,12 +18,13 @@ from recbole_coupledcf.experiment.arguments import Dataset, as_options, read_fra
 from recbole_coupledcf.experiment.benchmark import work
 from recbole_coupledcf.experiment.benchmark.cluster import connected, run_on
 from recbole_coupledcf.experiment.benchmark.plan import TIME_LIMIT, Benchmark, Row
-from recbole_coupledcf.experiment.benchmark.processes import Job, run_all
+from recbole_coupledcf.experiment.benchmark.processes import Job, Runner, run_all
 from recbole_coupledcf.experiment.benchmark.records import read_record
 from recbole_coupledcf.experiment.folder import RESULT, claim, locked
 from recbole_coupledcf.experiment.identity import digest, run_key
 from recbole_coupledcf.experiment.loaded import Loaded, announce
 from recbole_coupledcf.experiment.runtime import hardware, runtime
+from recbole_coupledcf.experiment.sharing import places
 from recbole_coupledcf.experiment.tuning.plan import Outcome, for_table
 from recbole_coupledcf.io.atomic import AtomicData
 from recbole_coupledcf.options.own_models import Model
@@ -34,7 +35,6 @@ from recbole_coupledcf.report.sheets import Published
 from recbole_coupledcf.report.summary import Section, summarise
 
 log = logging.getLogger(__name__)
-Runner = Callable[[Sequence[Job]], Iterator[tuple[int, str]]]
 
 
 def benchmark(
@@ -45,7 +45,7 @@ def benchmark(
     *,
     seeds: int | Sequence[int] = 3,
     tune: int = 0,
-    jobs: int = 1,
+    jobs: int | None = None,
     time_limit: float = TIME_LIMIT,
     reference: str | None = None,
     scheduler: str | None = None,
@@ -72,6 +72,7 @@ class _DataSet:
     facts: dict[str, str]
     sampled: bool
     traits: Traits
+    events: int
     source: Any
     """The data as it was ``Loaded``, and once there is a folder, ``Stored`` in it."""
 
@@ -81,7 +82,7 @@ class _DataSet:
         data = announce(loaded.data(first.options), first.options)
         facts = {"Data set": data.headline(), "Split": data.task.description, "Split hash": data.task.hash}
         rows = planned.rows(data.name, data)
-        return cls(data.name, loaded.key, rows, facts, bool(data.task.candidates), data.traits, loaded)
+        return cls(data.name, loaded.key, rows, facts, bool(data.task.candidates), data.traits, loaded.events, loaded)
 
     def folder(self, parent: Path, row: Row, suffix: str, options: Options) -> Path:
         name = re.sub(r"[^\w.+=-]", "_", row.name)[:80]
@@ -96,8 +97,17 @@ def run_benchmark(
     Returns the folder, the tables as text, and whether any run succeeded.
     """
     started, options = time.perf_counter(), planned.options
-    with runtime(options.replace(device="cpu") if planned.scheduler else options), _runner(planned) as runner:
+    with runtime(options.replace(device="cpu") if planned.scheduler else options), _cluster(planned) as client:
         datasets = [_DataSet.read(planned, rows[0], frames) for rows in planned.rows_before_data]
+        if client:
+            runner: Runner = partial(run_on, client)
+            machines = "a Dask cluster"
+        else:
+            gpus = places(options, planned.jobs, max(data.events for data in datasets))
+            runner = partial(run_all, places=gpus)
+            machines = f"{hardware(options)}; {len(gpus)} at a time"
+        for data in datasets:
+            data.facts["Hardware"] = machines
         # The default name depends on what is asked for, so that repeating the command continues it.
         asked = sorted(run_key(row.options, data.key) for data in datasets for row in data.rows)
         name = f"benchmark-{'+'.join(planned.datasets)[:80]}-{digest([asked, planned.seeds, planned.tune])}"
@@ -128,13 +138,8 @@ def run_benchmark(
     return folder, "\n\n".join(tables), any(status == "ok" for _, status in runs.values())
 
 
-@contextmanager
-def _runner(planned: Benchmark) -> Iterator[Runner]:
-    if planned.scheduler:
-        with connected(planned.scheduler) as client:
-            yield partial(run_on, client)
-    else:
-        yield partial(run_all, slots=planned.slots)
+def _cluster(planned: Benchmark) -> AbstractContextManager[Any]:
+    return connected(planned.scheduler) if planned.scheduler else nullcontext()
 
 
 def _carry_out(planned: Benchmark, runner: Runner, what: str, jobs: Mapping[Path, Job]) -> dict[Path, str]:
@@ -170,6 +175,7 @@ def _tune(planned: Benchmark, runner: Runner, datasets: list[_DataSet], parent: 
                     planned.time_limit * search.trials,
                     specs,
                     parent.parent,
+                    data.events,
                 )
                 searches.append((data, index, search, path))
     statuses = _carry_out(planned, runner, "searches", jobs)
@@ -204,14 +210,14 @@ def _train(planned: Benchmark, runner: Runner, datasets: list[_DataSet], parent:
                         planned.time_limit,
                         [options.spec],
                         parent.parent,
+                        data.events,
                     )
     statuses = _carry_out(planned, runner, "runs", jobs)
     return {key: (folder, failure or statuses[folder / RESULT]) for key, (folder, failure) in runs.items()}
 
 
 def _section(planned: Benchmark, data: _DataSet, runs: Runs, full: bool, published: Published) -> Section:
-    machines = "a Dask cluster" if planned.scheduler else f"{hardware(planned.options)}; {planned.slots} at a time"
-    facts = data.facts | {"Hardware": machines}
+    facts = dict(data.facts)
     if full:
         facts["Split"] = f"{facts['Split'].partition(';')[0]}; full ranking for the test"
     records = [

@@ -19,7 +19,7 @@ import yaml
 from filelock import FileLock
 from optuna.samplers import PartialFixedSampler, RandomSampler, TPESampler
 from optuna.storages import JournalStorage
-from optuna.storages.journal import JournalFileBackend
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
@@ -33,12 +33,13 @@ from recbole_coupledcf.experiment.loaded import Loaded, Stored, announce, as_nee
 from recbole_coupledcf.experiment.result import Result
 from recbole_coupledcf.experiment.run import execute
 from recbole_coupledcf.experiment.runtime import runtime
+from recbole_coupledcf.experiment.sharing import BESIDE_OTHERS, DeviceFailed, lacked_room
 from recbole_coupledcf.experiment.tuning import slots
 from recbole_coupledcf.experiment.tuning.plan import Outcome, Search, plan
 from recbole_coupledcf.experiment.tuning.space import grid_size, shuffled_grid
 from recbole_coupledcf.files import write_atomic
 from recbole_coupledcf.io.atomic import AtomicData
-from recbole_coupledcf.nn.blocks import is_out_of_memory
+from recbole_coupledcf.nn import devices
 from recbole_coupledcf.options.own_models import Model
 from recbole_coupledcf.options.resolve import Files
 from recbole_coupledcf.options.schema import Options
@@ -48,6 +49,8 @@ from recbole_coupledcf.training.training import Training
 
 log = logging.getLogger(__name__)
 _STARTUP_TRIALS = 4  # drawn at random, and never pruned
+Finished = tuple[Path, pd.DataFrame, Result | None]
+"""A search's folder, its trials, and the winner's result unless another worker is still at work."""
 
 
 class Worker:
@@ -91,7 +94,8 @@ class Worker:
         url = sqlalchemy.URL.create("sqlite", database=str(database)).render_as_string()
         if not (shared or journal.exists()):
             return url
-        storage = JournalStorage(JournalFileBackend(str(journal)))
+        lock = JournalFileOpenLock(str(journal))  # the default is a symbolic link, which Windows does not allow
+        storage = JournalStorage(JournalFileBackend(str(journal), lock))
         if database.exists() and not storage.get_all_studies():  # it began on one machine
             for name in optuna.get_all_study_names(url):
                 optuna.copy_study(from_study_name=name, from_storage=url, to_storage=storage)
@@ -161,14 +165,27 @@ class Worker:
                 log.info("Pruned.")
                 self.study.tell(trial, state=TrialState.PRUNED)
             except (ValueError, RuntimeError, MemoryError) as error:  # this point cannot be built, or diverges
-                trial.set_user_attr("out_of_memory", is_out_of_memory(error))
+                trial.set_user_attr("out_of_memory", lacked_room(error))
                 log.warning(f"Trial {slot + 1} failed: {error}")
                 trial.set_user_attr("cause", " ".join(str(error).split())[:300])
                 self.study.tell(trial, state=TrialState.FAIL)
+                # In either case, the next trials would fail too, through no fault of their own.
+                if devices.has_failed(devices.choose_device(self.search.base)) and not lacked_room(error):
+                    raise DeviceFailed(f"The GPU failed in trial {slot + 1}: {error}") from error
+                if BESIDE_OTHERS.get() and lacked_room(error):
+                    raise
             except KeyboardInterrupt:
                 self.study.tell(trial, state=TrialState.FAIL, skip_if_finished=True)
                 raise
             write_atomic(self.folder / "trials.csv", csv_text(self.table()))
+
+    def outcome(self, trial: FrozenTrial) -> str:
+        """A line about a trial that has ended."""
+        attributes = trial.user_attrs
+        result = f"valid {self.search.base.valid_metric.lower()} {trial.value:.4f}" if trial.value is not None else ""
+        notes = [result, "pruned" if trial.state == TrialState.PRUNED else "", attributes.get("cause")]
+        heading = f"Trial {attributes['slot'] + 1} of {self.search.trials}: {attributes.get('point')}"
+        return ", ".join([heading, *filter(None, notes)])
 
     def table(self) -> pd.DataFrame:
         rows = [self._row(trial) for trial in slots.counted(self.study) if "point" in trial.user_attrs]
@@ -227,12 +244,21 @@ def opened(
 
 
 def run_search(
-    search: Search, storage: str | None, frames: AtomicData | None = None, scheduler: str | None = None
-) -> tuple[Path, pd.DataFrame, Result | None]:
-    if scheduler:
-        from recbole_coupledcf.experiment.tuning.spread import spread_search
+    search: Search,
+    storage: str | None,
+    frames: AtomicData | None = None,
+    scheduler: str | None = None,
+    jobs: int | None = None,
+) -> Finished:
+    """Trials run in this process only on a CPU, one at a time. On a GPU, one error would spoil all that follow."""
+    if jobs is not None and (jobs < 1 or (scheduler and jobs > 1)):
+        raise UserError("jobs must be at least 1. With a scheduler, the cluster decides, so leave it out.")
+    if scheduler or (jobs or 1) > 1 or devices.gpu_ids(search.base):
+        from recbole_coupledcf.experiment.tuning import spread
 
-        return spread_search(search, storage, frames, scheduler)
+        if scheduler:
+            return spread.on_cluster(search, storage, frames, scheduler)
+        return spread.on_this_machine(search, storage, frames, jobs)
     with opened(search, storage, frames) as worker:
         worker.work()
         return worker.folder, worker.table(), worker.conclude()
@@ -250,10 +276,11 @@ def tune(
     prune: bool = True,
     storage: str | None = None,
     scheduler: str | None = None,
+    jobs: int | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """The command ``tune``. Returns a row per trial, with the folder and the winner's ``Result`` in ``attrs``."""
     search = plan(config_file_list, as_options(model, dataset, config_dict, options), params_file, algo, trials, prune)
-    folder, table, winner = run_search(search, storage, read_frames(dataset, search.base), scheduler)
+    folder, table, winner = run_search(search, storage, read_frames(dataset, search.base), scheduler, jobs)
     table.attrs |= {"path": folder, "winner": winner}
     return table.reset_index(drop=True)

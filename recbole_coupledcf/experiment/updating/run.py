@@ -94,7 +94,7 @@ def _continued(model: SavedModel, grown: Grown, as_trained: Options, given: Mapp
     """A few epochs on the new events and a sample of the old, with a learning rate that falls to zero."""
     epochs = min(max(round(as_trained.epochs / 3), 1), 5)
     schedule = {"epochs": epochs, "learning_rate": as_trained.learning_rate * _RATE, "learning_rate_decay": 1.0}
-    training = Training(_options(model, schedule | {"cuda_graphs": False} | dict(given)), grown.data)
+    training = Training(_options(model, schedule | dict(given)), grown.data)
     if not training.trainer:
         return training
     old = [table.trained | (not model.task.cuts_catalogue) for table in (model.users, model.items)]

@@ -51,7 +51,7 @@ def _name(function: Callable[..., Any]) -> str:
 
 def kernel(function: Callable[..., Any], arguments: Sequence[Any] | None = None) -> Any:
     """Compile a function for Python to call. By default its ``arguments`` have the annotated types."""
-    compiled: Any = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled: Any = numba.njit(nogil=True, **_OPTIONS, **private.ONLY_FOR_PYTHON)(function)
     private.set_cache(compiled, KernelCache(_name(function)))
     compiled.compile(tuple(arguments or argument_types(function)))
     compiled.disable_compile()

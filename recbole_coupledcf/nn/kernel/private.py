@@ -13,7 +13,9 @@ __all__ = ["NullCache", "cgutils"]
 
 WITHOUT_REFERENCE_COUNTS = {"_nrt": False}
 """The option of ``njit`` for code that allocates nothing."""
-WITHOUT_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+ONLY_FOR_PYTHON: dict[str, Any] = {"no_cfunc_wrapper": True}
+"""The option for code that needs no entry for C."""
+WITHOUT_WRAPPERS: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 """The options for code that only other compiled code calls."""
 
 
