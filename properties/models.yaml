@@ -259,7 +259,7 @@ RepeatNet: *sequential
 S3Rec:
   <<: *with_features
   trainer: recbole_coupledcf.training.special:S3RecTrainer
-  defaults: {item_attribute: ~, pretrain_epochs: 10}
+  defaults: {item_attribute: ~, pretrain_epochs: 10, aap_weight: 0.2, mip_weight: 1.0}  # RecBole 1.2.0 swaps the last two
   safe_values: {train_stage: [pretrain]}
 SASRecCPR: {<<: *sequential, safe_values: {loss_type: [CE]}}
 SASRecF: *with_features

@@ -9,9 +9,11 @@ from scipy.sparse import dok_matrix
 
 
 def apply() -> None:
-    """Supply the names that NumPy 2 and SciPy 1.13 removed. No function that exists is replaced."""
-    # `Config` reads the last three; the metrics and `Interaction` read the first.
-    for name, kind in {"float": float, "float_": np.float64, "complex_": np.complex128, "unicode_": np.str_}.items():
+    """Supply the names that NumPy and SciPy have removed. No function that exists is replaced."""
+    # `Config` reads the names with an underscore. The metrics, `Interaction` and some models read the others.
+    names = {"float": float, "long": np.int64, "bool": np.bool_}
+    names |= {"float_": np.float64, "complex_": np.complex128, "unicode_": np.str_}
+    for name, kind in names.items():
         vars(np).setdefault(name, kind)
     # LightGCN, NGCF, GCMC, SpectralCF and NCL fill their adjacency matrix with it.
     if not hasattr(dok_matrix, "_update"):

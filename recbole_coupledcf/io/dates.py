@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -88,8 +89,10 @@ def _parse(texts: pa.Array, order: str) -> np.ndarray:
         *parts, clock = (part.to_pandas() for part in found.filter(unclear).flatten())
         written[unclear] = (_year_first(parts, order) + clock.str.lstrip(",")).to_numpy()
     # From the fastest parser to the most lenient; None is the format of the first date that is still unread.
-    for spelling in ("ISO8601", None, "mixed"):
-        unread = np.isnan(seconds) & ~missing
+    # pandas 2 gives a time without a zone that of the one before it, so the two kinds are parsed apart.
+    zoned = written.str.contains(r"\d[T ].*[Z+-]", na=False).to_numpy(bool)
+    for spelling, kind in product(("ISO8601", None, "mixed"), (zoned, ~zoned)):
+        unread = np.isnan(seconds) & ~missing & kind
         if unread.any():
             with warnings.catch_warnings(action="ignore"):
                 dates = pd.to_datetime(written[unread], format=spelling, utc=True, errors="coerce")

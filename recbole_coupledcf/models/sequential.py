@@ -26,7 +26,15 @@ class DIEN(StockDIEN):
 
 class FEARec(StockFEARec):
     def get_same_item_index(self, dataset: Any) -> dict[int, np.ndarray]:
-        """The rows that have a history, by their item. RecBole's way takes time by the square of the rows."""
+        """The rows that have a history, by their item. RecBole's way takes time by the square of the rows.
+
+        RecBole 1.2.0 draws from several rows until it finds another history. So if all are equal, only one is kept.
+        """
         rows = np.flatnonzero(dataset.inter_feat[self.ITEM_SEQ_LEN].numpy())
+        histories = dataset.inter_feat[self.ITEM_SEQ].numpy()
         groups = pd.Series(rows).groupby(dataset.inter_feat[self.ITEM_ID].numpy()[rows]).indices
-        return {item: rows[positions] for item, positions in groups.items()}
+        index = {}
+        for item, positions in groups.items():
+            own = rows[positions]
+            index[item] = own[:1] if (histories[own] == histories[own[0]]).all() else own
+        return index

@@ -9,14 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pandas.api.internals import create_dataframe_from_blocks
 
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.files import writing
 from recbole_coupledcf.report.text import csv_text, plain_table
 
 _ROWS_IN_A_GROUP = 1 << 16
-_TEXT = pd.StringDtype("pyarrow", np.nan)
+_BEFORE_PANDAS_3 = pd.__version__.startswith("2.")
 
 
 @cache
@@ -26,9 +25,14 @@ def _labels(*names: str) -> pd.Index:
 
 def as_frame(columns: Mapping[str, np.ndarray]) -> pd.DataFrame:
     """``pd.DataFrame(columns)`` for numbers and text, without the checks that take a sixth of a request's time."""
+    if _BEFORE_PANDAS_3:
+        return pd.DataFrame(columns)
+    from pandas.api.internals import create_dataframe_from_blocks
+
+    text = pd.StringDtype("pyarrow", np.nan)
     blocks = [
         (
-            pd.arrays.ArrowStringArray(pa.array(column, pa.large_string()), dtype=_TEXT)
+            pd.arrays.ArrowStringArray(pa.array(column, pa.large_string()), dtype=text)
             if column.dtype == object
             else column[None],
             np.array([place]),

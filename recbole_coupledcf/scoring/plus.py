@@ -197,8 +197,9 @@ class PlusScorer(NetworkScorer):
             weights = blend.weights(read.lengths)
             vectors, place = self._weighted(weights, users, read)
             place = place * weights.curves[:, :1]
-            left_out = ("the links between items", "the blend's logarithms")
-            left_out += ("the likeness of attributes",) * bool(self.counts and self.counts.column_weights.any())
+            if blend.weights(torch.zeros(1, device=self.device)).curves.any():  # a blend that is not fitted has none
+                left_out = ("the links between items", "the blend's logarithms")
+                left_out += ("the likeness of attributes",) * bool(self.counts and self.counts.column_weights.any())
             left_out += ("the term for repeats",) * bool(blend.repeat_out.any())
         else:
             vectors = self._user_vectors(users, read)

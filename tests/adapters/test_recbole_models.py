@@ -1,7 +1,10 @@
 """RecBole's models through our runner."""
 
 import copy
+import random
 
+import numpy as np
+import pandas as pd
 import pytest
 import shop
 import torch
@@ -63,5 +66,20 @@ def test_one_item_with_thousands_of_tags_does_not_widen_every_row(tmp_path, mode
 
 def test_ngcf_has_no_dropout_at_test_time_on_either_recbole(data):
     model = shop.training(data, "NGCF", message_dropout=0.3).model
-    # RecBole 1.2.0 reads this number in every pass, whatever the mode.
-    assert (model.eval().message_dropout, model.train().message_dropout) == (0, 0.3)
+    with torch.no_grad():
+        assert torch.equal(model.eval().forward()[0], model.forward()[0])
+        assert not torch.equal(model.train().forward()[0], model.forward()[0])
+
+
+def test_fearec_trains_when_two_users_share_a_history_and_a_target(tmp_path, monkeypatch):
+    inter = pd.DataFrame({"user_id:token": np.repeat([1, 2], 5), "item_id:token": [*"abcde"] * 2})
+    data = shop.write(tmp_path, {"inter": inter.assign(**{"timestamp:float": range(10)})})
+    draws, choice = iter(range(100)), random.choice
+    monkeypatch.setattr(random, "choice", lambda rows: (next(draws), choice(rows))[1])  # an endless search fails
+    training = shop.training(data, "FEARec", epochs=1, MAX_ITEM_LIST_LENGTH=10)
+    assert training.trainer.train_epoch(training.loader, 1) > 0
+
+
+def test_s3rec_has_its_papers_weights_on_either_recbole(data):
+    model = shop.training(data, "S3Rec").model
+    assert (model.aap_weight, model.mip_weight) == (0.2, 1.0)

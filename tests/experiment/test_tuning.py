@@ -13,6 +13,7 @@ from recbole_coupledcf import UserError
 from recbole_coupledcf.experiment.tuning import search
 from recbole_coupledcf.experiment.tuning.plan import plan
 from recbole_coupledcf.experiment.tuning.space import Dimension, read_space, shuffled_grid
+from recbole_coupledcf.options.registry import registry
 from recbole_coupledcf.resources import PROPERTIES
 from recbole_coupledcf.training.training import Training
 
@@ -53,6 +54,8 @@ def test_reading_a_space(tmp_path):
 
 @pytest.mark.parametrize("path", sorted((PROPERTIES / "hyper").glob("*.hyper")), ids=lambda path: path.stem)
 def test_every_point_of_a_shipped_space_is_accepted(path):
+    if path.stem == "AsymKNN" and path.stem not in registry():
+        pytest.skip("RecBole 1.2.0 has no AsymKNN")
     planned = plan(
         None,
         {"model": "CoupledCF" if path.stem in ("paper", "default", "common") else path.stem, "dataset": "ml-100k"},

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import shop
+import torch
 
 from recbole_coupledcf.options.registry import registry
 
@@ -26,6 +27,12 @@ VARIANTS = {
 }
 
 
+needs_pretend_device = pytest.mark.skipif(
+    not hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend"),
+    reason="this torch cannot add a device from Python",
+)
+
+
 def on_device(cases):
     script = Path(__file__).with_name("on_pretend_device.py")
     done = subprocess.run([sys.executable, script, json.dumps(cases)], env=ENV, capture_output=True, text=True)
@@ -33,6 +40,7 @@ def on_device(cases):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+@needs_pretend_device
 @pytest.mark.parametrize("family", ["general", "context", "sequential"])
 def test_every_model_trains_ranks_saves_and_serves(family):
     cases = {
@@ -59,6 +67,7 @@ def test_every_model_trains_ranks_saves_and_serves(family):
         assert "ItemKNN" in on_host  # as RecBole wrote it
 
 
+@needs_pretend_device
 def test_graphs_shapes_and_waits():
     command = [sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("cases_on_pretend_device.py")]
     done = subprocess.run(command, env=ENV, capture_output=True, text=True)
@@ -81,6 +90,7 @@ def spoil_the_gpus(built, weights):
     built.module.load_state_dict({k: v * (1.1 if built.options.device == "cuda" else 1) for k, v in weights.items()})
 
 
+@needs_pretend_device
 def test_the_device_itself_notices_mixing_and_waiting():
     script = """
 import pretend, pytest, torch

@@ -38,6 +38,8 @@ class Pretrained:
             library = importlib.import_module("sentence_transformers")
         except ImportError:
             raise UserError(f'The text encoder {name} needs: pip install "recbole-coupledcf[text]"') from None
+        except NameError:  # how transformers fails beside a torch that it does not support
+            raise UserError(f"The text encoder {name} needs a newer torch, or an older transformers.") from None
         self.name, bars = name, importlib.import_module("transformers.utils.logging")
         if hide_bars := bars.is_progress_bar_enabled() and not sys.stderr.isatty():
             bars.disable_progress_bar()
