@@ -6,6 +6,7 @@ Importing this changes torch for good, so do it in a process of its own.
 """
 
 import contextlib
+import functools
 import warnings
 from collections import Counter
 from types import SimpleNamespace
@@ -14,7 +15,6 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
 
 from recbole_coupledcf.nn import devices
@@ -26,6 +26,21 @@ _COPIES = {"copy_", "_to_copy"}
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 _READ_BACK = {"_local_scalar_dense", "nonzero", "masked_select", "_unique2", "unique_dim", "equal", "bincount"}
 _UPDATES_STATISTICS = {"native_batch_norm"}  # though its schema does not say so
+
+
+def tree_leaves(tree):
+    """Like torch's, and several times as fast."""
+    if isinstance(tree, list | tuple | dict):
+        return [leaf for part in (tree.values() if isinstance(tree, dict) else tree) for leaf in tree_leaves(part)]
+    return [tree]
+
+
+def tree_map(function, tree):
+    if isinstance(tree, dict):
+        return {key: tree_map(function, part) for key, part in tree.items()}
+    if isinstance(tree, list | tuple):
+        return type(tree)([tree_map(function, part) for part in tree])
+    return function(tree)
 
 
 class Graph:
@@ -206,9 +221,14 @@ def _gru_cell_backward(grad, workspace, has_bias):
 _CUDA_ONLY = {"_thnn_fused_gru_cell": _gru_cell, "_thnn_fused_gru_cell_backward": _gru_cell_backward}
 
 
+@functools.cache
+def _is_random(func):
+    return torch.Tag.nondeterministic_seeded in func.tags
+
+
 def _compute(func, args, kwargs):
     """On the wrapped tensors. The device has a random generator of its own."""
-    if torch.Tag.nondeterministic_seeded not in func.tags:
+    if not _is_random(func):
         return _CUDA_ONLY.get(func.overloadpacket.__name__, func)(*args, **kwargs)
     assert not BACKEND.generator_is_stuck, "Offset increment outside graph capture encountered unexpectedly"
     hosts = torch.get_rng_state()

@@ -17,6 +17,7 @@ from recbole_coupledcf.adapters.scoring import RecBoleScorer, SequentialScorer, 
 from recbole_coupledcf.data.prepared import PreparedData
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.nn.blocks import AllocationGuard, require_memory
+from recbole_coupledcf.nn.devices import DrawOnHost
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.scoring.contract import Scorer
 from recbole_coupledcf.scoring.latecomers import WithLatecomers
@@ -59,7 +60,8 @@ class BuiltModel:
         rows = self.dataset.user_num if spec.loss == "per_user" else len(self.dataset) * (1 + spec.negatives)
         try:
             batch = min(self.options.train_batch_size, rows) * trains
-            with AllocationGuard(spec.name, self.device, batch), redirect_stdout(sys.stderr):  # a few models print
+            guard = AllocationGuard(spec.name, self.device, batch)
+            with DrawOnHost(), guard, redirect_stdout(sys.stderr):  # a few models print
                 return spec.model_class()(self.config, self.dataset)
         except (ValueError, AssertionError, NotImplementedError) as error:  # RecBole's ways to refuse an option
             if isinstance(error, UserError) or not spec.built_in:

@@ -3,15 +3,18 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.options.schema import Options
 
 GPU = "cuda"  # the tests put a pretend device here
+_RANDOM_TENSORS = (torch.rand, torch.randn, torch.randint, torch.randperm)
 _MOST_PINNED = 1 << 26  # bytes. torch never gives pinned memory back
 
 
@@ -55,6 +58,21 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
     if device.type == "cpu" or array.nbytes > _MOST_PINNED:
         return tensor.to(device)
     return tensor.pin_memory().to(device, non_blocking=True)
+
+
+class DrawOnHost(TorchFunctionMode):
+    """While a model is built, makes its random tensors with the CPU's generator, so that a seed gives one model.
+
+    FwFM has such a tensor outside its saved weights, and must find it again on any device.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if func not in _RANDOM_TENSORS or kwargs.get("device") is None or kwargs.get("generator") is not None:
+            return func(*args, **kwargs)
+        device = kwargs.pop("device")
+        learns = kwargs.pop("requires_grad", False)
+        return func(*args, **kwargs).to(device).requires_grad_(learns)
 
 
 def has_failed(device: torch.device) -> bool:

@@ -7,6 +7,7 @@ import tempfile
 import traceback
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pretend
@@ -19,11 +20,15 @@ from recbole_coupledcf.scoring.contract import Queries
 from recbole_coupledcf.serving.explain.maps import coupling_maps
 from recbole_coupledcf.serving.explain.pair import explain_pair
 from recbole_coupledcf.training.checkpoint import load_checkpoint, save_checkpoint
+from recbole_coupledcf.training.training import Training
 
 
 def try_out(data, folder, model, given):
+    given = {"cuda_graphs": model == "CoupledCF"} | given  # cases_on_pretend_device.py has the others
     given = {"device": "auto", "epochs": 1, "protocol": "paper", "also_full": True, "state": "error"} | given
-    assert shop.train(data, folder, model, **given).device == "pretend"
+    with mock.patch.object(Training, "fit", autospec=True, side_effect=Training.fit) as fit:
+        assert shop.train(data, folder, model, **given).device == "pretend"
+    (training, *_), _ = fit.call_args_list[0]
     here, there = load(folder), load(folder, "cuda")
     assert there.model.scorer.device == pretend.DEVICE
     scores = [each.recommend(k=3)["score"].astype(float) for each in (here, there)]
@@ -40,9 +45,7 @@ def try_out(data, folder, model, given):
     if there.model.scorer.explains:
         coupling_maps(there.model), explain_pair(there.model, "u1", "i1")
     found = {"difference": float((scores[0] - scores[1]).abs().max() / max(scores[0].abs().max(), 1))}
-    training = shop.training(data, model, **given)
     if training.trainer:
-        training.fit()
         save_checkpoint(training, folder / "checkpoint"), load_checkpoint(training, folder / "checkpoint")
         batches = iter(training.loader)
         training.model.train()

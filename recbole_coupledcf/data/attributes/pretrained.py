@@ -36,10 +36,11 @@ class Pretrained:
     def __init__(self, name: str) -> None:
         try:
             library = importlib.import_module("sentence_transformers")
-        except ImportError:
-            raise UserError(f'The text encoder {name} needs: pip install "recbole-coupledcf[text]"') from None
-        except NameError:  # how transformers fails beside a torch that it does not support
-            raise UserError(f"The text encoder {name} needs a newer torch, or an older transformers.") from None
+        except Exception as error:  # transformers fails in many ways beside a torch that it does not support
+            if isinstance(error, ImportError) and error.name == "sentence_transformers":
+                raise UserError(f'The text encoder {name} needs: pip install "recbole-coupledcf[text]"') from None
+            cause = f"sentence-transformers, which cannot be imported ({error})"
+            raise UserError(f"The text encoder {name} needs {cause}. It may need a newer torch.") from None
         self.name, bars = name, importlib.import_module("transformers.utils.logging")
         if hide_bars := bars.is_progress_bar_enabled() and not sys.stderr.isatty():
             bars.disable_progress_bar()
