@@ -4,6 +4,7 @@ Only the data set is ours, so that both sides have the same split. Our models ta
 """
 
 import time
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
@@ -64,7 +65,8 @@ class Stock:
     def epoch_seconds(self, most_seconds: float) -> float:
         """If an epoch takes longer than ``most_seconds``, its time is scaled up from that part."""
         stopwatch = _Stopwatch(most_seconds)
-        self.trainer._train_epoch(stopwatch.timed(self.train, len(self.train)), 0)
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about RecBole's use of torch
+            self.trainer._train_epoch(stopwatch.timed(self.train, len(self.train)), 0)
         return stopwatch.per_batch * len(self.train)
 
     def ranking_seconds(self, most_seconds: float) -> float:
