@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from recbole_coupledcf.models.stock import register
     from recbole_coupledcf.serving.recommender import load
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "CoupledCF", "CoupledCFPlus", "DeepCF", "UserError", "benchmark", "gCoupledCF", "import_data", "lCoupledCF", "load",
     "objective_function", "register", "run", "tune", "update",

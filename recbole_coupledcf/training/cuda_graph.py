@@ -64,6 +64,9 @@ class GraphedSteps:
     @contextmanager
     def for_pass(self, step: Step, optimizer: RowAdam) -> Iterator[Step]:
         """The same ``step``, for one pass. A model may replace its tensors between passes, so no graph outlasts one."""
+        if self.obstacle:
+            yield step
+            return
         self.step = step
         self.optimizer = optimizer
         self.taken = Counter[tuple[Any, ...]]()
@@ -77,7 +80,7 @@ class GraphedSteps:
                 yield self._take
         finally:
             outer.wait_stream(inner)
-            self.graphs = {}
+            del self.graphs, self.step
 
     def _take(self, draw: Draw) -> Tensor:
         if self.obstacle:

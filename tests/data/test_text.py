@@ -1,6 +1,7 @@
 import json
 import sqlite3
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from sklearn.preprocessing import normalize
 from recbole_coupledcf import UserError, import_data, load
 from recbole_coupledcf.data.attributes import pretrained
 from recbole_coupledcf.data.attributes.text import TextEncoder
+from recbole_coupledcf.experiment.runtime import runtime
 from recbole_coupledcf.io import store
 
 TOPICS = [
@@ -180,6 +182,24 @@ def encoder(tmp_path, monkeypatch):
         return model
 
     return str(tmp_path / "encoder"), save
+
+
+def test_a_run_embeds_on_its_device_and_any_other_then_has_the_same_vectors(data, encoder, monkeypatch):
+    name, save = encoder
+    save(0)
+    model, used = pretrained.load(name), []
+    encode = model.model.encode
+
+    def encode_anywhere(texts, device, **settings):
+        used.append(device)
+        return encode(texts, **settings) + 1e-4 * len(used)
+
+    monkeypatch.setattr(model.model, "encode", encode_anywhere)
+    monkeypatch.setattr("recbole_coupledcf.experiment.runtime.choose_device", lambda options: "cuda:1")
+    monkeypatch.setattr("recbole_coupledcf.experiment.runtime.using_device", lambda *arguments: nullcontext())
+    with runtime(shop.options(data)):
+        on_gpu = model.embed(["oven"])
+    assert (model.embed(["oven", "kettle"])[0] == on_gpu).all() and used == ["cuda:1", "cpu"]
 
 
 def test_a_pretrained_encoder(tmp_path, encoder, monkeypatch):

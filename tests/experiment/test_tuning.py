@@ -160,3 +160,14 @@ def test_pruning_waits_for_the_third_epoch_of_four_finished_trials(data, tmp_pat
         study.add_trial(optuna.create_trial(value=1, intermediate_values=dict.fromkeys(range(1, length + 1), 1)))
     trial = study.ask()
     assert next((epoch for epoch in range(1, 6) if (trial.report(0, epoch), trial.should_prune())[1]), None) == expected
+
+
+def test_a_shared_search_needs_no_symbolic_link(data, tmp_path, monkeypatch):
+    def as_on_windows(*arguments, **keywords):
+        raise OSError(1314, "A required privilege is not held by the client")
+
+    monkeypatch.setattr("os.symlink", as_on_windows)
+    given = shop.QUICK | {"model": "EASE", "dataset": "shop", "data_path": str(data), "output": str(tmp_path)}
+    with search.opened(plan(None, given, None, "random", 2, True), None, None, shared=True) as worker:
+        worker.work()
+    assert worker.table()["state"].tolist() == ["complete"] * 2 and (tmp_path / "study.log").exists()
