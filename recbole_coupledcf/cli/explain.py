@@ -19,6 +19,7 @@ def main(argv: list[str]) -> None:
     import numpy as np
     import pandas as pd
 
+    from recbole_coupledcf.experiment.threads import using_threads
     from recbole_coupledcf.report.couplings import sentences, write_coupling_page, write_pair_page
     from recbole_coupledcf.report.text import plain_table
     from recbole_coupledcf.serving.explain.maps import METHOD, coupling_maps
@@ -28,7 +29,8 @@ def main(argv: list[str]) -> None:
     model = load(args.run, "cpu", args.model, args.dataset).model
     folder = Path(args.output or model.file.parent / "explain").expanduser()
     if args.user is None:
-        maps = coupling_maps(model)
+        with using_threads(None):
+            maps = coupling_maps(model)
         paths = write_coupling_page(folder, maps, title=f"Couplings in {model.spec.name}", method=METHOD)
         print("\n".join(map(printable, sentences(maps))) or "The interactions confirm no coupling.")
     else:

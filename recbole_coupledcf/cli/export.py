@@ -9,7 +9,9 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--output", metavar="DIR", help="the folder (default: RUN/export)")
     args = parser.parse_args(argv)
 
+    from recbole_coupledcf.experiment.threads import using_threads
     from recbole_coupledcf.serving.recommender import load
 
-    recommender = load(args.run, "cpu", args.model, args.dataset)
-    print(recommender.export(args.output or recommender.model.file.parent / "export")["summary"])
+    with using_threads(None):
+        recommender = load(args.run, "cpu", args.model, args.dataset)
+        print(recommender.export(args.output or recommender.model.file.parent / "export")["summary"])

@@ -1,6 +1,7 @@
 """``recommend``: items for users, from a run's folder."""
 
 import sys
+from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -98,6 +99,13 @@ def main(argv: list[str]) -> None:
         parser.error("a history is one user's, so it cannot go with --all")
     attributes = None if args.attributes is None else _attributes(args.attributes)
 
+    from recbole_coupledcf.experiment.threads import using_threads
+
+    with using_threads(None):
+        _recommend(parser, args, attributes)
+
+
+def _recommend(parser: Parser, args: Namespace, attributes: dict[str, str] | None) -> None:
     from recbole_coupledcf.io.atomic import read_ids
     from recbole_coupledcf.report.lists import as_text, form_of, write_lists
     from recbole_coupledcf.serving.later import READING

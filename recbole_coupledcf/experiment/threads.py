@@ -38,8 +38,9 @@ def using_threads(wanted: int | None) -> Iterator[None]:
     before = torch.get_num_threads()
     threads = wanted or default_threads()
     libraries = ThreadpoolController()
+    limits = {each.prefix: wanted or min(threads, each.num_threads) for each in libraries.lib_controllers}
     try:
-        with libraries.limit(limits=threads), _giving_way(threads, libraries):
+        with libraries.limit(limits=limits), _giving_way(threads, libraries):
             torch.set_num_threads(threads)
             yield
     finally:

@@ -23,6 +23,8 @@ _MOST_ENTRIES = 1000  # a larger container is data, and is not searched
 def _held(value: Any, depth: int) -> Iterator[Any]:
     """The value, and what it contains or has as attributes. Layers are left to their own turn."""
     yield value
+    if isinstance(value, slice):
+        value = (value.start, value.stop, value.step)
     if isinstance(value, dict | list | tuple):
         if depth and len(value) <= _MOST_ENTRIES:
             for entry in value.values() if isinstance(value, dict) else value:
@@ -65,7 +67,7 @@ class Watch(TorchFunctionMode):
         self.numbers: list[Any] = []
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        for value in _held([args, kwargs], _DEPTH):
+        for value in _held([args, kwargs], _DEPTH + 1):
             if isinstance(value, int | float | np.number):
                 self.numbers.append(repr(value))
             elif isinstance(value, Tensor) and value.layout != torch.strided:
