@@ -31,7 +31,7 @@ def scores(options: Options, data: PreparedData) -> dict[str, float]:
     training = Training(options, data)
     training.fit()
     evaluation = training.evaluate(training.valid_task)
-    groups = [] if options.labeled else evaluation.breakdown().get("user_activity", [])
+    groups = [] if options.task_kind.predicts_labels else evaluation.breakdown().get("user_activity", [])
     return {"all": evaluation.metrics[training.metric]} | {group["group"]: group[training.metric] for group in groups}
 
 
@@ -41,7 +41,8 @@ def main() -> None:
     parser.add_argument("--variants", default=",".join(VARIANTS))
     args, given = parse(parser)
     files = given.pop("config_files", None)
-    base, rows = resolve("CoupledCFPlus", None, files, {"valid_users": "all", "eval_step": 1000} | given), []
+    base = resolve("CoupledCFPlus", None, files, {"valid_users": "all", "eval_step": 1000} | given)
+    rows = []
     with own_process(base):
         data = load_data(base)
         for name in args.variants.split(","):

@@ -30,7 +30,8 @@ STEPS = 20
 
 class Case:
     def __init__(self, training: Training, pairs: int) -> None:
-        self.training, loader = training, training.loader
+        self.training = training
+        loader = training.loader
         self.batches = list(islice(loader, STEPS))
         self.rows = loader.targets / len(loader) if isinstance(loader, WindowLoader) else len(self.batches[0])
         self.feed = seconds(lambda: [None for _ in loader]) / len(loader)
@@ -42,10 +43,12 @@ class Case:
         self.rankings: list[float] = []
 
     def take_turn(self) -> None:
-        trainer = self.training.trainer
-        assert trainer
-        trainer.model.train()
-        self.steps.append(seconds(lambda: [trainer.step(trainer.loss, batch) for batch in self.batches]) / STEPS)
+        epoch_runner = self.training.epoch_runner
+        assert epoch_runner
+        epoch_runner.model.train()
+        self.steps.append(
+            seconds(lambda: [epoch_runner.step(epoch_runner.loss, batch) for batch in self.batches]) / STEPS
+        )
         self.rankings.append(seconds(lambda: self.training.evaluate(self.task)))
 
     def costs(self) -> dict[str, float]:

@@ -16,9 +16,10 @@ sys.path.insert(0, str(ROOT))
 
 def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, dict[str, Any]]:
     """The script's own arguments, and options of a run. One thread, unless ``--threads`` says otherwise."""
-    from recbole_coupledcf.options.parse import parse_arguments
+    from recbole_coupledcf.options.command_line import parse_arguments
 
-    parser.allow_abbrev, parser.formatter_class = False, argparse.RawDescriptionHelpFormatter
+    parser.allow_abbrev = False
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     args, rest = parser.parse_known_args()
     return args, {"dataset": "ml-1m", "threads": 1, "show_progress": False} | parse_arguments(rest)
 
@@ -44,7 +45,7 @@ def peak_gb(usage: resource.struct_rusage | None = None) -> float:
 
 def own_process(options: Any) -> Any:
     """The settings that the command line gives its process."""
-    from recbole_coupledcf.experiment.runtime import keep_freed_memory, runtime
+    from recbole_coupledcf.runtime.process import keep_freed_memory, runtime
 
     keep_freed_memory()
     return runtime(options, quiet=True)

@@ -38,9 +38,11 @@ def our_ease(options: Options) -> Curve:
     from recbole_coupledcf.training.training import Training
 
     with own_process(options):
-        data, curve = prepare(options), []
+        data = prepare(options)
+        curve = []
         for _ in range(3):
-            started, training = time.perf_counter(), Training(options, data)
+            started = time.perf_counter()
+            training = Training(options, data)
             score = training.evaluate(training.valid_task).metrics["ndcg@10"]
             curve.append((time.perf_counter() - started, score))
     return curve
@@ -57,7 +59,8 @@ def main() -> None:
     parser.add_argument("--parts", default="ease,sasrec")
     parser.add_argument("--minutes", type=float, default=30)
     args, given = parse(parser)
-    ease, rows = resolve("EASE", None, None, given | {"valid_users": "all"}), []
+    ease = resolve("EASE", None, None, given | {"valid_users": "all"})
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
         task = prepare(ease).task
         for name in ("train", "valid"):

@@ -23,7 +23,8 @@ def main() -> None:
     from rectools.dataset import Dataset
     from rectools.models import EASEModel, SASRecModel
 
-    folder, number = Path(sys.argv[1]), float(sys.argv[3])
+    folder = Path(sys.argv[1])
+    number = float(sys.argv[3])
     train, valid = (pd.read_csv(folder / f"{name}.csv") for name in ("train", "valid"))
     dataset = Dataset.construct(train.assign(weight=1.0, datetime=pd.to_datetime(train.index, unit="s")))
 

@@ -18,13 +18,13 @@ import pandas as pd
 import torch
 from scipy.sparse import csr_matrix
 
-from recbole_coupledcf.io import movielens
-from recbole_coupledcf.io.atomic import read_dataset
-from recbole_coupledcf.io.lists import read_candidates
 from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.nn.network import Network, build_network
 from recbole_coupledcf.options.registry import registry
 from recbole_coupledcf.report.text import plain_table
+from recbole_coupledcf.tables import movielens
+from recbole_coupledcf.tables.atomic import read_dataset
+from recbole_coupledcf.tables.lists import read_candidates
 
 
 def by_original_id(ids: pd.Series, columns: np.ndarray, count: int) -> Entities:
@@ -57,13 +57,12 @@ def load_network(name: str, path: Path, users: Entities, items: Entities) -> Net
             state[f"{ours}.weight"] = kernel if ours.endswith("encoder") else kernel.T
             state[f"{ours}.bias"] = keras(theirs, "bias")
         for index in range(0 if name == "gCoupledCF" else 2):
-            ours, conv, norm = (
-                f"explicit.coupling.local.{index}",
-                f"conv2d_{index + 1}",
-                f"batch_normalization_{index + 1}",
-            )
+            ours = f"explicit.coupling.local.{index}"
+            conv = f"conv2d_{index + 1}"
+            norm = f"batch_normalization_{index + 1}"
             state[f"{ours}.conv.weight"] = keras(conv, "kernel").permute(3, 2, 0, 1)
-            state[f"{ours}.norm.weight"], state[f"{ours}.norm.bias"] = keras(norm, "gamma"), keras(norm, "beta")
+            state[f"{ours}.norm.weight"] = keras(norm, "gamma")
+            state[f"{ours}.norm.bias"] = keras(norm, "beta")
             # Our convolutions have no bias: it is the same as a shift of the mean.
             state[f"{ours}.norm.running_mean"] = keras(norm, "moving_mean") - keras(conv, "bias")
             state[f"{ours}.norm.running_var"] = keras(norm, "moving_variance")
@@ -86,7 +85,8 @@ def main() -> None:
     args = parser.parse_args()
     data = movielens.normalise(read_dataset(args.data_path / "ml-1m", "ml-1m"))
     assert data.user and data.item
-    people, movies = data.user.frame, data.item.frame
+    people = data.user.frame
+    movies = data.item.frame
     fields = people["gender"].astype(str), people["age"].astype(int), people["occupation"].astype(int)
     users = by_original_id(people["user_id"], np.hstack([pd.get_dummies(field) for field in fields]), 6041)
     genres = [line.split("|")[0] for line in (args.folder / "u.genre").read_text().split()]

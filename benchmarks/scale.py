@@ -23,12 +23,14 @@ from synthetic import SIZES, write_shop
 
 from recbole_coupledcf.options.resolve import resolve
 
-USERS, ROWS = 20_000, 3_000_000
+USERS = 20_000
+ROWS = 3_000_000
 SAME_NETWORK = {"embedding_size": 128, "history_length": 50, "softmax_candidates": 512, "blend": False}
 
 
 def command(name: str, threads: int, *arguments: str) -> dict[str, float]:
-    started, limit = time.perf_counter(), {"OMP_NUM_THREADS": str(threads)}
+    started = time.perf_counter()
+    limit = {"OMP_NUM_THREADS": str(threads)}
     process = subprocess.Popen([sys.executable, ROOT / "run.py", *arguments], env=os.environ | limit, stdout=sys.stderr)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -37,12 +39,14 @@ def command(name: str, threads: int, *arguments: str) -> dict[str, float]:
 
 
 def whole_run(parent: Path, scale: int, threads: int) -> dict[str, Any]:
-    folder, rows = parent / str(scale), SIZES[scale][2]
+    folder = parent / str(scale)
+    rows = SIZES[scale][2]
     alone(write_shop, folder, scale)
     files = [
         f"--{role}={folder / name}.csv" for role, name in (("interactions", "events"), ("users",) * 2, ("items",) * 2)
     ]
-    data, run = f"--data_path={folder}", folder / "run"
+    data = f"--data_path={folder}"
+    run = folder / "run"
     row: dict[str, Any] = {"rows": f"{rows:,}", "CSV GB": (folder / "events.csv").stat().st_size / 1e9}
     row |= command("import", threads, "data", "import", "shop", *files, data)
     row |= command("run", threads, "--model=CoupledCFPlus", "--dataset=shop", data, "--epochs=1", f"--output={run}")
@@ -58,7 +62,8 @@ def whole_run(parent: Path, scale: int, threads: int) -> dict[str, Any]:
 
 def write_catalogue(folder: Path, items: int) -> None:
     """Every item has an event, and the other events go to items with a long tail."""
-    random, popularity = np.random.default_rng(0), np.random.default_rng(1).lognormal(0, 1.2, items)
+    random = np.random.default_rng(0)
+    popularity = np.random.default_rng(1).lognormal(0, 1.2, items)
     item = random.permutation(np.r_[:items, random.choice(items, ROWS - items, p=popularity / popularity.sum())])
     folder.mkdir(parents=True)
     events = {"user_id:token": random.integers(USERS, size=ROWS), "item_id:token": item, "timestamp:float": range(ROWS)}
@@ -79,10 +84,11 @@ def step_cost(parent: Path, items: int, given: dict[str, Any]) -> dict[str, Any]
     options = resolve("CoupledCFPlus", None, None, given | SAME_NETWORK | {"dataset": name, "data_path": str(parent)})
     with own_process(options):
         training = Training(options, load_data(options))
-        trainer, loader = training.trainer, training.loader
-        assert trainer
-        trainer.step(trainer.loss, next(iter(loader)))  # loads the compiled kernels
-        step = seconds(lambda: trainer.train_epoch(loader, 1)) / len(loader)
+        epoch_runner = training.epoch_runner
+        loader = training.loader
+        assert epoch_runner
+        epoch_runner.step(epoch_runner.loss, next(iter(loader)))  # loads the compiled kernels
+        step = seconds(lambda: epoch_runner.train_epoch(loader, 1)) / len(loader)
     return {"items": f"{items:,}", "steps": len(loader), "ms a step": 1e3 * step, "peak GB": peak_gb()}
 
 

@@ -28,11 +28,14 @@ from threadpoolctl import threadpool_limits
 from untrained import attributes, recommender
 
 from recbole_coupledcf import load
-from recbole_coupledcf.experiment.runtime import keep_freed_memory
+from recbole_coupledcf.runtime.process import keep_freed_memory
 from recbole_coupledcf.scoring.contract import Queries
 from recbole_coupledcf.serving.recommender import Recommender
 
-HISTORY, NEW_ITEMS, CLIENTS, REQUESTS = 50, 70_000, 16, 4000
+HISTORY = 50
+NEW_ITEMS = 70_000
+CLIENTS = 16
+REQUESTS = 4000
 
 
 def one_thread() -> None:
@@ -49,7 +52,8 @@ def als_like(served: Recommender) -> Any:
     factors = served.model.scorer.factors(Queries(torch.ones(1, dtype=torch.long)), served.catalogue.all_items)
     if factors is None:
         sys.exit(f"{served.model.spec.name} has no vectors to take the size of.")
-    als, random = AlternatingLeastSquares(factors.items.shape[1], num_threads=1), np.random.default_rng(0)
+    als = AlternatingLeastSquares(factors.items.shape[1], num_threads=1)
+    random = np.random.default_rng(0)
     als.user_factors, als.item_factors = (
         random.standard_normal((count, als.factors), np.float32) for count in served.model.task.shape
     )
@@ -65,7 +69,8 @@ def in_turn(rounds: int, *works: Callable[[], Any]) -> list[float]:
 def everyone(run: Path) -> dict[str, Any]:
     one_thread()
     served = load(run)
-    als, had = als_like(served), served.model.task.positives.astype(np.float32)
+    als = als_like(served)
+    had = served.model.task.positives.astype(np.float32)
     ours, theirs = in_turn(5, served.recommend, lambda: als.recommend(np.arange(had.shape[0]), had))
     row = {"model": served.model.spec.name, "users": had.shape[0] - 1, "items": had.shape[1] - 1, "size": als.factors}
     return row | {"all users s": ours, "implicit s": theirs, "ours / implicit": ours / theirs}
@@ -73,8 +78,10 @@ def everyone(run: Path) -> dict[str, Any]:
 
 def one_request(items: int) -> dict[str, Any]:
     one_thread()
-    served, rows = recommender(items), np.random.default_rng(0).choice(items, HISTORY, replace=False) + 1
-    als, history = als_like(served), served.model.items.names[rows].tolist()
+    served = recommender(items)
+    rows = np.random.default_rng(0).choice(items, HISTORY, replace=False) + 1
+    als = als_like(served)
+    history = served.model.items.names[rows].tolist()
     had = csr_matrix((np.ones(HISTORY, np.float32), rows, [0, HISTORY]), (1, items + 1))
     ours, theirs, bare = in_turn(
         300 if items < 10**5 else 20,
@@ -98,7 +105,8 @@ def new_items(items: int) -> dict[str, Any]:
 
 
 def over_http(run: Path) -> dict[str, Any]:
-    model, random = load(run).model, np.random.default_rng(0)
+    model = load(run).model
+    random = np.random.default_rng(0)
     items = model.items.names[model.items.trained]
     bodies = [json.dumps({"history": random.choice(items, HISTORY).tolist()}) for _ in range(REQUESTS)]
     command = [sys.executable, str(ROOT / "run.py"), "serve", str(run), "--port=0"]
@@ -107,7 +115,8 @@ def over_http(run: Path) -> dict[str, Any]:
         port = int(re.findall(r"127\.0\.0\.1:(\d+)", server.stderr.readline())[0])
 
         def client(number: int) -> list[tuple[float, bool]]:
-            connection, found = http.client.HTTPConnection("127.0.0.1", port), []
+            connection = http.client.HTTPConnection("127.0.0.1", port)
+            found = []
             for body in bodies[number::CLIENTS]:
                 started = time.perf_counter()
                 connection.request("POST", "/recommend", body, {"Content-Type": "application/json"})

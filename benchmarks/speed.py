@@ -15,23 +15,23 @@ import torch
 from harness import alone, own_process, parse, peak_gb, seconds, show
 
 from recbole_coupledcf.experiment.run import load_data
-from recbole_coupledcf.experiment.runtime import hardware
 from recbole_coupledcf.experiment.stock import on_stock_recbole
 from recbole_coupledcf.nn.layers import infer_linear
 from recbole_coupledcf.options.resolve import resolve
 from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.runtime.process import hardware
 from recbole_coupledcf.training.training import Training
 
 
 def tuned(options: Options) -> dict[str, float]:
     with own_process(options):
         training = Training(options, load_data(options))
-        trainer = training.trainer
-        assert trainer
-        trainer.one_pass(list(islice(training.loader, 10)), trainer.loss)  # loads the compiled kernels
+        epoch_runner = training.epoch_runner
+        assert epoch_runner
+        epoch_runner.one_pass(list(islice(training.loader, 10)), epoch_runner.loss)  # loads the compiled kernels
         task: Any = training.valid_task
         training.evaluate(replace(task, users=task.users[:50]))
-        epoch = seconds(lambda: trainer.train_epoch(training.loader, 1))
+        epoch = seconds(lambda: epoch_runner.train_epoch(training.loader, 1))
         ranking = seconds(lambda: training.evaluate(training.valid_task).metrics)
         result = {"epoch": epoch, "ranking": ranking, "peak": peak_gb()}
         if options.model == "CoupledCF":
@@ -41,8 +41,10 @@ def tuned(options: Options) -> dict[str, float]:
 
 def _arithmetic(training: Training) -> dict[str, float]:
     """The operations that full ranking cannot avoid, and the rates of a large matrix product."""
-    model, device = training.model, training.built.device
-    network, coupling = model.network, model.network.explicit.coupling
+    model = training.model
+    device = training.built.device
+    network = model.network
+    coupling = model.network.explicit.coupling
     layers = [*network.implicit.mlp.linears(), *network.fusion.linears(), network.logit]
     explicit_share = coupling.size * network.fusion.linears()[0].out_features
     per_pair = sum(layer.weight.numel() for layer in layers) - explicit_share
@@ -69,7 +71,8 @@ def main() -> None:
     parser.add_argument("--models", default="CoupledCF,NeuMF,WideDeep,DeepFM")
     parser.add_argument("--stock_seconds", type=float, default=10.0)
     args, given = parse(parser)
-    rows, notes = [], []
+    rows = []
+    notes = []
     for model in args.models.split(","):
         same_network = {"attribute_crosses": False} if model == "WideDeep" else {}
         options = resolve(model, None, None, {"valid_users": "all"} | same_network | given)

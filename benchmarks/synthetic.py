@@ -14,12 +14,14 @@ _SHELVES = 50
 
 def _pairs(random: np.random.Generator, users: int, items: int, rows: int, shelves: int = 0) -> tuple[np.ndarray, ...]:
     """Distinct pairs in random order, with long-tailed users and items."""
-    activity, popularity = random.lognormal(0, 0.7, users), random.lognormal(0, 1.2, items)
+    activity = random.lognormal(0, 0.7, users)
+    popularity = random.lognormal(0, 1.2, items)
     user = random.choice(users, int(rows * (2 if shelves else 1.3)), p=activity / activity.sum())
     item = random.choice(items, len(user), p=popularity / popularity.sum())
     favourite = user[::2] % max(shelves, 1)
     for shelf in range(shelves):
-        own, chances = 2 * np.flatnonzero(favourite == shelf), popularity[shelf::shelves]
+        own = 2 * np.flatnonzero(favourite == shelf)
+        chances = popularity[shelf::shelves]
         item[own] = shelf + shelves * random.choice(len(chances), len(own), p=chances / chances.sum())
     return np.divmod(pd.unique(user * items + item)[:rows], items)
 
@@ -45,7 +47,8 @@ def write_attributes(folder: Path, scale: int, profiles: str) -> None:
         genres[0] = " ".join(f"g{n}" for n in range(300))
     item: dict[str, object] = {"genre:token_seq": genres}
     if profiles == "distinct":
-        user["income:float"], item["price:float"] = random.permutation(users), random.permutation(items)
+        user["income:float"] = random.permutation(users)
+        item["price:float"] = random.permutation(items)
     for side, count, columns in (("user", users, user), ("item", items, item)):
         frame = pd.DataFrame({f"{side}_id:token": range(count), **columns})
         frame.to_csv(folder / f"{folder.name}.{side}", sep="\t", index=False)

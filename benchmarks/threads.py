@@ -23,10 +23,10 @@ def compare(options: Options, more: int, turns: int) -> dict[str, Any]:
         training = Training(options, load_data(options))
 
     def epoch(threads: int) -> float:
-        trainer = training.trainer
-        assert trainer
+        epoch_runner = training.epoch_runner
+        assert epoch_runner
         with own_process(options.replace(threads=threads)):
-            return seconds(lambda: trainer.train_epoch(training.loader, 2))
+            return seconds(lambda: epoch_runner.train_epoch(training.loader, 2))
 
     one, many = zip(*[(epoch(1), epoch(more)) for _ in range(1 + turns)][1:], strict=True)  # the first loads kernels
     ratios = sorted(a / b for a, b in zip(one, many, strict=True))

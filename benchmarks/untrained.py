@@ -8,18 +8,19 @@ from scipy.sparse import csr_matrix
 
 from recbole_coupledcf.data.attributes.table import AttributeTable
 from recbole_coupledcf.data.events import Events
-from recbole_coupledcf.data.task import Task
+from recbole_coupledcf.data.task import VALID, Task
+from recbole_coupledcf.models.plus.network import PlusNetwork
+from recbole_coupledcf.models.plus.options import PlusOptions
+from recbole_coupledcf.models.plus.scorer import PlusScorer
 from recbole_coupledcf.nn.entities import Entities
-from recbole_coupledcf.nn.plus import PlusNetwork
-from recbole_coupledcf.options.networks import PlusOptions
 from recbole_coupledcf.options.resolve import resolve
-from recbole_coupledcf.scoring.plus import PlusScorer
-from recbole_coupledcf.serving.ids import EntityTable
-from recbole_coupledcf.serving.newcomers import Newcomers
 from recbole_coupledcf.serving.recommender import Recommender
-from recbole_coupledcf.serving.saved import SavedModel
+from recbole_coupledcf.store.cold_start import ColdStartTable
+from recbole_coupledcf.store.entity_table import EntityTable
+from recbole_coupledcf.store.saved_model import SavedModel
 
-_USERS, _EVENTS_EACH = 1000, 50
+_USERS = 1000
+_EVENTS_EACH = 50
 
 
 def attributes(count: int, seed: int = 0) -> pd.DataFrame:
@@ -37,19 +38,24 @@ def _table(side: str, count: int) -> EntityTable:
 
 
 def recommender(item_count: int) -> Recommender:
-    options, random = resolve("CoupledCFPlus", "ml-100k", None, {}), np.random.default_rng(0)
-    users, items = _table("user", _USERS), _table("item", item_count)
+    options = resolve("CoupledCFPlus", "ml-100k", None, {})
+    random = np.random.default_rng(0)
+    users = _table("user", _USERS)
+    items = _table("item", item_count)
     network = PlusNetwork(PlusOptions.model_validate(options.to_dict()), users.entities, items.entities)
     assert network.counts and network.blend
     for tensor in (*network.counts.buffers(), *network.new_users.buffers(), network.blend.terms):
         tensor.uniform_(0.01, 0.1) if tensor.is_floating_point() else tensor.random_(1, item_count + 1)
     owners = np.arange(1, _USERS + 1).repeat(_EVENTS_EACH)
-    had, stars = random.integers(1, item_count + 1, len(owners)), random.integers(1, 6, len(owners)).astype(float)
+    had = random.integers(1, item_count + 1, len(owners))
+    stars = random.integers(1, 6, len(owners)).astype(float)
     events = Events(users.ids, items.ids, owners, had, np.arange(len(owners), dtype=float), rating=stars)
     task = Task(events, np.zeros(len(events), np.int8), True, csr_matrix(events.shape, dtype=np.int8))
-    scorer = PlusScorer(network.eval().requires_grad_(False), users.entities, items.entities, lambda: None)
+    scorer = PlusScorer(
+        network.eval().requires_grad_(False), users.entities, items.entities, lambda: task.histories(VALID)
+    )
     nobody = {
-        side: Newcomers(table.ids[:0], table.attributes(np.arange(0)), [])
+        side: ColdStartTable(table.ids[:0], table.attributes(np.arange(0)), [])
         for side, table in (("user", users), ("item", items))
     }
     document: dict[str, object] = {"titles": None, "task": {}}

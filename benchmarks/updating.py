@@ -23,7 +23,7 @@ from recbole_coupledcf.data.task import PHASES, TEST, TRAIN, VALID, Task
 from recbole_coupledcf.experiment.run import load_data
 from recbole_coupledcf.options.resolve import resolve
 from recbole_coupledcf.options.schema import Options
-from recbole_coupledcf.serving.writing import ModelWriter
+from recbole_coupledcf.store.writing import ModelWriter
 from recbole_coupledcf.training.training import Training
 
 
@@ -34,19 +34,25 @@ def as_frame(events: Events) -> pd.DataFrame:
 
 def train(options: Options, data: PreparedData, rows: np.ndarray, file: Path) -> None:
     """On those events alone, with no validation. The other users and items are only in the attribute files."""
-    events, tables = data.task.events.take(rows), {}
+    events = data.task.events.take(rows)
+    tables = {}
     for side, ids, numbers in (("user", events.user_ids, events.users), ("item", events.item_ids, events.items)):
-        table, used = data.attributes[side], np.bincount(numbers, minlength=len(ids)) > 0
-        tables[side] = replace(replace(table, warm=used).warm_rows(), newcomers=table.frame.set_index(ids)[~used][1:])
-    task = replace(data.task, phase=np.where(rows, TRAIN, TEST).astype(np.int8), cold="time").for_model()
+        table = data.attributes[side]
+        used = np.bincount(numbers, minlength=len(ids)) > 0
+        tables[side] = replace(replace(table, warm=used).warm_rows(), cold_start=table.frame.set_index(ids)[~used][1:])
+    task = replace(
+        data.task, phase=np.where(rows, TRAIN, TEST).astype(np.int8), kind=data.task.kind.holding_out("time")
+    ).for_model()
     training = Training(options, own := PreparedData(data.name, task, tables, None, []))
     training.fit()
     ModelWriter(options, own, training.model).save(file, training.best_weights)
 
 
 def ndcg(file: Path, task: Task, phase: int) -> float:
-    targets, served = task.targets(phase), load(file)
-    users, items = task.events.user_ids, task.events.item_ids
+    targets = task.targets(phase)
+    served = load(file)
+    users = task.events.user_ids
+    items = task.events.item_ids
     asked = np.flatnonzero(targets.getnnz(1))
     since = as_frame(task.events.take(task.phase == VALID)) if phase == TEST else None
     lists = served.recommend(users[asked], events=since, unknown="fallback", allowed=items[task.item_counts(TRAIN) > 0])
@@ -56,15 +62,20 @@ def ndcg(file: Path, task: Task, phase: int) -> float:
 
 
 def compare(options: Options, data: PreparedData, phase: int, folder: Path) -> list[dict[str, Any]]:
-    task, trained = data.task, data.task.phase == TRAIN
+    task = data.task
+    trained = data.task.phase == TRAIN
     assert task.events.time is not None
     earlier = trained & (task.events.time < np.quantile(task.events.time[trained], 0.9))
-    old, whole, events = folder / "old.safetensors", folder / "whole.safetensors", folder / "events.csv"
+    old = folder / "old.safetensors"
+    whole = folder / "whole.safetensors"
+    events = folder / "events.csv"
     as_frame(task.events.take(trained & ~earlier)).to_csv(events, index=False)
     train(options, data, earlier, old)
-    anew, started = seconds(lambda: train(options, data, trained, whole)), time.perf_counter()
+    anew = seconds(lambda: train(options, data, trained, whole))
+    started = time.perf_counter()
     new = update(old, events, output=folder / "new", threads=options.threads, device=options.device, state="error")
-    took, best = time.perf_counter() - started, ndcg(whole, task, phase)
+    took = time.perf_counter() - started
+    best = ndcg(whole, task, phase)
     rows = ("not updated", ndcg(old, task, phase), 0), ("updated", ndcg(new, task, phase), took), ("anew", best, anew)
     return [
         {
@@ -85,9 +96,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the models")
     args, given = parse(parser)
-    options, rows = resolve(given.pop("model", "CoupledCFPlus"), None, None, given), []
+    options = resolve(given.pop("model", "CoupledCFPlus"), None, None, given)
+    rows = []
     with own_process(options), tempfile.TemporaryDirectory() as scratch:
-        options = (data := load_data(options)).suit(options)
+        options = (data := load_data(options)).with_data_defaults(options)
         options = options.replace(**options.model_dump(include=set(options.spec.by_density)))
         for seed in range(options.seed, options.seed + args.seeds):
             (folder := (args.keep or Path(scratch)) / str(seed)).mkdir(parents=True)

@@ -9,10 +9,10 @@
   - &context {family: context, loss: pointwise, negatives: 4, inputs: [feature_fields, labels], search_space: common}
   # A row is a whole user, so RecBole's 2,048 would leave one or two steps in an epoch.
   - &per_user {family: general, loss: per_user, defaults: {train_batch_size: 128}, search_space: common}
-  - &rating_rows {inputs: [history], history_tables: rating_rows}
+  - &rating_rows {inputs: [history], history_tables: 'recbole_coupledcf.models.baselines.history_tables:rating_rows'}
   - &autoencoder {<<: [*per_user, *rating_rows]}
-  - &item_lists {<<: *pointwise, inputs: [history], history_tables: item_lists}
-  - &item_weights {<<: *closed_form, inputs: [history], history_tables: matrix}
+  - &item_lists {<<: *pointwise, inputs: [history], history_tables: 'recbole_coupledcf.models.baselines.history_tables:item_lists'}
+  - &item_weights {<<: *closed_form, inputs: [history], history_tables: 'recbole_coupledcf.models.baselines.history_tables:matrix'}
   - &sequential {family: sequential, loss: softmax, inputs: [history], needs: [order], search_space: common}
   - &with_features {<<: *sequential, inputs: [history, feature_fields], needs: [order, item], defaults: {selected_features: ~}}
   - &labelled_history {<<: *sequential, loss: pointwise, negatives: 4, inputs: [history, feature_fields]}
@@ -22,7 +22,8 @@
     negatives: 4
     inputs: [labels]
     groups: [paper]
-    network: recbole_coupledcf.nn.fusion:PaperNetwork
+    network: recbole_coupledcf.models.coupledcf.network:PaperNetwork
+    scorer: recbole_coupledcf.models.coupledcf.scorer:PaperScorer
   - &coupled
     <<: *paper
     inputs: [attributes, labels]
@@ -31,34 +32,34 @@
 # The paper's models, and ours
 DeepCF:
   <<: *paper
-  source: recbole_coupledcf.models.paper:DeepCF
-  network_options: recbole_coupledcf.options.networks:DeepCFOptions
+  source: recbole_coupledcf.models.coupledcf.model:DeepCF
+  network_options: recbole_coupledcf.models.coupledcf.options:DeepCFOptions
   search_space: DeepCF
 lCoupledCF:
   <<: *coupled
-  source: recbole_coupledcf.models.paper:lCoupledCF
-  network_options: recbole_coupledcf.options.networks:LocalOnlyOptions
+  source: recbole_coupledcf.models.coupledcf.model:lCoupledCF
+  network_options: recbole_coupledcf.models.coupledcf.options:LocalOnlyOptions
   search_space: lCoupledCF
 gCoupledCF:
   <<: *coupled
-  source: recbole_coupledcf.models.paper:gCoupledCF
-  network_options: recbole_coupledcf.options.networks:CouplingOptions
+  source: recbole_coupledcf.models.coupledcf.model:gCoupledCF
+  network_options: recbole_coupledcf.models.coupledcf.options:CouplingOptions
   search_space: gCoupledCF
 CoupledCF:
   <<: *coupled
-  source: recbole_coupledcf.models.paper:CoupledCF
-  network_options: recbole_coupledcf.options.networks:ConvolutionOptions
+  source: recbole_coupledcf.models.coupledcf.model:CoupledCF
+  network_options: recbole_coupledcf.models.coupledcf.options:ConvolutionOptions
   search_space: CoupledCF
 CoupledCFPlus:
-  source: recbole_coupledcf.models.plus:CoupledCFPlus
+  source: recbole_coupledcf.models.plus.model:CoupledCFPlus
   family: context
   loss: softmax
   inputs: [attributes, history, labels]
   serves: [new_users, new_items]
-  network: recbole_coupledcf.nn.plus:PlusNetwork
-  network_options: recbole_coupledcf.options.networks:PlusOptions
-  scorer: recbole_coupledcf.scoring.plus:PlusScorer
-  trainer: recbole_coupledcf.training.rehearsing:RehearsingTrainer
+  network: recbole_coupledcf.models.plus.network:PlusNetwork
+  network_options: recbole_coupledcf.models.plus.options:PlusOptions
+  scorer: recbole_coupledcf.models.plus.scorer:PlusScorer
+  epoch_runner: recbole_coupledcf.models.plus.schedule:PlusSchedule
   search_space: CoupledCFPlus
   by_density:
     embedding_size: {60: 64, 250: 128}
@@ -79,7 +80,7 @@ CoupledCFPlus:
 # Baselines that RecBole lacks, or gets wrong
 AttributeRidge:
   <<: *closed_form
-  source: recbole_coupledcf.models.attribute_baselines:AttributeRidge
+  source: recbole_coupledcf.models.baselines.cold_start:AttributeRidge
   inputs: [attributes]
   needs: [user]
   serves: [new_users]
@@ -87,7 +88,7 @@ AttributeRidge:
   strong: [users]
 AttributeCosine:
   <<: *closed_form
-  source: recbole_coupledcf.models.attribute_baselines:AttributeCosine
+  source: recbole_coupledcf.models.baselines.cold_start:AttributeCosine
   inputs: [attributes, history]
   needs: [item]
   serves: [new_items]
@@ -95,51 +96,51 @@ AttributeCosine:
   strong: [items]
 Pop:
   <<: *closed_form
-  source: recbole_coupledcf.models.counting:Pop
+  source: recbole_coupledcf.models.baselines.counting:Pop
   inputs: [labels]
   serves: [new_users]
   strong: [next_item, time, unordered, repeats, labels, users]
 RecentPop:
   <<: *closed_form
-  source: recbole_coupledcf.models.counting:RecentPop
+  source: recbole_coupledcf.models.baselines.counting:RecentPop
   needs: [order]
   serves: [new_users]
   search_space: RecentPop
   strong: [time, repeats]
 BuyAgain:
   <<: *closed_form
-  source: recbole_coupledcf.models.counting:BuyAgain
+  source: recbole_coupledcf.models.baselines.counting:BuyAgain
   inputs: [history]
   search_space: BuyAgain
   strong: [repeats]
 TIFUKNN:
   <<: *closed_form
-  source: recbole_coupledcf.models.counting:TIFUKNN
+  source: recbole_coupledcf.models.baselines.counting:TIFUKNN
   inputs: [history]
   needs: [order]
   search_space: TIFUKNN
   strong: [repeats]
 EASE:
   <<: *item_weights
-  source: recbole_coupledcf.models.linear:EASE
+  source: recbole_coupledcf.models.baselines.linear:EASE
   search_space: EASE
   strong: [next_item, time, unordered, repeats]
 RecentEASE:
   <<: *item_weights
-  source: recbole_coupledcf.models.linear:RecentEASE
+  source: recbole_coupledcf.models.baselines.linear:RecentEASE
   needs: [order]
   search_space: RecentEASE
   strong: [next_item, time]
 NextItemRidge:
   <<: *item_weights
-  source: recbole_coupledcf.models.linear:NextItemRidge
+  source: recbole_coupledcf.models.baselines.linear:NextItemRidge
   needs: [order]
   search_space: NextItemRidge
   by_density: {reg_weight: {13: 30.0, 250: 300.0}}
   strong: [next_item, time, repeats]
 SASRec:
   <<: *sequential
-  source: recbole_coupledcf.models.causal:SASRec
+  source: recbole_coupledcf.models.baselines.causal:SASRec
   search_space: SASRec
   formerly: {hide_own_items: false}
   by_density:
@@ -151,26 +152,26 @@ SASRec:
   strong: [next_item, time, repeats]
 GRU4Rec:
   <<: *sequential
-  source: recbole_coupledcf.models.causal:GRU4Rec
+  source: recbole_coupledcf.models.baselines.causal:GRU4Rec
   search_space: GRU4Rec
   formerly: {hide_own_items: false}
   by_density: {dropout_prob: {13: 0.5, 60: 0.3, 250: 0.1}, epochs: {60: 30, 250: 20}}
   strong: [next_item]
 NGCF:
   <<: *pairwise
-  source: recbole_coupledcf.models.ngcf:NGCF
+  source: recbole_coupledcf.models.baselines.ngcf:NGCF
 WideDeep:
   <<: *context
-  source: recbole_coupledcf.models.widedeep:WideDeep
+  source: recbole_coupledcf.models.baselines.widedeep:WideDeep
   inputs: [feature_fields, attributes, labels]
   strong: [labels]
   groups: [paper]
-  fast_ranker: recbole_coupledcf.adapters.factored:widedeep
+  fast_ranker: recbole_coupledcf.models.baselines.fast_ranking:widedeep
   search_space: WideDeep
 
 # RecBole's general models
 ADMMSLIM: {<<: *item_weights, search_space: ADMMSLIM, bytes_per_item_pair: 48}
-AsymKNN: {<<: *item_weights, search_space: AsymKNN, history_tables: asym_knn}
+AsymKNN: {<<: *item_weights, search_space: AsymKNN, history_tables: 'recbole_coupledcf.models.baselines.history_tables:asym_knn'}
 BPR: {<<: *pairwise, search_space: BPR, strong: [next_item, unordered]}
 CDAE: *autoencoder
 ConvNCF: *pairwise
@@ -184,7 +185,7 @@ GCMC: *pairwise
 ItemKNN:
   <<: *item_weights
   search_space: ItemKNN
-  history_tables: item_knn
+  history_tables: 'recbole_coupledcf.models.baselines.history_tables:item_knn'
   strong: [next_item, time, unordered]
 LDiffRec: {<<: *autoencoder, safe_values: {n_cate: [1]}, training_state: [Lt_history, Lt_count]}
 LightGCN: {<<: *pairwise, search_space: LightGCN, strong: [unordered]}
@@ -193,23 +194,23 @@ MacridVAE: *autoencoder
 MultiDAE: *autoencoder
 MultiVAE: {<<: *autoencoder, strong: [unordered]}
 NAIS: *item_lists
-NCEPLRec: {<<: *item_weights, search_space: NCEPLRec, history_tables: nceplrec}
+NCEPLRec: {<<: *item_weights, search_space: NCEPLRec, history_tables: 'recbole_coupledcf.models.baselines.history_tables:nceplrec'}
 NCL:
   <<: *pairwise
-  trainer: recbole_coupledcf.training.special:NCLTrainer
+  epoch_runner: recbole_coupledcf.models.baselines.schedules:NCLSchedule
   training_state: [user_centroids, user_2cluster, item_centroids, item_2cluster]
 NeuMF:
   <<: *pointwise
   inputs: [labels]
   search_space: NeuMF
   groups: [paper]
-  fast_ranker: recbole_coupledcf.adapters.factored:neumf
+  fast_ranker: recbole_coupledcf.models.baselines.fast_ranking:neumf
 NNCF: *pointwise
 RaCT: {<<: *autoencoder, safe_values: {train_stage: [actor_pretrain]}}
 Random: *closed_form
-RecVAE: {<<: *autoencoder, trainer: recbole_coupledcf.training.special:RecVAETrainer}
+RecVAE: {<<: *autoencoder, epoch_runner: recbole_coupledcf.models.baselines.schedules:RecVAESchedule}
 SGL: *pairwise
-SimpleX: {<<: *pairwise, inputs: [history], history_tables: simplex}
+SimpleX: {<<: *pairwise, inputs: [history], history_tables: 'recbole_coupledcf.models.baselines.history_tables:simplex'}
 SLIMElastic: {<<: *item_weights, search_space: SLIMElastic}
 SpectralCF: *pairwise
 
@@ -222,7 +223,7 @@ DeepFM:
   <<: *context
   search_space: DeepFM
   strong: [labels, users, items]
-  fast_ranker: recbole_coupledcf.adapters.factored:deepfm
+  fast_ranker: recbole_coupledcf.models.baselines.fast_ranking:deepfm
 DSSM: *context
 EulerNet: *context
 FFM: *context
@@ -240,10 +241,10 @@ xDeepFM: *context
 BERT4Rec: *sequential
 Caser: *sequential
 CORE: *sequential
-DIEN: {<<: *labelled_history, source: recbole_coupledcf.models.sequential:DIEN}
+DIEN: {<<: *labelled_history, source: recbole_coupledcf.models.baselines.sequential:DIEN}
 DIN: *labelled_history
 FDSA: *with_features
-FEARec: {<<: *sequential, source: recbole_coupledcf.models.sequential:FEARec, inputs: [history, prefix_table]}
+FEARec: {<<: *sequential, source: recbole_coupledcf.models.baselines.sequential:FEARec, inputs: [history, prefix_table]}
 FOSSIL: *sequential
 FPMC: {<<: *sequential, loss: pairwise, negatives: 1}
 GCSAN: *sequential
@@ -258,7 +259,7 @@ NPE: *sequential
 RepeatNet: *sequential
 S3Rec:
   <<: *with_features
-  trainer: recbole_coupledcf.training.special:S3RecTrainer
+  epoch_runner: recbole_coupledcf.models.baselines.schedules:S3RecSchedule
   defaults: {item_attribute: ~, pretrain_epochs: 10, aap_weight: 0.2, mip_weight: 1.0}  # RecBole 1.2.0 swaps the last two
   safe_values: {train_stage: [pretrain]}
 SASRecCPR: {<<: *sequential, safe_values: {loss_type: [CE]}}

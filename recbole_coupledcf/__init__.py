@@ -3,33 +3,38 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from recbole_coupledcf.version import __version__
+
 if TYPE_CHECKING:
     from recbole_coupledcf.errors import UserError
     from recbole_coupledcf.experiment.benchmark.run import benchmark
     from recbole_coupledcf.experiment.run import objective_function, run
     from recbole_coupledcf.experiment.tuning.search import tune
     from recbole_coupledcf.experiment.updating.run import update
-    from recbole_coupledcf.io.importer import import_data
-    from recbole_coupledcf.models.paper import CoupledCF, DeepCF, gCoupledCF, lCoupledCF
-    from recbole_coupledcf.models.plus import CoupledCFPlus
-    from recbole_coupledcf.models.stock import register
+    from recbole_coupledcf.models.coupledcf.model import CoupledCF, DeepCF, gCoupledCF, lCoupledCF
+    from recbole_coupledcf.models.plus.model import CoupledCFPlus
+    from recbole_coupledcf.models.registration import register
     from recbole_coupledcf.serving.recommender import load
+    from recbole_coupledcf.tables.importer import import_data
 
-__version__ = "0.5.0"
 __all__ = [
-    "CoupledCF", "CoupledCFPlus", "DeepCF", "UserError", "benchmark", "gCoupledCF", "import_data", "lCoupledCF", "load",
-    "objective_function", "register", "run", "tune", "update",
+    "CoupledCF", "CoupledCFPlus", "DeepCF", "UserError", "__version__", "benchmark", "gCoupledCF", "import_data",
+    "lCoupledCF", "load", "objective_function", "register", "run", "tune", "update",
 ]  # fmt: skip
 
 _MODULES = {
-    **dict.fromkeys(("CoupledCF", "lCoupledCF", "gCoupledCF", "DeepCF"), "models.paper"),
-    **dict.fromkeys(("run", "objective_function"), "experiment.run"),
-    "CoupledCFPlus": "models.plus",
+    "CoupledCF": "models.coupledcf.model",
+    "CoupledCFPlus": "models.plus.model",
+    "DeepCF": "models.coupledcf.model",
     "UserError": "errors",
     "benchmark": "experiment.benchmark.run",
-    "import_data": "io.importer",
+    "gCoupledCF": "models.coupledcf.model",
+    "import_data": "tables.importer",
+    "lCoupledCF": "models.coupledcf.model",
     "load": "serving.recommender",
-    "register": "models.stock",
+    "objective_function": "experiment.run",
+    "register": "models.registration",
+    "run": "experiment.run",
     "tune": "experiment.tuning.search",
     "update": "experiment.updating.run",
 }

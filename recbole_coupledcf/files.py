@@ -139,5 +139,6 @@ def _link(source: str, target: str) -> None:
 def _exchange(first: Path, second: Path) -> bool:
     """Swap two folders in one step, if the system and the file system can. Python has no call for it."""
     call = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-    here, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE
+    here = -100
+    exchange = 2  # AT_FDCWD and RENAME_EXCHANGE
     return call is not None and call(here, bytes(first), here, bytes(second), exchange) == 0

@@ -17,7 +17,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
 
-from recbole_coupledcf.nn import devices
+from recbole_coupledcf.runtime import devices
 
 WAITS = Counter()
 GENERATOR = torch.Generator()

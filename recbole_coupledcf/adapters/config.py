@@ -8,8 +8,8 @@ from recbole.data.transform import construct_transform
 
 from recbole_coupledcf.adapters import patches
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.nn.devices import choose_device
 from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.runtime.devices import choose_device
 
 
 class ResolvedConfig(Config):
@@ -17,10 +17,12 @@ class ResolvedConfig(Config):
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        values = options.to_dict() | {"repeatable": options.repeats == "keep" or options.spec.family == "sequential"}
+        values = options.to_dict() | {
+            "repeatable": options.task_kind.keeps_repeats or options.spec.family == "sequential"
+        }
         if options.spec.family != "sequential":
             values["transform"] = None
-        if options.labeled:  # RecBole has GAUC only for rankings
+        if options.task_kind.predicts_labels:  # RecBole has GAUC only for rankings
             values["metrics"] = ["AUC"]
         try:
             super().__init__(options.spec.model_class(), options.dataset, config_dict=values)

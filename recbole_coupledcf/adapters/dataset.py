@@ -14,6 +14,7 @@ from recbole_coupledcf.adapters.sequences import add_list_fields
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.prepared import PreparedData
 from recbole_coupledcf.data.task import TRAIN, VALID
+from recbole_coupledcf.options.task_kind import TaskKind
 
 
 class TaskDataset(Dataset):
@@ -21,7 +22,9 @@ class TaskDataset(Dataset):
 
     def __init__(self, config: ResolvedConfig, data: PreparedData, phase: int = TRAIN) -> None:
         super().__init__(config)
-        self.attributes, self.timed, self.labeled = data.attributes, data.task.timed, data.task.labeled
+        self.attributes = data.attributes
+        self.timed = data.task.timed
+        self.task_kind = data.task.kind
         self.training_task = data.task.training()
         events = self.training_task.events if phase == TRAIN else data.task.events.take(data.task.phase == phase)
         self._columns: dict[str, tuple[np.ndarray, type]] = {}
@@ -38,7 +41,7 @@ class TaskDataset(Dataset):
         for field, values, kind in (
             (config.options.RATING_FIELD, events.rating, np.float32),
             (self.time_field, events.time, np.float64),
-            (self.label_field, events.label if data.task.labeled else None, np.float32),
+            (self.label_field, events.label, np.float32),
         ):
             if values is not None:
                 self.set_field_property(field, FeatureType.FLOAT, FeatureSource.INTERACTION, 1)
@@ -64,6 +67,11 @@ class TaskDataset(Dataset):
         self._get_field_from_config()
         self.user_feat = self.item_feat = None
         self.feat_name_list: list[str] = []
+
+
+def kind_of(dataset: Dataset) -> TaskKind:
+    """The kind of task that a data set is for. A stock one is taken to be for a plain ranking."""
+    return dataset.task_kind if isinstance(dataset, TaskDataset) else TaskKind()
 
 
 def histories_of(dataset: Dataset) -> Histories:

@@ -14,7 +14,8 @@ from recbole_coupledcf.data.attributes.table import AttributeTable
 from recbole_coupledcf.data.events import PADDING
 
 log = logging.getLogger(__name__)
-_SHORT_ROW, _BINS = 128, 10
+_SHORT_ROW = 128
+_BINS = 10
 _TEXT_FIELDS = 16  # a text's strongest directions, for a model whose cost grows with the square of its fields
 TRAINING_ROW = ":training row"  # in a batch without negatives: each pair's row in the training set
 ROW_SUFFIX = ":row"  # after an id field's name: the true id, where the field itself says 0 for a new user or item
@@ -36,8 +37,10 @@ def padded(matrix: csr_matrix) -> tuple[torch.Tensor, torch.Tensor]:
         matrix = csr_matrix((matrix.data[kept], (rows[kept], matrix.indices[kept])), shape=matrix.shape)
         lengths = np.diff(matrix.indptr)
     filled = np.arange(max(lengths.max(), 1)) < lengths[:, None]
-    columns, values = np.zeros(filled.shape, np.int64), np.zeros(filled.shape, np.float32)
-    columns[filled], values[filled] = matrix.indices + 1, matrix.data
+    columns = np.zeros(filled.shape, np.int64)
+    values = np.zeros(filled.shape, np.float32)
+    columns[filled] = matrix.indices + 1
+    values[filled] = matrix.data
     return torch.from_numpy(columns), torch.from_numpy(values)
 
 
@@ -46,7 +49,8 @@ def _fields(
 ) -> Iterator[tuple[str, str, torch.Tensor, list[str]]]:
     """Each field's name, type, ``[n, length]`` cells and vocabulary."""
     for attribute in table.schema.attributes:
-        name, type = attribute.name, attribute.type.replace("text", "float_seq")
+        name = attribute.name
+        type = attribute.type.replace("text", "float_seq")
         if not attribute.is_numeric:
             yield name, type, padded(attribute.cells(table.frame[name])[0])[0], attribute.values
             continue

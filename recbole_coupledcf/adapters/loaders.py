@@ -26,13 +26,17 @@ class TensorLoader:
     """The batches of RecBole's ``TrainDataLoader``, cut from tensors on the device, with negatives drawn in bulk."""
 
     def __init__(self, config: ResolvedConfig, dataset: TaskDataset, sampler: DirectSampler | None) -> None:
-        self.config, self.dataset, self.sampler = config, dataset, sampler
-        self.device, options = config["device"], config.options
+        self.config = config
+        self.dataset = dataset
+        self.sampler = sampler
+        self.device = config["device"]
+        options = config.options
         self.users, self.items = (
             dataset.inter_feat[field].to(self.device) for field in (dataset.uid_field, dataset.iid_field)
         )
         fields = [options.RATING_FIELD, options.TIME_FIELD] * ("event_values" in options.spec.inputs)
-        fields += [options.LABEL_FIELD] * options.labeled
+        if dataset.task_kind.predicts_labels:
+            fields.append(options.LABEL_FIELD)
         self.rows = torch.arange(len(self.users), device=self.device)  # those that are trained on
         self._all_rows: torch.Tensor | None = None
         self.values = {name: dataset.inter_feat[name].to(self.device) for name in fields if name in dataset.inter_feat}
@@ -119,7 +123,8 @@ def train_loader(config: ResolvedConfig, dataset: TaskDataset, task: Task, windo
     A ``window_length`` says that the model can train on every position of such a window at once.
     """
     options = config.options
-    spec, sampling = options.spec, options.train_neg_sample_args
+    spec = options.spec
+    sampling = options.train_neg_sample_args
     if "order" in spec.needs and dataset.histories.lengths.max() < 2:
         raise UserError(f"{spec.name} has nothing to learn from: no user has two training events.")
     if window_length:
@@ -127,7 +132,7 @@ def train_loader(config: ResolvedConfig, dataset: TaskDataset, task: Task, windo
         return kind(dataset.histories, window_length, options.train_batch_size, config["device"])
     if spec.loss == "per_user":
         return UserDataLoader(config, dataset, None, shuffle=True)
-    if spec.built_in and spec.negatives and not sampling and not options.labeled:
+    if spec.built_in and spec.negatives and not sampling and not task.kind.predicts_labels:
         raise UserError(f"{spec.name} cannot learn without negatives. Set train_neg_sample_args.")
     sampler = DirectSampler(task, sampling.distribution, sampling.alpha, config["device"]) if sampling else None
     dynamic = sampling and sampling.dynamic
@@ -146,7 +151,10 @@ class HostScores:
     """A model as RecBole's dynamic negatives need it: they pick among candidates that are on the host."""
 
     def __init__(self, model: Any, device: torch.device) -> None:
-        self.model, self.device, self.eval, self.train = model, device, model.eval, model.train
+        self.model = model
+        self.device = device
+        self.eval = model.eval
+        self.train = model.train
 
     @torch.no_grad()
     def predict(self, batch: Interaction) -> torch.Tensor:

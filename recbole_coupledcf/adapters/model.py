@@ -11,16 +11,16 @@ from torch import Tensor
 
 from recbole_coupledcf.adapters.config import ResolvedConfig
 from recbole_coupledcf.adapters.dataset import TaskDataset
-from recbole_coupledcf.adapters.faster import use_faster_layers
+from recbole_coupledcf.adapters.fast_layers import use_faster_layers
 from recbole_coupledcf.adapters.loaders import train_loader
 from recbole_coupledcf.adapters.scoring import RecBoleScorer, SequentialScorer, depth
 from recbole_coupledcf.data.prepared import PreparedData
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.nn.blocks import AllocationGuard, require_memory
-from recbole_coupledcf.nn.devices import DrawOnHost
 from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.runtime.devices import DrawOnHost
+from recbole_coupledcf.runtime.memory import AllocationGuard, require_memory
 from recbole_coupledcf.scoring.contract import Scorer
-from recbole_coupledcf.scoring.latecomers import WithLatecomers
+from recbole_coupledcf.scoring.unseen_ids import WithUnseenIds
 
 # How a value in a model's `other_parameter` comes back from its tensor.
 _OTHER = {"tensor": lambda tensor: tensor, "array": lambda tensor: tensor.cpu().numpy(), "number": Tensor.item}
@@ -31,7 +31,8 @@ class BuiltModel:
     """``module`` is the RecBole model. The same options and data always build the same one."""
 
     def __init__(self, options: Options, data: PreparedData, trains: bool = True) -> None:
-        self.options, spec = options, options.spec
+        self.options = options
+        spec = options.spec
         self.config = ResolvedConfig(options)
         self.device: torch.device = self.config["device"]
         if "order" in spec.needs and not data.task.timed:
@@ -39,7 +40,8 @@ class BuiltModel:
                 f"{spec.name} reads the order of events, and this split has none. It needs times, and a protocol in "
                 "time order such as full."
             )
-        self.data, self._own_data = data, data.for_model()
+        self.data = data
+        self._own_data = data.for_model()
         self.dataset = TaskDataset(self.config, self._own_data)
         self.seed(options.seed)
         self.module: Any = self._construct(trains and not spec.closed_form).to(self.device)
@@ -52,7 +54,8 @@ class BuiltModel:
                 self.module.calculate_loss(batch.to(self.device))
 
     def _construct(self, trains: bool) -> Any:
-        spec, items = self.options.spec, self.dataset.item_num
+        spec = self.options.spec
+        items = self.dataset.item_num
         remedy = "EASE and CoupledCFPlus need far less; or keep fewer items with item_inter_num_interval."
         require_memory(
             spec.bytes_per_item_pair * items**2, torch.device("cpu"), f"{spec.name} on {items - 1:,} items", remedy
@@ -86,7 +89,7 @@ class BuiltModel:
         """For all the ids of the data."""
         if self._own_data is self.data:
             return self._own_scorer()
-        return WithLatecomers(
+        return WithUnseenIds(
             self._own_scorer(), *((table.warm, table.matrix) for table in self.data.attributes.values())
         )
 

@@ -17,7 +17,10 @@ class DirectSampler(AbstractSampler):
     """
 
     def __init__(self, task: Task, distribution: str, alpha: float, device: torch.device) -> None:
-        self.distribution, self.alpha, self.phase, self.device = distribution, alpha, "train", device
+        self.distribution = distribution
+        self.alpha = alpha
+        self.phase = "train"
+        self.device = device
         seen = task.matrix(TRAIN)
         weights = task.warm_items.astype(np.int64)
         if distribution == "popularity":

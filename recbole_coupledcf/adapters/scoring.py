@@ -13,16 +13,14 @@ import torch.nn.functional as F
 from recbole.data import Interaction
 from torch import Tensor
 
-from recbole_coupledcf.adapters import history_tables
 from recbole_coupledcf.adapters.dataset import TaskDataset
 from recbole_coupledcf.adapters.features import Joiner
-from recbole_coupledcf.adapters.history_tables import Tables, swapped
+from recbole_coupledcf.adapters.intercept import LastProduct, Tables, before_sigmoid, swapped
 from recbole_coupledcf.adapters.sequences import Prefixes
-from recbole_coupledcf.adapters.watching import LastProduct, before_sigmoid
 from recbole_coupledcf.data.history import Histories
-from recbole_coupledcf.nn.blocks import bytes_per_pair, in_blocks, pairs_per_step
-from recbole_coupledcf.nn.devices import upload
 from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.runtime.devices import upload
+from recbole_coupledcf.runtime.memory import bytes_per_pair, in_blocks, pairs_per_step
 from recbole_coupledcf.scoring.contract import Factors, Items, Queries, Scorer, refuse_given
 
 Batches = Callable[[Tensor, Tensor | None], Interaction]
@@ -40,16 +38,19 @@ class RecBoleScorer(Scorer):
 
     def __init__(self, model: Any, dataset: TaskDataset, options: Options, device: torch.device) -> None:
         super().__init__(device)
-        self.model, self.dataset, self.join = model, dataset, Joiner(dataset, device)
+        self.model = model
+        self.dataset = dataset
+        self.join = Joiner(dataset, device)
         self.items = torch.arange(dataset.item_num, device=device)
         self.whole_rows = depth(model, "full_sort_predict") <= depth(model, "predict")
         self._fast_ranker = options.spec.fast_ranker if options.tuned else None
         self._step = 0
         fills = options.spec.history_tables if self.whole_rows else None
-        self._tables: Tables | None = getattr(history_tables, fills)(model, dataset) if fills else None
+        self._tables: Tables | None = resolve_name(fills)(model, dataset) if fills else None
         self.reads_history = bool(self._tables)
         if self._tables and not options.spec.built_in and not self._tables_agree():
-            self._tables, self.reads_history = None, False
+            self._tables = None
+            self.reads_history = False
 
     def _tables_agree(self) -> bool:
         """Whether a subclass has left its parent's tables as they were, so that ours may stand in for them."""
@@ -79,7 +80,8 @@ class RecBoleScorer(Scorer):
             return self.scores(queries)[:, items.rows]
         if self._ranker:
             return self._ranker(queries.users)
-        owners, count = torch.arange(len(queries.users), device=self.device), len(self.items)
+        owners = torch.arange(len(queries.users), device=self.device)
+        count = len(self.items)
         if self.whole_rows:
             with swapped(self.model, self._tables(queries.history) if self._tables and queries.history else {}):
                 scores = self._call(self.model.full_sort_predict, self._batches(queries)(owners, None))
@@ -109,7 +111,8 @@ class RecBoleScorer(Scorer):
             return None
         if not ((one := self._product(Queries(users[:3]))) and (other := self._product(Queries(users[-5:])))):
             return None
-        rest, size = torch.cat([one[2], other[2]])[:, 1:], (one[0] @ one[1].T).abs().max()
+        rest = torch.cat([one[2], other[2]])[:, 1:]
+        size = (one[0] @ one[1].T).abs().max()
         if not torch.equal(one[1], other[1]) or not (rest - rest[0]).abs().max() <= 1e-4 * size:
             return None
         return torch.cat([one[1], one[2][0, :, None].nan_to_num(neginf=0)], 1)
@@ -143,7 +146,8 @@ class SequentialScorer(RecBoleScorer):
 
     def __init__(self, model: Any, dataset: TaskDataset, options: Options, device: torch.device) -> None:
         super().__init__(model, dataset, options, device)
-        self.reads_history, self.config = True, dataset.config
+        self.reads_history = True
+        self.config = dataset.config
 
     def _history(self, queries: Queries) -> Histories:
         return queries.history or self.dataset.histories.take(queries.users.cpu().numpy())

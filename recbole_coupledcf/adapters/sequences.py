@@ -10,14 +10,15 @@ from torch import Tensor
 
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.errors import UserError, unknown
-from recbole_coupledcf.nn.devices import upload
+from recbole_coupledcf.runtime.devices import upload
 
 
 class Prefixes:
     """Cuts the lists out of the histories when they are needed. RecBole stores one for every event."""
 
     def __init__(self, config: Any, histories: Histories, device: torch.device) -> None:
-        self.length, self.length_field = config["MAX_ITEM_LIST_LENGTH"], config["ITEM_LIST_LENGTH_FIELD"]
+        self.length = config["MAX_ITEM_LIST_LENGTH"]
+        self.length_field = config["ITEM_LIST_LENGTH_FIELD"]
         columns = {config["ITEM_ID_FIELD"]: histories.items.astype(np.int64)}
         if "event_values" in config.options.spec.inputs:
             for role, kind in (("rating", np.float32), ("time", np.float64)):
@@ -38,9 +39,11 @@ class Prefixes:
 
 def add_list_fields(dataset: Any) -> None:
     """Describe the lists, and name the item attributes in the options that a model takes them from."""
-    config, spec = dataset.config, dataset.config.options.spec
+    config = dataset.config
+    spec = dataset.config.options.spec
     prefixes = Prefixes(config, dataset.histories, torch.device("cpu"))
-    dataset.max_item_list_len, dataset.item_list_length_field = prefixes.length, prefixes.length_field
+    dataset.max_item_list_len = prefixes.length
+    dataset.item_list_length_field = prefixes.length_field
     dataset.set_field_property(prefixes.length_field, FeatureType.TOKEN, FeatureSource.INTERACTION, 1)
     for name, column in prefixes.columns.items():
         kind = FeatureType.FLOAT_SEQ if column.is_floating_point() else FeatureType.TOKEN_SEQ

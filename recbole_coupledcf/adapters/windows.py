@@ -9,7 +9,7 @@ from recbole.data import Interaction
 
 from recbole_coupledcf.adapters.epochs import Draw, Epoch
 from recbole_coupledcf.data.history import Histories
-from recbole_coupledcf.nn.devices import upload
+from recbole_coupledcf.runtime.devices import upload
 
 WINDOW = ":window"
 """``[windows, positions]``: the training event to predict at each position, or 0 past a window's end.
@@ -33,8 +33,11 @@ class WindowLoader:
     """
 
     def __init__(self, histories: Histories, length: int, batch_size: int, device: torch.device) -> None:
-        self.histories, self.length, self.device = histories, length, device
-        self.targets, self._in_a_step = int((histories.lengths - 1).clip(0).sum()), max(batch_size, 2 * length)
+        self.histories = histories
+        self.length = length
+        self.device = device
+        self.targets = int((histories.lengths - 1).clip(0).sum())
+        self._in_a_step = max(batch_size, 2 * length)
         self._chosen: tuple[np.ndarray, np.ndarray] | None = None
 
     @property
@@ -46,13 +49,16 @@ class WindowLoader:
 
     def focus(self, wanted: np.ndarray, share: float, random: np.random.Generator) -> None:
         """From now on, give only the windows that have a ``wanted`` event and a ``share`` of the others."""
-        (firsts, lengths), so_far = self._windows(random.integers), np.r_[0, wanted.cumsum()]
+        (firsts, lengths) = self._windows(random.integers)
+        so_far = np.r_[0, wanted.cumsum()]
         kept = (so_far[firsts + lengths] > so_far[firsts]) | (random.random(len(firsts)) < share)
-        self._chosen, self.targets = (firsts[kept], lengths[kept]), int(lengths[kept].sum())
+        self._chosen = (firsts[kept], lengths[kept])
+        self.targets = int(lengths[kept].sum())
 
     def _windows(self, draw: Callable[..., Any]) -> tuple[np.ndarray, np.ndarray]:
         """Each window's first target and its length."""
-        offsets, targets = self.histories.offsets, (self.histories.lengths - 1).clip(0)
+        offsets = self.histories.offsets
+        targets = (self.histories.lengths - 1).clip(0)
         shifts = draw(self.length, size=len(targets)) * (targets > self.length)
         counts = -(-(targets + shifts) // self.length)
         owners = np.arange(len(targets)).repeat(counts)
@@ -70,7 +76,8 @@ class WindowLoader:
     def _draws(self) -> Iterator[Draw]:
         firsts, lengths = self._chosen or self._windows(np.random.randint)
         order = np.lexsort([np.random.permutation(len(lengths)), lengths])
-        firsts, lengths = firsts[order], lengths[order]
+        firsts = firsts[order]
+        lengths = lengths[order]
         ends = np.searchsorted(lengths.cumsum(), np.arange(self.steps + 1) * self.targets // self.steps, "right")
         windows = torch.from_numpy(np.stack([firsts, lengths], 1)).to(self.device)
         for step in np.random.permutation(self.steps):

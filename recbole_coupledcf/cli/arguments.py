@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.options.parse import parse_arguments
+from recbole_coupledcf.options.command_line import parse_arguments
+from recbole_coupledcf.serving.request import EVENT_COLUMNS
 
 
 class Parser(argparse.ArgumentParser):
@@ -42,8 +43,8 @@ def add_scheduler(parser: Parser) -> None:
 
 def add_event_options(parser: Parser) -> None:
     add = parser.add_argument_group("reading the files", "As in `data import`, and inferred by default.").add_argument
-    for role in ("user", "item", "time", "rating", "label", "quantity", "basket"):
-        add(f"--{role}_column", metavar="COLUMN")
+    for name in EVENT_COLUMNS:
+        add(f"--{name}", metavar="COLUMN")
     add("--interactions_header", type=names, metavar="A,B,...", help="column names, if the events have no header")
     add_spelling(add)
 

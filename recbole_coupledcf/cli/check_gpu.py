@@ -35,8 +35,8 @@ def main(argv: list[str]) -> None:
     import pandas as pd
 
     from recbole_coupledcf.experiment.gpu_check import TOLERANCE, check_gpu
-    from recbole_coupledcf.experiment.runtime import keep_freed_memory
     from recbole_coupledcf.report.text import plain_table
+    from recbole_coupledcf.runtime.process import keep_freed_memory
 
     keep_freed_memory()
     results = []

@@ -1,7 +1,7 @@
 """``data describe``: a data set as a run would see it."""
 
 from recbole_coupledcf.cli.arguments import Parser
-from recbole_coupledcf.options.parse import parse_arguments
+from recbole_coupledcf.options.command_line import parse_arguments
 from recbole_coupledcf.options.resolve import resolve
 
 
@@ -25,7 +25,8 @@ def main(argv: list[str]) -> None:
     from recbole_coupledcf.report.text import plain_table
 
     data = prepare(options)
-    summary, task = data.summary(), data.task
+    summary = data.summary()
+    task = data.task
     print(
         f"{printable(data.headline())}, density {summary['interactions'] / summary['users'] / summary['items']:.2%}\n"
     )
@@ -42,4 +43,4 @@ def main(argv: list[str]) -> None:
         )
         if rows:
             print(plain_table(pd.DataFrame(rows)))
-    print("", *map(printable, [*data.suit(options).notes, *data.notes]), sep="\n")
+    print("", *map(printable, [*data.with_data_defaults(options).notes, *data.notes]), sep="\n")

@@ -9,7 +9,7 @@ from recbole_coupledcf.cli.streams import tell
 from recbole_coupledcf.errors import UserError, printable
 
 if TYPE_CHECKING:
-    from recbole_coupledcf.io.importer import Column
+    from recbole_coupledcf.tables.importer import Column
 
 
 def main(argv: list[str]) -> None:
@@ -19,7 +19,7 @@ def main(argv: list[str]) -> None:
 
     import numpy as np
 
-    from recbole_coupledcf.io.importer import import_data
+    from recbole_coupledcf.tables.importer import import_data
 
     result = import_data(**options)
     for note in result.data.notes:

@@ -17,8 +17,8 @@ def main(argv: list[str]) -> None:
     if args.name not in ("ml-1m", "ta-feng"):
         raise unknown("data set", args.name, ("ml-1m", "ta-feng"))
 
-    from recbole_coupledcf.io import movielens, tafeng
-    from recbole_coupledcf.io.writing import refuse_overwrite
+    from recbole_coupledcf.tables import movielens, tafeng
+    from recbole_coupledcf.tables.writing import refuse_overwrite
 
     folder = Path(args.data_path).expanduser() / args.name
     source = Path(args.source).expanduser() if args.source else None

@@ -19,9 +19,9 @@ def main(argv: list[str]) -> None:
     import numpy as np
     import pandas as pd
 
-    from recbole_coupledcf.experiment.threads import using_threads
     from recbole_coupledcf.report.couplings import sentences, write_coupling_page, write_pair_page
     from recbole_coupledcf.report.text import plain_table
+    from recbole_coupledcf.runtime.threads import using_threads
     from recbole_coupledcf.serving.explain.maps import METHOD, coupling_maps
     from recbole_coupledcf.serving.explain.pair import explain_pair
     from recbole_coupledcf.serving.recommender import load

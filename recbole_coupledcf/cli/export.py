@@ -9,7 +9,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--output", metavar="DIR", help="the folder (default: RUN/export)")
     args = parser.parse_args(argv)
 
-    from recbole_coupledcf.experiment.threads import using_threads
+    from recbole_coupledcf.runtime.threads import using_threads
     from recbole_coupledcf.serving.recommender import load
 
     with using_threads(None):

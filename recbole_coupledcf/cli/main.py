@@ -6,9 +6,9 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from recbole_coupledcf import __version__
 from recbole_coupledcf.cli.streams import prepare_streams, settle, tell
 from recbole_coupledcf.errors import UserError, unknown
+from recbole_coupledcf.version import __version__
 
 HELP = """\
 usage: coupledcf --model=CoupledCF --dataset=ml-100k [--protocol=full] [--output=DIR] [--OPTION=VALUE ...]
@@ -68,7 +68,7 @@ def _explain(error: Exception) -> str | None:
         return f"{error.filename or 'standard output'}: {error.strerror or error}."
     if isinstance(error, ModuleNotFoundError):  # a few baselines need a package that RecBole does not install
         return f"the package {error.name} is needed, and is not installed."
-    from recbole_coupledcf.nn.blocks import is_out_of_memory
+    from recbole_coupledcf.runtime.memory import is_out_of_memory
 
     if is_out_of_memory(error):
         return f"out of memory ({str(error)[:200]}). Lower train_batch_size or the model's sizes, or use less data."

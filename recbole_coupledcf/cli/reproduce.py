@@ -3,7 +3,8 @@
 from recbole_coupledcf.cli.arguments import Parser
 from recbole_coupledcf.cli.benchmark import add_arguments, carry_out, plan
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.options.parse import file_list, read_yaml
+from recbole_coupledcf.options.command_line import file_list
+from recbole_coupledcf.options.parse import read_yaml
 from recbole_coupledcf.resources import PROPERTIES
 
 

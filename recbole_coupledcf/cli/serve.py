@@ -36,14 +36,12 @@ def main(argv: list[str]) -> None:
         from recbole_coupledcf.serving.http import make_app
     except ModuleNotFoundError as error:
         raise UserError(f"serve needs {error.name}. Install it with: pip install 'recbole-coupledcf[serve]'") from None
-    import torch
-
-    from recbole_coupledcf.experiment.runtime import keep_freed_memory
     from recbole_coupledcf.files import naming
+    from recbole_coupledcf.runtime.process import keep_freed_memory
+    from recbole_coupledcf.runtime.threads import using_threads
     from recbole_coupledcf.serving.live import Live
 
     keep_freed_memory()
-    torch.set_num_threads(args.threads)
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("recbole_coupledcf").setLevel(logging.INFO)
     live = Live(Path(args.run).expanduser(), args.device, args.model, args.dataset, args.new_items, args.encoding)
@@ -56,4 +54,6 @@ def main(argv: list[str]) -> None:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     address = f"http://{f'[{args.host}]' if ':' in args.host else args.host}:{listener.getsockname()[1]}"
     tell(f"Serving {live.recommender.model.spec.name} at {address}. {address}/docs describes the requests.")
-    uvicorn.Server(uvicorn.Config(make_app(live, hosts), log_level="warning", access_log=False)).run([listener])
+    config = uvicorn.Config(make_app(live, hosts), log_level="warning", access_log=False)
+    with using_threads(args.threads):
+        uvicorn.Server(config).run([listener])

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from recbole_coupledcf.options.parse import parse_arguments
+from recbole_coupledcf.options.command_line import parse_arguments
 from recbole_coupledcf.options.resolve import resolve
 
 if TYPE_CHECKING:
@@ -16,8 +16,8 @@ def main(argv: list[str]) -> None:
         resolve(None, None, files, given)  # report mistakes before torch is imported
 
     from recbole_coupledcf.experiment.run import run
-    from recbole_coupledcf.experiment.runtime import keep_freed_memory
-    from recbole_coupledcf.nn.distributed import is_follower
+    from recbole_coupledcf.runtime.distributed import is_follower
+    from recbole_coupledcf.runtime.process import keep_freed_memory
 
     keep_freed_memory()
     result = run(config_file_list=files, config_dict=given)

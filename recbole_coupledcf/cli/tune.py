@@ -17,9 +17,9 @@ def main(argv: list[str]) -> None:
     search = plan(files, given, args.params_file, args.algo, args.trials, args.prune)
 
     from recbole_coupledcf.cli.train import print_result
-    from recbole_coupledcf.experiment.runtime import keep_freed_memory
     from recbole_coupledcf.experiment.tuning.search import run_search
     from recbole_coupledcf.report.text import plain_table
+    from recbole_coupledcf.runtime.process import keep_freed_memory
 
     keep_freed_memory()
     folder, trials, winner = run_search(search, args.storage, None, args.scheduler, args.jobs)

@@ -20,8 +20,8 @@ def main(argv: list[str]) -> None:
     add_event_options(parser)
     given = {name: value for name, value in vars(parser.parse_args(argv)).items() if value is not None}
 
-    from recbole_coupledcf.experiment.runtime import keep_freed_memory
     from recbole_coupledcf.experiment.updating.run import update
+    from recbole_coupledcf.runtime.process import keep_freed_memory
 
     keep_freed_memory()
     print(f"Saved in {update(**given)}")

@@ -12,12 +12,15 @@ def draw_candidates(task: Task, phase: int, mode: str, seed: int) -> csr_matrix:
     Where repeats count, an item that the user had before may be drawn too.
     """
     pool = np.flatnonzero(task.pool(phase))
-    had = ((task.matrix(phase) if task.repeats else task.positives) + task.disliked(phase))[:, pool].sorted_indices()
+    had = ((task.positives if task.kind.hides_history else task.matrix(phase)) + task.disliked(phase))[
+        :, pool
+    ].sorted_indices()
     wanted = np.diff(task.targets(phase).indptr) * int(mode[3:])
     # One more than the training count, so that every item can be drawn.
     popularity = 1.0 + task.item_counts(TRAIN)[pool]
     random = np.random.default_rng([seed, phase])
-    users, lists = np.flatnonzero(wanted), []
+    users = np.flatnonzero(wanted)
+    lists = []
     for user in users:
         seen = had.indices[had.indptr[user] : had.indptr[user + 1]]
         free = len(pool) - len(seen)

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.io.atomic import PART, Table
-from recbole_coupledcf.io.feedback import as_labels, groups_items, is_yes_or_no
-from recbole_coupledcf.io.infer import named_like
 from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.tables.atomic import PART, Table
+from recbole_coupledcf.tables.feedback import as_labels, groups_items, is_yes_or_no
+from recbole_coupledcf.tables.infer import named_like
 
 PADDING = "[PAD]"
 VALUES = ("time", "label", "rating", "quantity", "basket", "part")
@@ -48,7 +48,8 @@ class Events:
     @classmethod
     def of_frame(cls, frame: pd.DataFrame, names: Mapping[str, str]) -> "Events":
         """``names`` has the column of the ``user``, of the ``item`` and of any ``VALUES``."""
-        (users, user_ids), (items, item_ids) = _numbered(frame[names["user"]]), _numbered(frame[names["item"]])
+        (users, user_ids) = _numbered(frame[names["user"]])
+        (items, item_ids) = _numbered(frame[names["item"]])
         readers: dict[str, Callable[[pd.Series], Any]] = {"basket": _basket_numbers, "time": np.asarray}
         columns = {role: readers.get(role, as_labels)(frame[names[role]]) for role in VALUES if role in names}
         return cls(user_ids, item_ids, users, items, **columns)

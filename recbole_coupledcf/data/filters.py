@@ -10,8 +10,12 @@ import numpy as np
 from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.order import has_repeats, sort_within_users
 from recbole_coupledcf.errors import UserError, unknown
-from recbole_coupledcf.io.atomic import AtomicData
 from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.tables.atomic import AtomicData
+
+Rule = tuple[str, np.ndarray, str]
+"""What decides on positives: its name, which events pass it, and what to say of those that do not."""
+_REMOVED = "removed {:,} interactions"
 
 
 def filter_events(
@@ -21,53 +25,79 @@ def filter_events(
 
     If labels are to be predicted, the first has all rows instead, each with a label of 1 or 0.
     """
-
-    def report(option: str, before: int, after: int, what: str = "removed {:,} interactions") -> None:
-        if not after:
-            raise UserError(f"{option} leaves no interactions.")
-        if before > after:
-            notes.append(f"{option} {what.format(before - after)}.")
-
-    def narrow(rows: np.ndarray, option: str, passes: np.ndarray, *what: str) -> np.ndarray:
-        report(option, int(rows.sum()), int((rows & passes).sum()), *what)
-        return rows & passes
-
     kept = np.ones(len(events), bool)
     if options.rm_dup_inter == "last":  # before any value is looked at, so that the last word counts
         kept = _one_of_each_pair(events, "last", notes)
     for option, passes in _row_filters(files, options):
-        kept = narrow(kept, option, passes)
+        kept = _narrowed(kept, passes, option, _REMOVED, notes)
+
+    rules = _positive_rules(events, names, files, options)
+    choose = _labelled_rows if options.task_kind.predicts_labels else _positives
+    chosen, others = choose(events, kept, rules, options, notes)
+
+    if options.user_inter_num_interval or options.item_inter_num_interval:
+        before = len(chosen)
+        chosen = _core(chosen, options)
+        _report("user_inter_num_interval or item_inter_num_interval", before, len(chosen), _REMOVED, notes)
+    chosen = replace(chosen, quantity=None).without_unused_ids()
+    return chosen, others.renumbered_as(chosen)
+
+
+def _report(option: str, before: int, after: int, what: str, notes: list[str]) -> None:
+    """Note how many events an option removed, and refuse one that leaves none."""
+    if not after:
+        raise UserError(f"{option} leaves no interactions.")
+    if before > after:
+        notes.append(f"{option} {what.format(before - after)}.")
+
+
+def _narrowed(rows: np.ndarray, passes: np.ndarray, option: str, what: str, notes: list[str]) -> np.ndarray:
+    left = rows & passes
+    _report(option, int(rows.sum()), int(left.sum()), what, notes)
+    return left
+
+
+def _positives(
+    events: Events, kept: np.ndarray, rules: Iterator[Rule], options: Options, notes: list[str]
+) -> tuple[Events, Events]:
+    """For a ranking: the ``kept`` events that pass every rule, without labels, and the other kept ones."""
     positive = kept
-    for option, passes, what in _positive_rules(events, names, files, options):
-        positive = positive & passes if options.labeled else narrow(positive, option, passes, what)
-    if options.labeled:
-        if not 0 < positive.sum() < kept.sum():
-            raise UserError(
-                "The protocol ctr needs both positive and negative rows. Give the data a label column, or make labels "
-                "of its ratings with an option such as --threshold=4."
-            )
-        notes.append(f"{positive.sum():,} of the {kept.sum():,} rows are positives.")
-        events, positive = replace(events, label=positive.astype(np.float32)), kept
-    others, events = events.take(kept & ~positive), events.take(positive)
+    for option, passes, what in rules:
+        positive = _narrowed(positive, passes, option, what, notes)
+    chosen = events.take(positive)
     if options.rm_dup_inter == "first":
-        events = events.take(_one_of_each_pair(events, "first", notes))
-    if options.repeats == "keep" or options.labeled:
-        events = events if options.labeled else _once_at_a_time(events, notes)
-    elif options.rm_dup_inter is None and (repeats := len(events) - len(np.unique(events.pair_keys()))):
+        chosen = chosen.take(_one_of_each_pair(chosen, "first", notes))
+    if options.task_kind.keeps_repeats:
+        chosen = _once_at_a_time(chosen, notes)
+    elif options.rm_dup_inter is None and (repeats := len(chosen) - len(np.unique(chosen.pair_keys()))):
         notes.append(
             f"rm_dup_inter is unset, so {repeats:,} repeated (user, item) rows are kept, as in RecBole. "
             "A pair can then be in both training and test."
         )
-    if options.user_inter_num_interval or options.item_inter_num_interval:
-        before, events = len(events), _core(events, options)
-        report("user_inter_num_interval or item_inter_num_interval", before, len(events))
-    events = replace(events, label=events.label if options.labeled else None, quantity=None).without_unused_ids()
-    return events, others.renumbered_as(events)
+    return replace(chosen, label=None), events.take(kept & ~positive)
 
 
-def _positive_rules(
-    events: Events, names: Mapping[str, str], files: AtomicData, options: Options
-) -> Iterator[tuple[str, np.ndarray, str]]:
+def _labelled_rows(
+    events: Events, kept: np.ndarray, rules: Iterator[Rule], options: Options, notes: list[str]
+) -> tuple[Events, Events]:
+    """For predicting labels: all the ``kept`` events, with a label of 1 where they pass every rule, and no others."""
+    positive = kept
+    for _, passes, _ in rules:
+        positive = positive & passes
+    if not 0 < positive.sum() < kept.sum():
+        raise UserError(
+            "The protocol ctr needs both positive and negative rows. Give the data a label column, or make labels "
+            "of its ratings with an option such as --threshold=4."
+        )
+    notes.append(f"{positive.sum():,} of the {kept.sum():,} rows are positives.")
+    events = replace(events, label=positive.astype(np.float32))
+    chosen = events.take(kept)
+    if options.rm_dup_inter == "first":
+        chosen = chosen.take(_one_of_each_pair(chosen, "first", notes))
+    return chosen, events.take(np.zeros(len(events), bool))
+
+
+def _positive_rules(events: Events, names: Mapping[str, str], files: AtomicData, options: Options) -> Iterator[Rule]:
     if thresholds := options.threshold or {}:
         intervals = {name: f"[{least},inf)" for name, least in thresholds.items()}
         what = "removed {:,} interactions from the positives. Their users have still had those items"
@@ -126,14 +156,16 @@ def _has_values(option: str, wanted: Mapping[str, Any], files: AtomicData, optio
 
 def _one_of_each_pair(events: Events, keep: str, notes: list[str]) -> np.ndarray:
     """Mark the first (or last) in time of each (user, item) pair. In a ready-made split, the earliest part has it."""
-    keys, values = events.pair_keys(), events.values()
+    keys = events.pair_keys()
+    values = events.values()
     if not has_repeats(keys):
         return np.ones(len(keys), bool)
     parts = [values.pop("part") * (1 if keep == "first" else -1)] if "part" in values else []
     # The other values, such as the rating, settle equal times, so that row order never does.
     order = sort_within_users(events.users, events.items, *parts, *values.values())
     keys = keys[order]
-    changes, kept = keys[1:] != keys[:-1], np.zeros(len(keys), bool)
+    changes = keys[1:] != keys[:-1]
+    kept = np.zeros(len(keys), bool)
     kept[order] = np.r_[True, changes] if keep == "first" else np.r_[changes, True]
     across = " A pair in several files stays in the earliest." * len(parts)
     notes.append(f"Merged {len(keys) - kept.sum():,} repeated (user, item) rows, keeping the {keep}.{across}")

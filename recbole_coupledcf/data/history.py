@@ -118,7 +118,8 @@ class Histories:
 
     def latest(self, length: int, column: np.ndarray | None = None) -> np.ndarray:
         """``[users, length]`` items, or their rows of ``column``, newest first and padded with 0."""
-        column, present = self.items if column is None else column, np.arange(length) < self.lengths[:, None]
+        column = self.items if column is None else column
+        present = np.arange(length) < self.lengths[:, None]
         table = np.zeros((len(self), length, *column.shape[1:]), np.int64)
         table[present] = column[(self.offsets[1:, None] - 1 - np.arange(length))[present]]
         return table

@@ -20,7 +20,8 @@ def popularity(items: np.ndarray, count: int, labels: np.ndarray | None = None) 
 
 def recent_popularity(items: np.ndarray, times: np.ndarray, count: int, half_lives: Sequence[float]) -> np.ndarray:
     """``[half_lives, items]``: each item's events. One counts half once that share of all events have followed it."""
-    order, totals = times.argsort(), np.zeros((len(half_lives), count))
+    order = times.argsort()
+    totals = np.zeros((len(half_lives), count))
     times = times[order]
     for rows in (slice(start, start + BLOCK) for start in range(0, len(order), BLOCK)):
         later = 1 - np.searchsorted(times, times[rows], "right") / len(items)

@@ -22,10 +22,10 @@ from recbole_coupledcf.data.filters import filter_events
 from recbole_coupledcf.data.protocol import make_task
 from recbole_coupledcf.data.task import TRAIN, Task
 from recbole_coupledcf.errors import UserError, unknown
-from recbole_coupledcf.io import movielens
-from recbole_coupledcf.io.atomic import AtomicData, Table, read_dataset
-from recbole_coupledcf.options.resolve import IN_MEMORY, Traits, dataset_folder, for_baskets, suited
+from recbole_coupledcf.options.resolve import IN_MEMORY, Traits, dataset_folder, for_baskets, with_data_defaults
 from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.tables import movielens
+from recbole_coupledcf.tables.atomic import AtomicData, Table, read_dataset
 
 
 @dataclass
@@ -49,10 +49,10 @@ class PreparedData:
     @cached_property
     def traits(self) -> Traits:
         counts = self.task.item_counts(TRAIN)
-        return Traits(self.has_baskets, counts[counts > 0].mean(), self.task.kind)
+        return Traits(self.has_baskets, counts[counts > 0].mean(), self.task.kind_name)
 
-    def suit(self, options: Options) -> Options:
-        return suited(options, self.traits)
+    def with_data_defaults(self, options: Options) -> Options:
+        return with_data_defaults(options, self.traits)
 
     def for_model(self) -> "PreparedData":
         """What a model is built on. After a cut in time, it must not even know how many users and items follow."""
@@ -64,7 +64,7 @@ class PreparedData:
 
     def all_for_training(self) -> "PreparedData":
         """The same data with nothing held out."""
-        task = replace(self.task, phase=np.full_like(self.task.phase, TRAIN), cold=None, candidates={})
+        task = self.task.all_for_training()
         return replace(self, task=task, attributes={side: table.refit() for side, table in self.attributes.items()})
 
     @cached_property
@@ -80,9 +80,9 @@ class PreparedData:
     @cached_property
     def values_fingerprint(self) -> str:
         """Changes with what ``fingerprint`` leaves out: ratings, times and the events that are no positives."""
-        events, others = self.task.events, self.task.others
-        labels = self.task.labels if self.task.labeled else None
-        columns = [events.rating, events.time, labels, events.basket, others.indptr, others.indices, others.data]
+        events = self.task.events
+        others = self.task.non_positive_pairs
+        columns = [events.rating, events.time, events.label, events.basket, others.indptr, others.indices, others.data]
         digest = hashlib.sha256()
         for column in columns:
             digest.update(b"" if column is None else np.ascontiguousarray(column, "<f8").data)
@@ -119,7 +119,8 @@ def read_and_split(options: Options, files: AtomicData | None = None) -> Split:
     """From the data set that the options name, or from ``files`` that are already in memory."""
     files = files or _read(options)
     notes = list(files.notes)
-    names, unloaded = value_columns(files.inter, options), _unloaded(files.inter, options)
+    names = value_columns(files.inter, options)
+    unloaded = _unloaded(files.inter, options)
     if names.get("basket") in unloaded:
         del names["basket"]
     events = Events.of(files.inter, options, names)
@@ -143,22 +144,26 @@ def read_and_split(options: Options, files: AtomicData | None = None) -> Split:
 
 def prepare(options: Options, source: AtomicData | Split | None = None) -> PreparedData:
     split = source if isinstance(source, Split) else read_and_split(options, source)
-    files, task, events, notes = split.files, split.task, split.task.events, list(split.notes)
+    files = split.files
+    task = split.task
+    events = split.task.events
+    notes = list(split.notes)
     attributes = {
         "user": choose_attributes("user", files, events.user_ids, task.warm_users, options, notes),
         "item": choose_attributes("item", files, events.item_ids, task.warm_items, options, notes),
     }
     check_text_columns(files, attributes.values(), options)
-    ids, title = events.item_ids.append(attributes["item"].newcomers.index), title_column(files.item, options)
-    titles, columns = (
-        find_titles(files.item, title, ids, options),
-        item_columns(files.item, ids[1:], attributes["item"], options),
-    )
+    ids = events.item_ids.append(attributes["item"].cold_start.index)
+    title = title_column(files.item, options)
+    titles = find_titles(files.item, title, ids, options)
+    columns = item_columns(files.item, ids[1:], attributes["item"], options)
     return PreparedData(options.dataset, task, attributes, titles, notes, split.has_baskets, columns, title)
 
 
 def _read(options: Options) -> AtomicData:
-    folder, name, parts = dataset_folder(options), options.dataset, options.benchmark_filename
+    folder = dataset_folder(options)
+    name = options.dataset
+    parts = options.benchmark_filename
     if name == IN_MEMORY and not folder.is_dir():
         raise UserError("These options are from a run on DataFrames. Pass them again, as `dataset` in Python.")
     if parts is not None and len(parts) not in (2, 3):
@@ -175,7 +180,8 @@ def _read(options: Options) -> AtomicData:
 
 def _unloaded(table: Table, options: Options) -> list[str]:
     """The columns of the interactions that ``load_col`` or ``unload_col`` leaves out."""
-    listed, unwanted = (options.load_col or {}).get("inter", "*"), (options.unload_col or {}).get("inter", ())
+    listed = (options.load_col or {}).get("inter", "*")
+    unwanted = (options.unload_col or {}).get("inter", ())
     for name in () if listed == "*" else listed:
         if name not in table.types:
             raise unknown(f"column of {table.path.name}", name, table.types)

@@ -29,7 +29,7 @@ def make_task(events: Events, others: Events, options: Options, notes: list[str]
         splitter = replace(splitter, timed=False)
         task, supplied = _split(events, splitter, options, [])
     _check_sizes(task, splitter.validates, notes)
-    task.others = _known_from(task, others, splitter)
+    task.non_positive_pairs = _known_from(task, others, splitter)
     _add_candidates(task, options, notes)
     task.description = _describe(splitter, supplied, options)
     return task
@@ -44,21 +44,21 @@ def choose_splitter(options: Options, timed: bool, seed: int) -> Splitter:
 def _split(events: Events, splitter: Splitter, options: Options, notes: list[str]) -> tuple[Task, list[int]]:
     """The task, and which of its phases the user's files decided."""
     events = events.take(sort_within_users(events.users, *splitter.order_keys(events)))
-    task = Task(events, np.zeros(len(events), np.int8), splitter.timed, csr_matrix(events.shape), splitter.cold)
-    task.repeats, task.labeled = options.repeats == "keep", options.labeled
-    task.valid_in_history, task.known_items = options.valid_in_history, options.known_items
+    task = Task(events, np.zeros(len(events), np.int8), splitter.timed, csr_matrix(events.shape), options.task_kind)
+    task.valid_in_history = options.valid_in_history
+    task.known_items = options.known_items
     in_files = {PHASES[name]: supplied_rows(task, options, name, notes) for name in ("valid", "test")}
     listed = {phase: rows for phase, rows in in_files.items() if rows is not None}
     parts = {}
     if events.part is not None:
         three = len(options.benchmark_filename or ()) == 3 or (events.part == VALID).any()
         parts = {phase: events.part == phase for phase in [VALID, TEST][not three :]}
-    if parts and splitter.cold:
+    if parts and not task.kind.splits_each_user:
         raise UserError("A cold or time protocol makes its own split, so it cannot go with data that is already split.")
     task.phase = _phases(events, splitter, parts)
     if not any((task.pairs(rows) != task.matrix(phase)).nnz for phase, rows in listed.items()):
         return task, list(parts)  # any files say just what the protocol does
-    if parts or splitter.cold:
+    if parts or not task.kind.splits_each_user:
         raise UserError(
             "Files of held-out items cannot go with a cold or time protocol, or data that is already split."
         )
@@ -110,10 +110,11 @@ def _describe(splitter: Splitter, supplied: list[int], options: Options) -> str:
     if supplied:
         files = f"{' and '.join(_NAMES[phase] for phase in supplied)} set from files"
         split = files if len(supplied) == 2 or not splitter.validates else f"{files}, otherwise {split}"
-    if options.labeled:
+    if options.task_kind.predicts_labels:
         return f"{split}; labelled rows"
     split += f", each with a history of {options.known_items}" * bool(options.known_items)
-    split += ", repeats kept" * (options.repeats == "keep")
+    if options.task_kind.keeps_repeats:
+        split += ", repeats kept"
     split += ", validation left out of the test's histories" * (not options.valid_in_history)
     ranking = {}
     for name, mode in options.eval_args.mode:
@@ -132,13 +133,9 @@ def _check_sizes(task: Task, validates: bool, notes: list[str]) -> None:
                 f"The {name} set is empty: there are too few interactions. A user needs three to appear in training, "
                 "validation and test."
             )
-        if counts[phase] and phase != TRAIN and task.labeled and np.ptp(task.labels[task.phase == phase]) == 0:
-            raise UserError(f"Every row of the {name} set has the same label, so it cannot be scored.")
-        if counts[phase] and phase != TRAIN and task.cuts_catalogue and not task.targets(phase).nnz:
-            raise UserError(f"No {name} event has a user and an item that training has seen. Move the cuts later.")
-        if counts[phase] and phase != TRAIN and task.known_items and not task.targets(phase).nnz:
-            raise UserError(f"No user of the {name} set has more than {task.known_items} items. Lower known_items.")
-    if task.cuts_catalogue:
+        if counts[phase] and phase != TRAIN:
+            _check_scorable(task, phase)
+    if task.kind.has_unseen_ids:
         users, items = ((~warm[1:]).sum() for warm in (task.warm_users, task.warm_items))
         notes.append(
             f"{users:,} users and {items:,} items are first seen after training. They are reported apart, which "
@@ -150,12 +147,20 @@ def _check_sizes(task: Task, validates: bool, notes: list[str]) -> None:
         notes.append("There is no validation set, so the last epoch is kept.")
     if counts[UNUSED]:
         notes.append(f"{counts[UNUSED]:,} held-out interactions are not scored: their user and item are both new.")
-    if (
-        not task.cold
-        and not task.labeled
-        and (untested := task.shape[0] - 1 - np.count_nonzero(task.user_counts(TEST)))
-    ):
+    untested = task.shape[0] - 1 - np.count_nonzero(task.user_counts(TEST))
+    if untested and task.kind.splits_each_user and task.kind.ranks_what_follows:
         notes.append(f"{untested:,} users have no test item. Their interactions are used for training.")
+
+
+def _check_scorable(task: Task, phase: int) -> None:
+    """Refuse a validation or test set that has events, but nothing to score."""
+    name = _NAMES[phase]
+    if task.events.label is not None and np.ptp(task.events.label[task.phase == phase]) == 0:
+        raise UserError(f"Every row of the {name} set has the same label, so it cannot be scored.")
+    if task.kind.has_unseen_ids and not task.targets(phase).nnz:
+        raise UserError(f"No {name} event has a user and an item that training has seen. Move the cuts later.")
+    if task.known_items and not task.targets(phase).nnz:
+        raise UserError(f"No user of the {name} set has more than {task.known_items} items. Lower known_items.")
 
 
 def _add_candidates(task: Task, options: Options, notes: list[str]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,8 +24,6 @@ class Splitter:
     timed: bool
     per_user: bool
     file_order: bool
-
-    cold: ClassVar[str | None] = None  # as in ``Task``
 
     def fitted(self, events: Events, options: Options, notes: list[str]) -> tuple["Splitter", Events]:
         """The splitter for these events, and the events as it splits them."""
@@ -53,21 +51,23 @@ class Splitter:
         time = [events.time if events.basket is None else events.basket] if self.timed else []
         if self.timed and self.file_order:
             return [*time, np.arange(len(events))]
-        user_hashes, item_hashes = id_hashes(events.user_ids, self.seed), id_hashes(events.item_ids, self.seed)
+        user_hashes = id_hashes(events.user_ids, self.seed)
+        item_hashes = id_hashes(events.item_ids, self.seed)
         return [*time, pair_hashes(user_hashes[events.users], item_hashes[events.items])]
 
     def phases(self, events: Events, supplied: Collection[int]) -> np.ndarray:
         """``events`` are sorted by user and ``order_keys``. The user's files already fill the ``supplied`` phases."""
         raise NotImplementedError
 
-    def rehearsed(self, events: Events) -> np.ndarray:
+    def inner_phases(self, events: Events) -> np.ndarray:
         """Phases that hold out a test, and no validation set, from the training ``events`` alone."""
         phases = self.phases(events, [VALID])
         return np.where(phases == VALID, TRAIN, phases).astype(np.int8)
 
     def starts(self, task: Task, phase: int) -> np.ndarray:
         """When validation or the test begins for each user: with their first event in it, or else never."""
-        events, first = task.events.take(task.phase == phase), np.full(task.shape[0], np.inf)
+        events = task.events.take(task.phase == phase)
+        first = np.full(task.shape[0], np.inf)
         np.minimum.at(first, events.users, np.asarray(events.time, float))
         return first
 
@@ -96,8 +96,6 @@ class ByTime(Splitter):
     cuts: tuple[float, ...] = ()
     dates: tuple[str, ...] = ()
 
-    cold = "time"
-
     def fitted(self, events: Events, options: Options, notes: list[str]) -> tuple[Splitter, Events]:
         if not self.timed or events.time is None:
             raise UserError(f"A split by time needs order: TO, and differing values of {options.TIME_FIELD!r}.")
@@ -106,13 +104,14 @@ class ByTime(Splitter):
         return replace(self, cuts=tuple(cuts), dates=dates), replace(events, basket=None)
 
     def describe(self) -> str:
-        valid, ties = f"validation from {self.dates[0]}, " * self.validates, ", ties as in the file" * self.file_order
+        valid = f"validation from {self.dates[0]}, " * self.validates
+        ties = ", ties as in the file" * self.file_order
         return f"one cut in time, {valid}test from {self.dates[1]}{ties}"
 
     def phases(self, events: Events, supplied: Collection[int]) -> np.ndarray:
         return np.searchsorted(self.cuts, np.asarray(events.time), "right").astype(np.int8)
 
-    def rehearsed(self, events: Events) -> np.ndarray:
+    def inner_phases(self, events: Events) -> np.ndarray:
         times = np.asarray(events.time)
         return np.where(times > np.quantile(times, 0.9), TEST, TRAIN).astype(np.int8)
 
@@ -144,10 +143,8 @@ class NextBasket(Splitter):
 
 
 class NewUsers(Splitter):
-    cold = "users"
-
     def describe(self) -> str:
-        return f"new {self.cold}, {self._shares()}"
+        return f"new users, {self._shares()}"
 
     def phases(self, events: Events, supplied: Collection[int]) -> np.ndarray:
         return self._hold_out(events.users, events.items, id_hashes(events.user_ids, self.seed))
@@ -161,7 +158,8 @@ class NewUsers(Splitter):
 
 
 class NewItems(NewUsers):
-    cold = "items"
+    def describe(self) -> str:
+        return f"new items, {self._shares()}"
 
     def phases(self, events: Events, supplied: Collection[int]) -> np.ndarray:
         return self._hold_out(events.items, events.users, id_hashes(events.item_ids, self.seed))

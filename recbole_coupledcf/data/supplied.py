@@ -10,9 +10,10 @@ from scipy.sparse import csr_matrix
 from recbole_coupledcf.data.task import PHASES, Task, pair_matrix
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.files import write_atomic
-from recbole_coupledcf.io.lists import read_candidates, read_held_out
+from recbole_coupledcf.options.declarations import PATH_OPTIONS
 from recbole_coupledcf.options.resolve import SPLIT_OPTIONS, task_settings
-from recbole_coupledcf.options.schema import PATH_OPTIONS, Options
+from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.tables.lists import read_candidates, read_held_out
 
 
 def _numbers(rows: pd.DataFrame, column: str, ids: pd.Index, path: str) -> np.ndarray:
@@ -73,7 +74,8 @@ def supplied_candidates(task: Task, phase: int, path: str, encoding: str | None,
             f"{path}: most candidates, such as {row['item']!r} on line {row['line']}, are not in the data set."
         )
     lists = pair_matrix(users[known], items[known], task.shape)
-    repeats, lists = known.sum() - lists.nnz, lists > held_out
+    repeats = known.sum() - lists.nnz
+    lists = lists > held_out
     had = task.positives
     choices = task.pool(phase).sum() - np.diff(had.indptr)
     if len(bare := np.flatnonzero((np.diff(held_out.indptr) > 0) & (np.diff(lists.indptr) == 0) & (choices > 0))):

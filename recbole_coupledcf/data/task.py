@@ -11,6 +11,7 @@ from scipy.sparse import csr_matrix
 from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.order import positions_from_end
+from recbole_coupledcf.options.task_kind import TaskKind
 
 TRAIN, VALID, TEST, UNUSED = range(4)
 PHASES = {"train": TRAIN, "valid": VALID, "test": TEST}
@@ -23,36 +24,23 @@ class Task:
     events: Events
     phase: np.ndarray
     timed: bool
-    others: csr_matrix
+    non_positive_pairs: csr_matrix
     """``[users, items]`` that have events but no positive, holding the first phase that hides them, or ``UNUSED``."""
-    cold: str | None = None
-    """What is held out whole: some ``users``, some ``items``, or whoever is first seen after a ``time``."""
+    kind: TaskKind = field(default_factory=TaskKind)
     candidates: dict[int, csr_matrix] = field(default_factory=dict)
     description: str = ""
-    repeats: bool = False
-    labeled: bool = False
-    """Whether the events are all rows, each with a label of 1 or 0 to predict, and not only the positives."""
     valid_in_history: bool = True
     known_items: int = 0
 
     @property
-    def cuts_catalogue(self) -> bool:
-        """Whether a model is built on training's users and items alone, and the main figures are for those."""
-        return self.cold == "time" and not self.labeled
-
-    @property
-    def kind(self) -> str:
-        """As the registry names it."""
-        if self.labeled:
-            return "labels"
-        if self.cold in ("users", "items"):
-            return self.cold
-        return "repeats" if self.repeats else self.cold or ("next_item" if self.timed else "unordered")
+    def kind_name(self) -> str:
+        """The registry's name for this kind of task."""
+        return self.kind.name(self.timed)
 
     @property
     def labels(self) -> np.ndarray:
-        label = self.events.label
-        return label if self.labeled and label is not None else np.broadcast_to(1.0, len(self.events))
+        """Each event's label. In a ranking task, all are 1."""
+        return np.broadcast_to(1.0, len(self.events)) if self.events.label is None else self.events.label
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -71,7 +59,8 @@ class Task:
         chosen[users] = True
         rows = chosen[self.events.users]
         task = replace(self, events=self.events.take(rows), phase=self.phase[rows])
-        task.warm_items, task.warm_users = self.warm_items, self.warm_users
+        task.warm_items = self.warm_items
+        task.warm_users = self.warm_users
         return task
 
     @cached_property
@@ -85,8 +74,10 @@ class Task:
 
     def targets(self, phase: int, new: str | None = None) -> csr_matrix:
         """The pairs that a phase scores. After a cut in time, ``new`` picks those of new ``users`` or ``items``."""
-        users, items, rows = self.events.users, self.events.items, (self.phase == phase) & ~self.given
-        if self.cuts_catalogue:
+        users = self.events.users
+        items = self.events.items
+        rows = (self.phase == phase) & ~self.given
+        if self.kind.has_unseen_ids:
             rows &= (self.warm_users[users] != (new == "users")) & (self.warm_items[items] != (new == "items"))
         return self.pairs(rows)
 
@@ -105,10 +96,8 @@ class Task:
     def histories(self, phase: int, trained: np.ndarray | None = None) -> Histories:
         """The ``known`` events, with the dislikes of that time."""
         trained = self.warm_items if trained is None else trained
-        events, disliked = (
-            self.events.take(self.known(phase, trained)),
-            self.disliked(min(self._told_until(phase), TEST)),
-        )
+        events = self.events.take(self.known(phase, trained))
+        disliked = self.disliked(min(self._told_until(phase), TEST))
         disliked.data &= trained[disliked.indices]
         disliked.eliminate_zeros()
         return Histories.of(events if self.timed else replace(events, time=None), disliked)
@@ -118,35 +107,44 @@ class Task:
         events = self.events.take(self.phase == TRAIN)
         phase = np.full(len(events), TRAIN, np.int8)
         others = self.disliked(VALID) * np.int8(VALID)
-        return Task(events, phase, self.timed, others, repeats=self.repeats, labeled=self.labeled)
+        return Task(events, phase, self.timed, others, self.kind.holding_out("events"))
+
+    def all_for_training(self) -> "Task":
+        """The same events with nothing held out."""
+        phase = np.full_like(self.phase, TRAIN)
+        return replace(self, phase=phase, kind=self.kind.holding_out("events"), candidates={})
 
     def for_model(self) -> "Task":
         """After a cut in time, the training events with their own users and items renumbered; otherwise itself."""
-        if not self.cuts_catalogue:
+        if not self.kind.has_unseen_ids:
             return self
         users, items = (np.r_[0, np.flatnonzero(warm)] for warm in (self.warm_users, self.warm_items))
         task = self.training()
-        return replace(task, events=task.events.without_unused_ids(), others=task.others[users][:, items])
+        return replace(
+            task, events=task.events.without_unused_ids(), non_positive_pairs=task.non_positive_pairs[users][:, items]
+        )
 
     @cached_property
     def tied_share(self) -> float | None:
         """The share of the test's events that have the same time as their user's last earlier one."""
-        if not self.timed or self.events.time is None or self.cold in ("users", "items") or self.labeled:
+        if not self.timed or self.events.time is None or not self.kind.ranks_what_follows:
             return None
-        earlier, tested, last = self.phase < TEST, self.phase == TEST, np.full(self.shape[0], -np.inf)
+        earlier = self.phase < TEST
+        tested = self.phase == TEST
+        last = np.full(self.shape[0], -np.inf)
         np.maximum.at(last, self.events.users[earlier], self.events.time[earlier])
         return float((self.events.time[tested] == last[self.events.users[tested]]).mean()) if tested.any() else None
 
     def disliked(self, phase: int) -> csr_matrix:
         """What users are known to have disliked or returned by that phase."""
-        known = self.others.copy()
+        known = self.non_positive_pairs.copy()
         known.data = known.data <= phase
         known.eliminate_zeros()
         return known
 
     def hidden(self, phase: int) -> csr_matrix:
         """What a ranking in that phase leaves out: dislikes and, unless repeats count, what the user had before."""
-        if self.repeats:
+        if not self.kind.hides_history:
             return self.disliked(phase)
         return (self.pairs((self.phase < phase) | self.given) > self.targets(phase)) + self.disliked(phase)
 
@@ -159,7 +157,7 @@ class Task:
             return csr_matrix(self.shape)
         if exclude == "history":
             return self.hidden(TEST)
-        if exclude is None and self.repeats and not self.labeled:
+        if exclude is None and self.kind.offers_items_again:
             return self.disliked(UNUSED)
         return self.matrix(*range(UNUSED + 1)) + self.disliked(UNUSED)
 
@@ -176,21 +174,19 @@ class Task:
     @cached_property
     def warm_items(self) -> np.ndarray:
         """The items that training may see, as positives or negatives."""
-        return self.item_counts(TRAIN) > 0 if self.cold or self.labeled else np.arange(self.shape[1]) > 0
+        return np.arange(self.shape[1]) > 0 if self.kind.trains_on_every_item else self.item_counts(TRAIN) > 0
 
     def pool(self, phase: int) -> np.ndarray:
         """The items that are ranked in a phase."""
-        return self.item_counts(phase) > 0 if self.cold == "items" else self.warm_items
+        return self.item_counts(phase) > 0 if self.kind.ranks_new_items else self.warm_items
 
     @cached_property
     def hash(self) -> str:
-        start = (
-            self.pairs_hash
-            + " repeats" * self.repeats
-            + " cut" * self.cuts_catalogue
-            + f" {self.known_items} known" * bool(self.known_items)
-        )
-        if self.labeled:
+        """A digest of the split and of what it asks. Results with the same hash can be compared."""
+        start = self.pairs_hash + self.kind.hash_suffix
+        if self.known_items:
+            start += f" {self.known_items} known"
+        if self.events.label is not None:
             return _digest(start + hashlib.sha256(self.labels.astype("i1").tobytes()).hexdigest(), {})
         if start == self.pairs_hash and not self.disliked(TEST).nnz:
             return start

@@ -8,12 +8,12 @@ from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from recbole_coupledcf.data.history import Histories
-from recbole_coupledcf.nn.devices import upload
+from recbole_coupledcf.runtime.devices import upload
 from recbole_coupledcf.scoring.contract import Items, Queries, Scorer
 from recbole_coupledcf.scoring.lists import Hidden, cells, rankable
 
 
-class Candidates(NamedTuple):
+class SampledLists(NamedTuple):
     """Every user's sampled and held-out ``items``, with each one's row and its position in that row."""
 
     rows: Tensor
@@ -41,12 +41,12 @@ class UserBlock:
         self.counts = upload(np.diff(held_out.indptr).astype(np.int64), device)
         self.most_held_out = int(np.diff(held_out.indptr).max())
         self.rows, self.columns, self.positions = cells(held_out, device)
-        self.candidates: Candidates | None = None
+        self.candidates: SampledLists | None = None
         if candidates is None:
             self.hidden = Hidden.of(offered, Histories.of_rows(had), device)
         else:
             lists = candidates.astype(np.int8) + 2 * held_out.astype(np.int8)
-            self.candidates = Candidates(*cells(lists, device), int(np.diff(lists.indptr).max()))
+            self.candidates = SampledLists(*cells(lists, device), int(np.diff(lists.indptr).max()))
             self.columns = self.candidates.positions[upload(np.flatnonzero(lists.data > 1), device)]
 
     def scores(self, scorer: Scorer) -> tuple[Tensor, Tensor]:

@@ -12,9 +12,9 @@ from scipy.special import expit
 from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.task import TRAIN, Task
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.nn.blocks import in_blocks, pairs_per_block
-from recbole_coupledcf.nn.devices import upload
 from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.runtime.devices import upload
+from recbole_coupledcf.runtime.memory import in_blocks, pairs_per_block
 from recbole_coupledcf.scoring.contract import Items, Queries, Scorer
 from recbole_coupledcf.scoring.lists import rankable
 
@@ -37,10 +37,12 @@ class LabelTask:
         return np.unique(self.rows.users).astype(np.int64)
 
     def evaluate(self, scorer: Scorer, options: Options) -> "LabelEvaluation":
-        owners, histories = np.searchsorted(self.users, self.rows.users), self.task.histories(self.phase)
+        owners = np.searchsorted(self.users, self.rows.users)
+        histories = self.task.histories(self.phase)
 
         def score(block: slice) -> torch.Tensor:
-            rows, users = slice(*np.searchsorted(owners, [block.start, block.stop])), self.users[block]
+            rows = slice(*np.searchsorted(owners, [block.start, block.stop]))
+            users = self.users[block]
             users_there, owners_there, items = (
                 upload(numbers.astype(np.int64), scorer.device)
                 for numbers in (users, owners[rows] - block.start, self.rows.items[rows])
@@ -58,7 +60,8 @@ class LabelTask:
 
 def _ordered_pairs(rows: pd.DataFrame, groups: pd.Series) -> pd.Series:
     """For each row, the share of its group's rows of the other label that it is ordered rightly against."""
-    both, alike = rows["score"].groupby(groups), rows["score"].groupby([groups, rows["label"]])
+    both = rows["score"].groupby(groups)
+    alike = rows["score"].groupby([groups, rows["label"]])
     others = both.transform("size") - alike.transform("size")
     below = (both.rank() - alike.rank()) / others.where(others > 0)
     return below.where(rows["label"], 1 - below)
@@ -74,7 +77,8 @@ class LabelEvaluation:
 
     def _terms(self, metric: str, rows: pd.DataFrame) -> list[pd.Series]:
         """Values for some rows, such that the metric is the mean of each series."""
-        label, error = rows["label"], (rows["chance"] - rows["label"]).abs()
+        label = rows["label"]
+        error = (rows["chance"] - rows["label"]).abs()
         if metric == "auc":
             right = _ordered_pairs(rows, 0 * rows["user"])
             return [right[label], right[~label]]
@@ -100,7 +104,8 @@ class LabelEvaluation:
 
         A paired t-test on these is DeLong's test with users as the units.
         """
-        users, columns = self.held_out.users, {}
+        users = self.held_out.users
+        columns = {}
         for name in [name for name in self.metrics if name != "rmse"]:
             terms = self._terms(name, self.rows)
             shares = pd.concat([(term - term.mean()) / len(term) for term in terms])

@@ -16,7 +16,7 @@ from recbole.evaluator.metrics import NDCG, Hit, Recall
 from recbole_coupledcf.adapters.config import ResolvedConfig
 from recbole_coupledcf.data.task import TRAIN, VALID
 from recbole_coupledcf.evaluation.ranking import Ranked, RankingTask
-from recbole_coupledcf.nn.blocks import pairs_per_block
+from recbole_coupledcf.runtime.memory import pairs_per_block
 from recbole_coupledcf.scoring.contract import Scorer
 
 _SHORTEST_LIST = 10
@@ -24,7 +24,8 @@ _SHORTEST_LIST = 10
 
 def evaluate(scorer: Scorer, ranking: RankingTask, config: ResolvedConfig, progress: bool = False) -> "Evaluation":
     options = config.options
-    k, total_rank = max(*options.topk, _SHORTEST_LIST), "gauc" in map(str.lower, options.metrics)
+    k = max(*options.topk, _SHORTEST_LIST)
+    total_rank = "gauc" in map(str.lower, options.metrics)
     pairs = options.eval_batch_size or pairs_per_block(scorer.device)
     return Evaluation(config, ranking, ranking.rank(scorer, k, pairs, total_rank, progress))
 
@@ -102,10 +103,12 @@ class Evaluation:
 
     def breakdown(self) -> dict[str, list[dict[str, Any]]]:
         """By quartile of the user's and of the held-out item's number of training events, and repeats apart."""
-        ranking, task = self.ranking, self.ranking.task
-        if task.cold in ("users", "items"):
+        ranking = self.ranking
+        task = self.ranking.task
+        if task.kind.is_cold_start:
             return {}
-        activity, held_out = task.user_counts(TRAIN)[ranking.users], ranking.held_out[ranking.users]
+        activity = task.user_counts(TRAIN)[ranking.users]
+        held_out = ranking.held_out[ranking.users]
         owners = np.arange(len(activity)).repeat(np.diff(held_out.indptr))
         popularity = self._popularity[held_out.indices]
         groups = {
@@ -115,7 +118,7 @@ class Evaluation:
                 ("item_popularity", popularity, popularity),
             )
         }
-        if task.repeats:
+        if task.kind.keeps_repeats:
             again = np.asarray(task.matrix(TRAIN, VALID)[ranking.users[owners], held_out.indices]).ravel()
             groups["repeats"] = [self.group("repeat purchases", again), self.group("new purchases", ~again)]
         return groups

@@ -14,10 +14,10 @@ from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.order import id_hashes, pair_hashes
 from recbole_coupledcf.data.task import TRAIN, VALID, Task
 from recbole_coupledcf.evaluation.blocks import UserBlock
-from recbole_coupledcf.nn import distributed
-from recbole_coupledcf.nn.blocks import in_blocks
-from recbole_coupledcf.nn.devices import upload
 from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.runtime import distributed
+from recbole_coupledcf.runtime.devices import upload
+from recbole_coupledcf.runtime.memory import in_blocks
 from recbole_coupledcf.scoring.contract import Queries, Scorer
 from recbole_coupledcf.scoring.lists import top_k
 
@@ -55,7 +55,8 @@ class RankingTask:
         held_out = task.targets(phase, new)
         candidates = None if full or new else task.candidates.get(phase)
         pool = held_out.getnnz(0) > 0 if new == "items" else task.pool(phase)
-        users, size = np.flatnonzero(np.diff(held_out.indptr)), options.valid_users
+        users = np.flatnonzero(np.diff(held_out.indptr))
+        size = options.valid_users
         if size == "auto" and candidates is None:
             size = max(_VALID_USERS_AT_LEAST, _VALID_PAIRS_PER_ROW * int((task.phase == TRAIN).sum()) // task.shape[1])
         if phase == VALID and isinstance(size, int):
@@ -138,7 +139,8 @@ class RankingTask:
             scores, best = top_k(scores, k)
             items = items.gather(1, best)
         others = scores.shape[1]
-        scores, items = torch.cat([scores, own_scores], 1), torch.cat([items, own_items], 1)
+        scores = torch.cat([scores, own_scores], 1)
+        items = torch.cat([items, own_items], 1)
         order = torch.arange(scores.shape[1], device=scores.device).expand_as(scores)
         if tie_hashes is not None:
             drawn = pair_hashes(
@@ -146,6 +148,7 @@ class RankingTask:
             )
             order = upload(drawn.reshape(items.shape).argsort(1), scores.device)
         values, best = top_k(scores.gather(1, order), k)
-        best, real = order.gather(1, best), values > -torch.inf
+        best = order.gather(1, best)
+        real = values > -torch.inf
         lists = (items.gather(1, best) * real, (best >= others) & real)
         return torch.cat([*(F.pad(part.double(), (0, k - best.shape[1])) for part in lists), ranks], 1)

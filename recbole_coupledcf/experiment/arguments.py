@@ -7,11 +7,11 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from recbole_coupledcf.errors import UserError, unknown
-from recbole_coupledcf.io import importer
-from recbole_coupledcf.io.atomic import AtomicData
 from recbole_coupledcf.options.own_models import Model
 from recbole_coupledcf.options.resolve import IN_MEMORY
 from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.tables import importer
+from recbole_coupledcf.tables.atomic import AtomicData
 
 Dataset: TypeAlias = str | pd.DataFrame | Mapping[str, pd.DataFrame] | None
 """A name; the interactions; or the frames ``interactions`` and, if there are any, ``users``, ``items`` and ``test``."""
@@ -43,7 +43,7 @@ def read_frames(dataset: Dataset, options: Options) -> AtomicData | None:
     }
     if options.RATING_FIELD in (options.threshold or {}):
         columns["threshold"] = "none"  # the run's own applies
-    files = importer.convert(frames, importer.Options(**columns), Path(IN_MEMORY)).data
+    files = importer.convert(frames, importer.ImportOptions(**columns), Path(IN_MEMORY)).data
     names = {importer.ROLE_COLUMNS[role]: name for role, name in fields.items()}
     user, item = (table and table.renamed(names) for table in (files.user, files.item))
     return AtomicData(files.inter.renamed(names), user, item, files.notes)

@@ -9,11 +9,18 @@ from filelock import FileLock, Timeout
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.files import new_folder, write_atomic
 from recbole_coupledcf.options.schema import Options
-from recbole_coupledcf.serving.saved import MODEL_FILE
+from recbole_coupledcf.store.saved_model import MODEL_FILE
 
-CONFIG, RESULT, LOG, UPDATE = "config.yaml", "result.json", "run.log", "update.json"
-CHECKPOINT, REFIT_CHECKPOINT = "checkpoint.safetensors", "refit-checkpoint.safetensors"
-CURVE, PER_USER, PER_USER_FULL = "curve.csv", "per_user.csv", "per_user_full.csv"
+CONFIG = "config.yaml"
+RESULT = "result.json"
+LOG = "run.log"
+UPDATE = "update.json"
+FINGERPRINTS = "fingerprints.json"
+CHECKPOINT = "checkpoint.safetensors"
+REFIT_CHECKPOINT = "refit-checkpoint.safetensors"
+CURVE = "curve.csv"
+PER_USER = "per_user.csv"
+PER_USER_FULL = "per_user_full.csv"
 _OWNER = ".owner"
 _FILES = {
     "update": (UPDATE,),

@@ -13,12 +13,12 @@ from torch import Tensor
 
 from recbole_coupledcf.data.prepared import PreparedData
 from recbole_coupledcf.experiment.run import load_data
-from recbole_coupledcf.experiment.runtime import runtime
 from recbole_coupledcf.experiment.stock import has_stock_form, on_stock_recbole
-from recbole_coupledcf.nn import devices
 from recbole_coupledcf.options.registry import built_in_model
 from recbole_coupledcf.options.resolve import Files, resolve
 from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.runtime import devices
+from recbole_coupledcf.runtime.process import runtime
 from recbole_coupledcf.scoring.contract import Queries
 from recbole_coupledcf.training.training import Training
 
@@ -68,9 +68,9 @@ def _cpu_times(options: Options, data: PreparedData) -> Times:
     """A whole run would take long, so this times one pass, after a few steps that load the kernels."""
     training = Training(options, data)
     fitting = training.build_seconds
-    if trainer := training.trainer:
-        trainer.one_pass(list(islice(training.loader, 3)), trainer.loss)
-        fitting = _seconds(lambda: trainer.one_pass(training.loader, trainer.loss))
+    if epoch_runner := training.epoch_runner:
+        epoch_runner.one_pass(list(islice(training.loader, 3)), epoch_runner.loss)
+        fitting = _seconds(lambda: epoch_runner.one_pass(training.loader, epoch_runner.loss))
     _scores(training)
     return Times(fitting, _ranking_seconds(training))
 
@@ -84,7 +84,7 @@ def _stock_times(options: Options, data: PreparedData) -> Times:
 
 
 def _use_of_graphs(training: Training) -> str:
-    graphs = training.trainer.graphs if training.trainer else None
+    graphs = training.epoch_runner.graphs if training.epoch_runner else None
     if graphs is None:
         return "no"
     return f"no: {graphs.obstacle}" if graphs.obstacle else f"{graphs.replays:,} replays"
@@ -109,11 +109,13 @@ def _difference(ours: Tensor, theirs: Tensor) -> float:
 
 def _differences(trained: Training) -> dict[str, float]:
     """With the same weights on both devices, and nothing left to chance."""
-    options, data = trained.options, trained.data
+    options = trained.options
+    data = trained.data
     exact = _EXACT | {"softmax_candidates": data.task.shape[1]}
     options = options.replace(**{name: value for name, value in exact.items() if name in options.spec.option_names()})
-    cpu, gpu = Training(options.replace(device="cpu"), data), Training(options, data)
-    if not cpu.trainer:
+    cpu = Training(options.replace(device="cpu"), data)
+    gpu = Training(options, data)
+    if not cpu.epoch_runner:
         return {"scores": _difference(_scores(cpu), _scores(gpu))}
     for training in (cpu, gpu):
         training.built.load_weights(trained.best_weights)

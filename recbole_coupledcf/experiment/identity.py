@@ -5,12 +5,13 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from recbole_coupledcf import __version__
+from recbole_coupledcf.options.protocols import SUPPLIED
 from recbole_coupledcf.options.resolve import dataset_folder
-from recbole_coupledcf.options.schema import PATH_OPTIONS, Options, portable
+from recbole_coupledcf.options.schema import Options, portable
+from recbole_coupledcf.version import __version__
 
 if TYPE_CHECKING:
-    from recbole_coupledcf.io.atomic import AtomicData
+    from recbole_coupledcf.tables.atomic import AtomicData
 
 
 def digest(value: Any) -> str:
@@ -19,7 +20,7 @@ def digest(value: Any) -> str:
 
 def data_key(options: Options, frames: "AtomicData | None" = None) -> str:
     """From the content of every table that a run reads, wherever it lies."""
-    paths = {key: Path(getattr(options, key)) for key in PATH_OPTIONS - {"data_path"} if getattr(options, key)}
+    paths = {key: Path(getattr(options, key)) for key in SUPPLIED if getattr(options, key)}
     hashes = {}
     if frames:
         from pandas.util import hash_pandas_object

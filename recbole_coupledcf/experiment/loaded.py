@@ -13,8 +13,9 @@ from recbole_coupledcf.data.prepared import PreparedData, prepare, read_and_spli
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.experiment.identity import data_key, digest
 from recbole_coupledcf.files import naming
-from recbole_coupledcf.io.atomic import AtomicData
-from recbole_coupledcf.options.schema import ATTRIBUTE_OPTIONS, Options
+from recbole_coupledcf.options.declarations import EncodingOptions, InputOptions
+from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.tables.atomic import AtomicData
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ def announce(data: PreparedData, options: Options) -> PreparedData:
     names = {side: ", ".join(table.schema.names) or "none" for side, table in data.attributes.items()}
     log.info(f"{data.headline()}. User attributes: {names['user']}. Item attributes: {names['item']}.")
     log.info(f"Split: {data.task.description}.")
-    for note in [*data.suit(options).notes, *data.notes]:
+    for note in [*data.with_data_defaults(options).notes, *data.notes]:
         log.info(note)
     return data
 
@@ -45,7 +46,7 @@ class Loaded:
         self._prepared: dict[str, PreparedData] = {}
 
     def data(self, options: Options) -> PreparedData:
-        key = digest([getattr(options, name) for name in sorted(ATTRIBUTE_OPTIONS | {"title_field"})])
+        key = digest([getattr(options, name) for name in sorted(InputOptions.names() | EncodingOptions.names())])
         if key not in self._prepared:
             self._prepared[key] = prepare(options, self.split)
         return self._prepared[key]

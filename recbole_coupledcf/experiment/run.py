@@ -10,7 +10,6 @@ from typing import Any
 
 import pandas as pd
 
-from recbole_coupledcf import __version__
 from recbole_coupledcf.data.prepared import PreparedData, prepare
 from recbole_coupledcf.data.supplied import export_split
 from recbole_coupledcf.errors import UserError
@@ -19,21 +18,22 @@ from recbole_coupledcf.experiment.arguments import Dataset, as_options, read_fra
 from recbole_coupledcf.experiment.loaded import Loaded, announce, as_needed
 from recbole_coupledcf.experiment.result import Result
 from recbole_coupledcf.experiment.resume import check_same_data, stored_options, write_config
-from recbole_coupledcf.experiment.runtime import runtime
 from recbole_coupledcf.experiment.saving import Saver
 from recbole_coupledcf.experiment.testing import popularity_metrics, score_test_set
 from recbole_coupledcf.files import write_atomic, write_json
-from recbole_coupledcf.io.atomic import AtomicData
-from recbole_coupledcf.nn import distributed
-from recbole_coupledcf.nn.devices import choose_device
 from recbole_coupledcf.options.own_models import Model
 from recbole_coupledcf.options.protocols import protocol_in_use
 from recbole_coupledcf.options.resolve import Files, resolve
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.report.summary import smaller_is_better
 from recbole_coupledcf.report.text import csv_text
-from recbole_coupledcf.training.checkpoint import load_checkpoint
+from recbole_coupledcf.runtime import distributed
+from recbole_coupledcf.runtime.devices import choose_device
+from recbole_coupledcf.runtime.process import runtime
+from recbole_coupledcf.store.checkpoint import load_checkpoint
+from recbole_coupledcf.tables.atomic import AtomicData
 from recbole_coupledcf.training.training import Training
+from recbole_coupledcf.version import __version__
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,8 @@ def execute(
     options: Options, resume: bool = False, source: Loaded | AtomicData | None = None, saved: bool = True
 ) -> Result:
     """``source`` is the data, if it is already in memory."""
-    started, metric = time.perf_counter(), options.valid_metric.lower()
+    started = time.perf_counter()
+    metric = options.valid_metric.lower()
     folder = Path(options.output or "") if resume else None
     if saved and options.output and not resume:
         run_folder.refuse_occupied(Path(options.output).expanduser(), "run")
@@ -88,7 +89,7 @@ def execute(
         first = distributed.rank() == 0
         needed = as_needed(options)
         data = announce(source.data(needed) if isinstance(source, Loaded) else prepare(needed, source), options)
-        options = data.suit(options)
+        options = data.with_data_defaults(options)
         load_seconds = time.perf_counter() - started
         if folder:
             check_same_data(folder, data)
@@ -142,7 +143,8 @@ def _train(training: Training, folder: Path | None, refit: bool) -> float:
     if not folder:
         training.fit()
         return 0.0
-    earlier_seconds, checkpoint = 0.0, folder / (run_folder.REFIT_CHECKPOINT if refit else run_folder.CHECKPOINT)
+    earlier_seconds = 0.0
+    checkpoint = folder / (run_folder.REFIT_CHECKPOINT if refit else run_folder.CHECKPOINT)
     if distributed.from_first(checkpoint.is_file()):
         load_checkpoint(training, checkpoint)
         earlier_seconds = training.progress.curve[-1]["seconds"]
@@ -158,7 +160,8 @@ def _train(training: Training, folder: Path | None, refit: bool) -> float:
 
 
 def _describe(training: Training) -> dict[str, Any]:
-    options, data = training.options, training.data
+    options = training.options
+    data = training.data
     return {
         "model": options.spec.name,
         "protocol": protocol_in_use(options),
@@ -167,7 +170,7 @@ def _describe(training: Training) -> dict[str, Any]:
         "device": training.built.device.type,
         "best_epoch": training.progress.best_epoch,
         "epochs": len(training.progress.curve),
-        "parameters": sum(p.numel() for p in training.model.parameters()) if training.trainer else None,
+        "parameters": sum(p.numel() for p in training.model.parameters()) if training.epoch_runner else None,
         "dataset": data.summary(),
         "split_hash": data.task.hash,
         "eval_args": options.eval_args.model_dump(mode="json"),

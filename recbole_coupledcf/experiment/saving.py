@@ -8,9 +8,9 @@ import pandas as pd
 from recbole_coupledcf.experiment import folder as run_folder
 from recbole_coupledcf.files import write_atomic
 from recbole_coupledcf.report.text import csv_text
-from recbole_coupledcf.serving.saved import MODEL_FILE
-from recbole_coupledcf.serving.writing import ModelWriter
-from recbole_coupledcf.training.checkpoint import save_checkpoint
+from recbole_coupledcf.store.checkpoint import save_checkpoint
+from recbole_coupledcf.store.saved_model import MODEL_FILE
+from recbole_coupledcf.store.writing import ModelWriter
 from recbole_coupledcf.training.training import Training
 
 _WORK_PER_SAVE = 20  # times as long as the last save took
@@ -38,7 +38,7 @@ class Saver:
             # The model goes first: if a kill falls between the two, the epochs are repeated and it is written again.
             if training.progress.best_epoch not in (0, self.saved_epoch):
                 self.save_model(training)
-        if training.trainer:
+        if training.epoch_runner:
             save_checkpoint(training, self.checkpoint)
         ended = time.perf_counter()
         self.next_save = ended + _WORK_PER_SAVE * (ended - started)

@@ -80,13 +80,16 @@ class Stock:
 def has_stock_form(options: Options, data: PreparedData) -> bool:
     """Whether RecBole's own trainer and loaders do for this model and task what ours do."""
     spec = options.spec
-    plain_steps = spec.trainer == ModelSpec.model_fields["trainer"].default and spec.loss not in ("none", "per_user")
-    return plain_steps and data.task.kind in ("next_item", "unordered") and not data.task.candidates
+    plain_steps = spec.epoch_runner == ModelSpec.model_fields["epoch_runner"].default and spec.loss not in (
+        "none",
+        "per_user",
+    )
+    return plain_steps and data.task.kind_name in ("next_item", "unordered") and not data.task.candidates
 
 
 @contextmanager
 def on_stock_recbole(options: Options, data: PreparedData) -> Iterator[Stock]:
-    options = data.suit(options)
+    options = data.with_data_defaults(options)
     spec = options.spec
     sequential = spec.family == "sequential"
     config = ResolvedConfig(options.replace(tuned=False))

@@ -13,8 +13,9 @@ from recbole_coupledcf.adapters.features import true_ids
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.nn.network import build_network
-from recbole_coupledcf.nn.private import version
-from recbole_coupledcf.options.registry import entry_of, general_defaults
+from recbole_coupledcf.options.declarations import our_defaults
+from recbole_coupledcf.options.registry import entry_of
+from recbole_coupledcf.runtime.torch_private import version
 from recbole_coupledcf.scoring.contract import Queries, Scorer
 from recbole_coupledcf.scoring.network import network_scorer
 
@@ -25,15 +26,18 @@ class AttributeRecommender(ContextRecommender):
     Scores are logits, because a sigmoid would round the best ones to a tie.
     """
 
-    histories: Histories | None = None
-    """Those in training, if the network reads any."""
+    histories: Histories
+    """Those in training. Only a model whose network reads histories has them."""
 
     def __init__(self, config: Config, dataset: Any) -> None:
         # ContextRecommender's own constructor builds embedding tables and a linear term that would go unused.
         AbstractRecommender.__init__(self)
-        self.USER_ID, self.ITEM_ID, self.LABEL = config["USER_ID_FIELD"], config["ITEM_ID_FIELD"], config["LABEL_FIELD"]
-        self.device, self.spec = config["device"], entry_of(self)
-        defaults = general_defaults()[-1] | self.spec.default_options()  # a stock Config knows nothing of our YAML
+        self.USER_ID = config["USER_ID_FIELD"]
+        self.ITEM_ID = config["ITEM_ID_FIELD"]
+        self.LABEL = config["LABEL_FIELD"]
+        self.device = config["device"]
+        self.spec = entry_of(self)
+        defaults = our_defaults() | self.spec.default_options()  # a stock Config knows nothing of our YAML
         options = self.spec.typed_network_options(
             {key: default if config[key] is None else config[key] for key, default in defaults.items()}
         )

@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from scipy.sparse import csr_matrix
 from torch import Tensor
 
-from recbole_coupledcf.nn.devices import upload
+from recbole_coupledcf.runtime.devices import upload
 
-_CACHED_ROWS, _CACHED_COLUMNS = 8192, 128
+_CACHED_ROWS = 8192
+_CACHED_COLUMNS = 128
 
 
 class Bags(NamedTuple):

@@ -47,7 +47,9 @@ class Profiles:
     @cached_property
     def _parts(self) -> tuple[Tensor, Tensor | None, "Profiles | None"]:
         """The columns that are multiplied as a dense matrix, that matrix, and the cells of any others."""
-        matrix, cells, device = self.matrix(), len(self) * self.width, self.values.device
+        matrix = self.matrix()
+        cells = len(self) * self.width
+        device = self.values.device
         small = cells <= _DENSE_CELLS or (self.width <= _NARROW and cells <= _DENSE_CELLS * _NARROW)
         full = small | (_FULL * matrix.getnnz(0) >= len(self))
         columns = torch.from_numpy(np.flatnonzero(full)).to(device)
@@ -61,7 +63,8 @@ class Profiles:
         full, dense, rest = self._parts
         if dense is None:
             return self._sparse_times(weight, rows)
-        dense, part = dense.to(weight.dtype), weight if rest is None else weight.index_select(0, full)
+        dense = dense.to(weight.dtype)
+        part = weight if rest is None else weight.index_select(0, full)
         # Multiply whichever is fewer: all profiles, or those asked for. But gradients add up faster in a product.
         few = len(self) <= len(rows) and not (part.requires_grad and (4 * len(part) < part.shape[1] or not part.is_cpu))
         product = (dense @ part).index_select(0, rows) if few else dense.index_select(0, rows) @ part

@@ -11,9 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from recbole_coupledcf.nn.kernel import compiles
-from recbole_coupledcf.nn.private import fused_linear
+from recbole_coupledcf.runtime.torch_private import fused_linear
 
 _LARGE_PRODUCT = 1 << 23  # multiplications; below this, oneDNN's set-up costs more than it saves
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # the step of the generator SplitMix64
 _KERNEL_ROWS = 256  # a smaller batch is too quick to be worth compiling for
 
@@ -23,9 +24,14 @@ def plain_cpu(x: Tensor) -> bool:
     return x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
+def _in_onednn(x: Tensor) -> bool:
+    """Whether a product with ``x`` should go through oneDNN. Without AVX-512, torch's own is at least as fast."""
+    return _HAS_AVX512 and plain_cpu(x)
+
+
 def infer_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
     """A linear layer, then optionally ReLU, without gradients."""
-    if plain_cpu(x):
+    if _in_onednn(x):
         return fused_linear(x, weight, bias, relu)
     out = F.linear(x, weight, bias)
     return out.relu_() if relu else out
@@ -41,6 +47,10 @@ def product(a: Tensor, b: Tensor) -> Tensor:
 
 
 class _Linear(torch.autograd.Function):
+    """``y = x W' + b`` in oneDNN. The gradients are ``grad_x = grad_y W``, ``grad_W = grad_y' x`` and
+    ``grad_b = sum of grad_y over the rows``.
+    """
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
@@ -48,7 +58,8 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), grad = ctx.saved_tensors, grads[0]
+        (x, weight) = ctx.saved_tensors
+        grad = grads[0]
         x_grad = product(grad, weight) if ctx.needs_input_grad[0] else None
         # The first factor is copied to transpose it, so that should be the narrower one.
         weight_grad = product(x.T, grad).T.contiguous() if x.shape[1] < grad.shape[1] else product(grad.T, x)
@@ -56,14 +67,14 @@ class _Linear(torch.autograd.Function):
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return _Linear.apply(x, weight, bias) if _is_large(x, weight) and plain_cpu(x) else F.linear(x, weight, bias)
+    return _Linear.apply(x, weight, bias) if _is_large(x, weight) and _in_onednn(x) else F.linear(x, weight, bias)
 
 
-def kernels_fit(table: nn.Embedding, rows: int, kernel: str) -> bool:
-    """Whether the model that owns ``table`` may train on this many ``rows`` in that module of ``kernel/``."""
+def softmax_kernel_fits(table: nn.Embedding, rows: int) -> bool:
+    """Whether the model that owns ``table`` may compute its softmax loss of this many ``rows`` in the kernel."""
     if not (isinstance(table, Embedding) and table.compiled and plain_cpu(table.weight)):
         return False
-    return torch.is_grad_enabled() and rows >= _KERNEL_ROWS and compiles(kernel)
+    return torch.is_grad_enabled() and rows >= _KERNEL_ROWS and compiles("nn.kernel.softmax")
 
 
 class Linear(nn.Linear):
@@ -77,7 +88,7 @@ class Embedding(nn.Embedding):
     compiled = False
 
     def _in_kernel(self) -> bool:
-        return self.compiled and plain_cpu(self.weight) and torch.is_grad_enabled() and compiles("bags")
+        return self.compiled and plain_cpu(self.weight) and torch.is_grad_enabled() and compiles("nn.kernel.bags")
 
     def forward(self, input: Tensor) -> Tensor:
         if self._in_kernel():
@@ -96,28 +107,22 @@ class Embedding(nn.Embedding):
 
 
 class Dropout(nn.Dropout):
-    """Gets four decisions from each random draw on a CPU, so ``p`` is rounded to 1/65536."""
-
-    compiled = False
+    """Dropout that makes four decisions from each random draw on a CPU, so ``p`` is rounded to 1/65536."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not (self.training and input.is_cpu and 1 / 65536 <= self.p <= 1 - 1 / 65536):
             return super().forward(input)
-        draws, lowest_kept, factor = self.draw(input.numel())
-        return input * draws.view(input.shape).float().ge_(lowest_kept).mul_(factor).to(input.dtype)
+        dropped = round(self.p * 65536)
+        factors = _random_shorts(input.numel()).view(input.shape).float().ge_(dropped - 32768)
+        factors.mul_(65536 / (65536 - dropped))
+        return input * factors.to(input.dtype)
 
-    def draw(self, count: int) -> tuple[Tensor, int, float]:
-        """A 16-bit number for each input, the lowest that keeps it, and the factor for those that are kept."""
-        dropped, words = round(self.p * 65536) * self.training, (count + 3) // 4
-        start = np.uint64(torch.randint(2**63 - 1, ()).item() if dropped else 0)
-        if self.compiled and compiles("draws"):
-            from recbole_coupledcf.nn.kernel.draws import split_mix
 
-            bits = np.empty(words, np.uint64)
-            split_mix(start, _GOLDEN, bits)
-        else:
-            bits = pd.util.hash_array(start + np.arange(words, dtype=np.uint64) * _GOLDEN)
-        return torch.from_numpy(bits.view(np.int16)[:count]), dropped - 32768, 65536 / max(65536 - dropped, 1)
+def _random_shorts(count: int) -> Tensor:
+    """Uniform 16-bit numbers from the generator SplitMix64, which torch's own generator seeds."""
+    seed = np.uint64(torch.randint(2**63 - 1, ()).item())
+    states = seed + np.arange((count + 3) // 4, dtype=np.uint64) * _GOLDEN
+    return torch.from_numpy(pd.util.hash_array(states).view(np.int16)[:count])
 
 
 def glorot(inputs: int, outputs: int) -> nn.Linear:

@@ -1,6 +1,5 @@
 """What each of our networks offers."""
 
-from collections.abc import Callable
 from pkgutil import resolve_name
 
 from torch import Tensor, nn
@@ -8,8 +7,6 @@ from torch import Tensor, nn
 from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.options.networks import NetworkOptions
 from recbole_coupledcf.options.registry import ModelSpec
-
-Ranker = Callable[[Entities], Tensor]
 
 
 class Network(nn.Module):
@@ -21,10 +18,6 @@ class Network(nn.Module):
     def indices_in_range(self) -> bool:
         """Whether what the weights hold as indices, if anything, is safe to use."""
         return True
-
-    def ranker(self, items: Entities) -> Ranker:
-        """A function ``users [n] -> scores [n, items]``, valid until the weights change."""
-        raise NotImplementedError
 
     def attribute_vectors(self, users: Entities, items: Entities) -> tuple[Tensor, Tensor] | None:
         """The paper's ``u`` and ``v``, in a network that has them."""

@@ -13,7 +13,7 @@ def inclusion_chances(weights: np.ndarray, count: int) -> np.ndarray:
     return np.minimum(weights * scales[np.argmax(ordered[:count] * scales <= 1 + 1e-12)], 1)
 
 
-class Candidates(nn.Module):
+class CandidateSampler(nn.Module):
     """Draws ``count`` distinct items by the square root of their ``events``: the head and the tail both often enough.
 
     With a ``count`` of 0, or of all the ``offered`` items, the softmax is exact.

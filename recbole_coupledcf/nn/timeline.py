@@ -30,7 +30,8 @@ class Timeline(nn.Module):
 
     def __init__(self, histories: Histories, item_count: int, hides: bool) -> None:
         super().__init__()
-        self.item_count, self.hides = item_count, hides
+        self.item_count = item_count
+        self.hides = hides
         self._spans = [(first, len(part), events) for first, events, part in histories.blocks()]
         self.register_buffer("starts", torch.tensor(histories.offsets, dtype=torch.long), persistent=False)
         for name, kind in {"items": torch.long, "keys": torch.long, "places": torch.int32}.items():

@@ -7,18 +7,24 @@ from pathlib import Path
 from typing import Any
 
 from recbole_coupledcf.errors import UserError, suggestion
-from recbole_coupledcf.options.parse import MAX_DEPTH, parse_value, plain, read_yaml
+from recbole_coupledcf.options.command_line import parse_value
+from recbole_coupledcf.options.declarations import DeclaredOptions
+from recbole_coupledcf.options.parse import MAX_DEPTH, plain, read_yaml
 from recbole_coupledcf.options.registry import ModelSpec, built_in_model, options_read_by, registry
 from recbole_coupledcf.options.spellings import respell
+from recbole_coupledcf.options.values import Mark
 from recbole_coupledcf.resources import recbole_folder
 
 Layer = dict[str, Any]
-_MERGED_BY_KEY = ("eval_args", "train_neg_sample_args")
+SEARCH_SUMMARY = "found_by_search"
+"""The key of a ``best.yaml`` that says how its settings were found. It is not an option."""
+_MERGED_BY_KEY = DeclaredOptions.names(Mark.MERGED_BY_KEY)
 
 
 def read_layer(path: Path) -> Layer:
     if not (layer := read_yaml(path)):
         raise UserError(f"{path} holds no options. Fill it in, or leave it out of config_files.")
+    layer.pop(SEARCH_SUMMARY, None)
     return respell(layer)
 
 
@@ -31,7 +37,9 @@ def parse_dict(options: Mapping[str, Any] | None) -> Layer:
         for name in reversed(outer):
             layer = {name: layer}
         layers.append(layer)
-    return respell(merge(layers))
+    merged = merge(layers)
+    merged.pop(SEARCH_SUMMARY, None)
+    return respell(merged)
 
 
 def merge(layers: Iterable[Mapping[str, Any]]) -> Layer:

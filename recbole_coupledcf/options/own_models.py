@@ -113,7 +113,8 @@ def _describe(model: Any) -> ModelSpec:
         defaults.pop("train_neg_sample_args", None)
     inputs = {*entry.get("inputs", ()), "feature_fields", "event_values"}  # all that RecBole would give it
     if family == "sequential":
-        inputs, entry["needs"] = inputs | {"history", "prefix_table"}, (*entry.get("needs", ()), "order")
+        inputs = inputs | {"history", "prefix_table"}
+        entry["needs"] = (*entry.get("needs", ()), "order")
         defaults["loss_type"] = defaults.get("loss_type") or (None if input_type else "CE")
     elif entry["loss"] == "pointwise" and not parent:
         inputs.add("labels")
@@ -140,7 +141,8 @@ def _code_digest(model: type) -> str:
     """Changes with the files that define the class, and with the user's other modules that they import."""
     import cloudpickle
 
-    digest, installed = hashlib.sha256(), [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+    digest = hashlib.sha256()
+    installed = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
     modules: list[Any] = []
     for kind in own_classes(model):
         module = sys.modules.get(kind.__module__)

@@ -2,7 +2,6 @@
 
 import ast
 import re
-from collections.abc import Sequence
 from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,9 @@ import yaml
 
 from recbole_coupledcf.errors import UserError
 
-MAX_DEPTH, _MAX_VALUES, _MAX_BYTES = 32, 100_000, 1 << 20
-# Names and paths stay text even when they look like numbers.
-_TEXT = re.compile(
-    r"model|dataset|protocol|output|resume|device|encoding|config_files|gpu_id|.*_(path|dir|separator|FIELD|PREFIX)"
-    r"|title_field|text_(columns|encoder)|(valid|test)_(items|candidates)|(user|item)_attributes"
-    r"|.*_num_interval"
-)
+MAX_DEPTH = 32
+_MAX_VALUES = 100_000
+_MAX_BYTES = 1 << 20
 
 
 class _Loader(yaml.SafeLoader):
@@ -58,14 +53,8 @@ def parse_yaml(text: str | bytes) -> Any:
     return _Loader(text).get_single_data()
 
 
-def is_text(key: str) -> bool:
-    return _TEXT.fullmatch(key) is not None
-
-
-def parse_value(key: str, text: str) -> Any:
+def parse_literal(key: str, text: str) -> Any:
     """Read a Python literal, as RecBole users write them, or YAML such as ``[age, gender]`` or ``{mode: full}``."""
-    if is_text(key):
-        return None if text in ("None", "~") else text
     if max(accumulate((letter in "[{(") - (letter in "]})") for letter in text), default=0) > MAX_DEPTH:
         raise UserError(f"The value of {key} is over the limit of {MAX_DEPTH} levels of brackets.")
     try:
@@ -99,31 +88,3 @@ def read_yaml(path: str | Path) -> dict[str, Any]:
     if options is not None and not isinstance(options, dict):
         raise UserError(f"{path} must hold options, one `name: value` on each line.")
     return {str(key): value for key, value in (options or {}).items()}
-
-
-def parse_arguments(arguments: Sequence[str]) -> dict[str, Any]:
-    """Read ``--key=value``, ``--key value`` and ``--flag``."""
-    options: dict[str, Any] = {}
-    rest = list(arguments)
-    while rest:
-        argument = rest.pop(0)
-        if not argument.startswith("--"):
-            raise UserError(f"Unexpected argument {argument!r}. Write options as --name=value.")
-        key, equals, text = argument[2:].partition("=")
-        if not equals and rest and not rest[0].startswith("--"):
-            text = rest.pop(0)
-        elif not equals:
-            if is_text(key):
-                raise UserError(f"--{key} needs a value.")
-            text = "true"
-        value = parse_value(key, text)
-        if options.setdefault(key, value) != value:
-            raise UserError(f"--{key} is given twice, with different values.")
-    return options
-
-
-def file_list(files: str | Path | Sequence[str | Path] | None) -> list[Path]:
-    """``--config_files``: one path, or several with spaces between them as in RecBole, or commas."""
-    if isinstance(files, str) and not Path(files).is_file():
-        return [Path(name) for name in re.split(r"[\s,]+", files) if name]
-    return [Path(name) for name in ([files] if isinstance(files, str | Path) else files or [])]

@@ -4,14 +4,17 @@ from collections.abc import Iterable
 from typing import Any
 
 from recbole_coupledcf.errors import unknown
+from recbole_coupledcf.options.declarations import PATH_OPTIONS, our_defaults
+from recbole_coupledcf.options.evaluation import LABEL_METRICS, EvalArgs
 from recbole_coupledcf.options.layers import Layer, merge, modes
 from recbole_coupledcf.options.parse import read_yaml
-from recbole_coupledcf.options.registry import general_defaults
-from recbole_coupledcf.options.schema import LABEL_METRICS, EvalArgs, Options
+from recbole_coupledcf.options.registry import recbole_defaults
+from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.options.values import checked
 from recbole_coupledcf.resources import PROPERTIES
 
-SUPPLIED = ("valid_items", "test_items", "valid_candidates", "test_candidates")
+SUPPLIED = PATH_OPTIONS - {"data_path"}
+"""The options that name files of held-out items or candidates."""
 NO_SPLIT_STATED = (
     "These options state no split, so each user's last item tests. RecBole would split 80/10/10 at random, "
     "which gives other figures: add --protocol=ratio for that."
@@ -52,18 +55,19 @@ def states_split(user: Layer) -> bool:
 
 def protocol_defaults(user: Layer) -> Layer:
     """The layer that goes beneath the user's own options."""
-    name = str(user.get("protocol") or _implied_protocol(user) or general_defaults()[-1]["protocol"])
-    layers, args = [_protocol(name), {"protocol": name}], _eval_args(user)
+    name = str(user.get("protocol") or _implied_protocol(user) or our_defaults()["protocol"])
+    layers = [_protocol(name), {"protocol": name}]
+    args = _eval_args(user)
     if "protocol" not in user and isinstance(split := args.get("split"), dict) and split.keys() <= {"RS", "LS"}:
         # A split that is stated as for RecBole means what it means there.
-        stock = {key: general_defaults()[0]["eval_args"][key] for key in ("order", "group_by")}
+        stock = {key: recbole_defaults()["eval_args"][key] for key in ("order", "group_by")}
         mode = next(iter(modes(args.get("mode")).values()), None)
         layers.append({"eval_args": stock | ({"mode": mode} if mode else {})})
     if is_labeled(user):
         layers.append({key: value for key, value in _protocol("ctr").items() if key != "eval_args"})
     if repeats := str(user.get("repeats") or "").lower():
         merged = repeats == "merge" and not is_labeled(merge([*layers, user]))
-        layers.append({"rm_dup_inter": general_defaults()[-1]["rm_dup_inter"] if merged else None})
+        layers.append({"rm_dup_inter": our_defaults()["rm_dup_inter"] if merged else None})
     return merge(layers)
 
 

@@ -10,12 +10,14 @@ from pydantic import Field
 from pydantic.fields import FieldInfo
 
 from recbole_coupledcf.errors import UserError, unknown
+from recbole_coupledcf.options.declarations import DeclaredOptions, our_defaults
 from recbole_coupledcf.options.networks import NetworkOptions
 from recbole_coupledcf.options.parse import read_yaml
-from recbole_coupledcf.options.values import Frozen, checked
+from recbole_coupledcf.options.task_kind import TaskKind
+from recbole_coupledcf.options.values import Frozen, Mark, checked
 from recbole_coupledcf.resources import PROPERTIES, recbole_folder
 
-Newcomers = Literal["new_users", "new_items"]
+ColdStartKind = Literal["new_users", "new_items"]
 Input = Literal["attributes", "feature_fields", "event_values", "history", "labels", "prefix_table"]
 _RECBOLE_PACKAGES = {
     "general": "general_recommender",
@@ -41,7 +43,7 @@ class ModelSpec(Frozen):
     as a column of the data set."""
     needs: tuple[Literal["user", "item", "order"], ...] = ()
     """Whose attributes it cannot do without, and whether it needs the order of events."""
-    serves: frozenset[Newcomers] = frozenset()
+    serves: frozenset[ColdStartKind] = frozenset()
     search_space: str | dict[str, Any] | None = "default"
     """A file in properties/hyper/, or the space that a user's class declares."""
     defaults: dict[str, Any] = Field(default_factory=dict)
@@ -61,13 +63,13 @@ class ModelSpec(Frozen):
     network: str | None = None
     network_options: str | None = None
     """A network in plain torch, which a saved model runs without RecBole, and the type of its options."""
-    scorer: str = "recbole_coupledcf.scoring.network:NetworkScorer"
+    scorer: str | None = None
     """What scores with that network."""
-    trainer: str = "recbole_coupledcf.training.trainer:Trainer"
+    epoch_runner: str = "recbole_coupledcf.training.epoch_runner:EpochRunner"
     fast_ranker: str | None = None
     history_tables: str | None = None
-    """For a RecBole model that keeps each user's items in tables of its own, the function in
-    ``adapters/history_tables.py`` that fills them from other histories."""
+    """For a RecBole model that keeps each user's items in tables of its own, the function that fills them from other
+    histories."""
     scalar_fields: bool = False
     """Whether each position of a float_seq must be a field of its own."""
     training_state: tuple[str, ...] = ()
@@ -94,6 +96,10 @@ class ModelSpec(Frozen):
         """How files name the model. A user's has a colon, so it is never taken for a built-in one."""
         return self.name if isinstance(self.source, str) else f"{self.source.__module__}:{self.source.__name__}"
 
+    def can_do(self, kind: TaskKind) -> bool:
+        """Whether the model can be trained for that kind of task."""
+        return "labels" in self.inputs or not kind.predicts_labels
+
     def model_class(self) -> Any:
         return resolve_name(self.source) if isinstance(self.source, str) else self.source
 
@@ -110,19 +116,29 @@ class ModelSpec(Frozen):
     def option_names(self) -> set[str]:
         return {"model", "dataset"}.union(*general_defaults(), self.declared_options())
 
+    def options_off_when_null(self) -> set[str]:
+        """The options that ``~`` turns off. A file for other models may unset negatives that this one needs."""
+        names = set(DeclaredOptions.names(Mark.NULL_IS_OFF))
+        if self.network_options:
+            names |= resolve_name(self.network_options).names(Mark.NULL_IS_OFF)
+        if self.built_in and self.negatives:
+            names.remove("train_neg_sample_args")
+        return names
+
     def typed_network_options(self, values: dict[str, Any]) -> NetworkOptions:
         return checked(resolve_name(str(self.network_options)).model_validate, values)
 
 
 @cache
+def recbole_defaults() -> dict[str, Any]:
+    """The defaults that RecBole gives every model."""
+    folder = recbole_folder() / "properties"
+    return read_yaml(folder / "overall.yaml") | read_yaml(folder / "dataset/sample.yaml")
+
+
 def general_defaults() -> tuple[dict[str, Any], ...]:
     """The layers that every model starts from."""
-    stock = recbole_folder() / "properties"
-    return (
-        read_yaml(stock / "overall.yaml"),
-        read_yaml(stock / "dataset/sample.yaml"),
-        read_yaml(PROPERTIES / "overall.yaml"),
-    )
+    return recbole_defaults(), our_defaults()
 
 
 def options_read_by(code: str) -> dict[str, None]:

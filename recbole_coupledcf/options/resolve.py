@@ -8,6 +8,9 @@ from pydantic import TypeAdapter
 
 from recbole_coupledcf.errors import UserError, suggestion
 from recbole_coupledcf.files import recover
+from recbole_coupledcf.options.command_line import file_list
+from recbole_coupledcf.options.declarations import TASK_OPTIONS, our_defaults
+from recbole_coupledcf.options.inferred_types import conform
 from recbole_coupledcf.options.layers import (
     Layer,
     check_names,
@@ -19,7 +22,7 @@ from recbole_coupledcf.options.layers import (
     variant_names,
 )
 from recbole_coupledcf.options.own_models import Model, find_model
-from recbole_coupledcf.options.parse import file_list, read_yaml
+from recbole_coupledcf.options.parse import read_yaml
 from recbole_coupledcf.options.protocols import (
     NO_SPLIT_STATED,
     SUPPLIED,
@@ -29,16 +32,20 @@ from recbole_coupledcf.options.protocols import (
     settled_task,
     states_split,
 )
-from recbole_coupledcf.options.registry import ModelSpec, built_in_model, general_defaults, registered_ancestor
-from recbole_coupledcf.options.schema import TASK_OPTIONS, Options
-from recbole_coupledcf.options.values import Counts, Names, checked, conform
+from recbole_coupledcf.options.registry import (
+    ModelSpec,
+    built_in_model,
+    general_defaults,
+    registered_ancestor,
+)
+from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.options.values import Counts, Names, checked
 from recbole_coupledcf.resources import PROPERTIES, recbole_folder
 
 Files = str | Path | Sequence[str | Path] | None
 
 IN_MEMORY = "DataFrame"  # the name of a data set that is passed in Python
 SPLIT_OPTIONS = "split.yaml"  # beside an exported split
-_OFF_WHEN_UNSET = ("train_neg_sample_args", "pooling", "rm_dup_inter", "gpu_id")  # others keep their default
 _PREPARED = ("ml-1m", "ta-feng")
 
 
@@ -69,12 +76,15 @@ def resolve(
 
     ``others`` are the models that share these options, as those of a benchmark do.
     """
-    from_files, given = {path: read_layer(path) for path in file_list(files)}, parse_dict(given)
-    model, of_variant = model or given.get("model"), Layer()
+    from_files = {path: read_layer(path) for path in file_list(files)}
+    given = parse_dict(given)
+    model = model or given.get("model")
+    of_variant = Layer()
     if model in variant_names([*from_files.values(), given]):
         model, of_variant = variant(str(model), [*from_files.values(), given], others)
     spec = _choose_model(model, from_files)
-    layers, unused = [beneath or {}], []
+    layers = [beneath or {}]
+    unused = []
     for source, layer in [*((f" in {path}", layer) for path, layer in from_files.items()), ("", given)]:
         layers.append(for_model(layer, spec, others))
         unused += check_names(layers[-1], [spec, *others] if others else [spec], source)
@@ -96,8 +106,9 @@ def resolve(
 
 
 def _set_options(layer: Layer, spec: ModelSpec) -> Layer:
-    """Those that are set and that the model takes. A file for other models may unset negatives that this one needs."""
-    off, names = _OFF_WHEN_UNSET[spec.built_in and spec.negatives > 0 :], spec.option_names()
+    """The layer's options that are set and that the model takes."""
+    off = spec.options_off_when_null()
+    names = spec.option_names()
     return {key: value for key, value in layer.items() if key in names and (value is not None or key in off)}
 
 
@@ -113,7 +124,8 @@ def _beside_split(user: Layer) -> list[Layer]:
 def task_settings(options: Options) -> Layer:
     """What gives the same split and scoring on the same data: the protocol, and all that differs from the defaults."""
     where = {"protocol": options.protocol, "data_path": options.data_path}
-    values, defaults = options.to_dict(), resolve(options.spec, options.dataset, None, where).to_dict()
+    values = options.to_dict()
+    defaults = resolve(options.spec, options.dataset, None, where).to_dict()
     stated = {key for key in TASK_OPTIONS if values[key] != defaults[key]}
     return {key: values[key] for key in ["protocol", "eval_args", *sorted(stated)]}
 
@@ -128,7 +140,8 @@ def _dataset_layer(dataset: str, spec: ModelSpec, user: Layer, task: Layer) -> L
     layer = read_yaml(path)
     labeled = layer.pop("labeled", {})
     layer |= labeled if is_labeled(merge([task, user])) else {}
-    sections, base = layer.pop("models", {}), spec if spec.built_in else registered_ancestor(spec.model_class())
+    sections = layer.pop("models", {})
+    base = spec if spec.built_in else registered_ancestor(spec.model_class())
     for side in ("user", "item"):
         if isinstance(user.get("load_col"), dict) and side in user["load_col"]:
             layer.pop(f"{side}_attributes", None)
@@ -176,7 +189,7 @@ def for_baskets(options: Options) -> Options:
     values = options.to_dict()
     user = {key: values[key] for key in options.chosen & values.keys() - {"eval_args"}} | {"protocol": "next-basket"}
     mode = {"eval_args": {"mode": values["eval_args"]["mode"]}}
-    layers = [values, {"rm_dup_inter": general_defaults()[-1]["rm_dup_inter"]}, protocol_defaults(user), user, mode]
+    layers = [values, {"rm_dup_inter": our_defaults()["rm_dup_inter"]}, protocol_defaults(user), user, mode]
     note = "The data has baskets, so the protocol is next-basket. --protocol chooses another."
     notes = (*(other for other in options.notes if other != NO_SPLIT_STATED), note)
     return _typed(options.spec, merge(layers), options.chosen | {"protocol"}).model_copy(update={"notes": notes})
@@ -190,11 +203,12 @@ class Traits(NamedTuple):
     kind: str
 
 
-def suited(options: Options, traits: Traits) -> Options:
+def with_data_defaults(options: Options, traits: Traits) -> Options:
     """Fill in the defaults that follow the data. Those ``by_density`` are interpolated on its logarithm."""
     import numpy as np
 
-    options, found = for_baskets(options) if traits.has_baskets else options, {}
+    options = for_baskets(options) if traits.has_baskets else options
+    found = {}
     for key, points in options.spec.by_density.items():
         if key not in options.chosen:
             points = options.spec.by_kind.get(traits.kind, {}).get(key, points)
@@ -212,7 +226,8 @@ def restore(spec: ModelSpec, stored: Mapping[str, Any]) -> Options:
 
 def dataset_folder(options: Options) -> Path:
     """Where the atomic files are, or will be once MovieLens-1M is downloaded."""
-    name, parent = options.dataset, Path(options.data_path)
+    name = options.dataset
+    parent = Path(options.data_path)
     recover(parent / name)
     if (parent / name).is_dir() or name in ("ml-1m", IN_MEMORY):
         return parent / name

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from recbole_coupledcf.errors import UserError, unknown
-from recbole_coupledcf.options.values import conform
+from recbole_coupledcf.options.inferred_types import conform
 
 # They change no result, or belong to RecBole's own launcher.
 _WITHOUT_EFFECT = (

@@ -3,23 +3,55 @@
 import math
 import re
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
-from pydantic.fields import FieldInfo
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from recbole_coupledcf.errors import UserError, unknown
-from recbole_coupledcf.options.parse import is_text, parse_value
+from recbole_coupledcf.options.parse import parse_literal
 
 T = TypeVar("T")
 
 
+class Mark(Enum):
+    """How an option is treated before its value is checked. A mark goes in the option's annotation."""
+
+    AS_TYPED = auto()
+    """On the command line it is text, even if it looks like a number or a list."""
+    NULL_IS_OFF = auto()
+    """Setting it to ``~`` turns it off. Any other option would keep its default."""
+    MERGED_BY_KEY = auto()
+    """A later layer overrides only the keys that it gives."""
+    LOCATION = auto()
+    """It says where a file is. The file's content decides the result, and its place does not."""
+
+
 class Frozen(BaseModel):
+    """A group of options that cannot change."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants", defer_build=True)
+
+    @classmethod
+    def names(cls, mark: Mark | None = None) -> frozenset[str]:
+        """The names of all the options, or of those that have the ``mark``."""
+        return frozenset(name for name, field in cls.model_fields.items() if mark is None or mark in field.metadata)
+
+
+class Nested(Frozen):
+    """The value of an option that is itself a mapping."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise unknown(f"key of {cls.model_config['title']}", key, cls.model_fields)
+        return values
 
 
 def _number(value: Any) -> int | float:
-    number = parse_value("number", value) if isinstance(value, str) else value  # quoted in a file
+    number = parse_literal("number", value) if isinstance(value, str) else value  # quoted in a file
     if isinstance(number, bool) or not isinstance(number, int | float) or not math.isfinite(number):
         raise ValueError("must be a number")
     return number
@@ -31,7 +63,8 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-NUMBER, LISTED = BeforeValidator(_number), BeforeValidator(_listed)
+NUMBER = BeforeValidator(_number)
+LISTED = BeforeValidator(_listed)
 ANY_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 Text = Annotated[str, BeforeValidator(str)]
@@ -43,15 +76,6 @@ Share = Annotated[float, Field(ge=0, lt=1), NUMBER]
 Names = Annotated[tuple[Text, ...], LISTED]
 Counts = Annotated[tuple[Count, ...], LISTED]
 
-_BY_NAME = {
-    **dict.fromkeys(("embedding_size", "k", "num_groups", "max_dense_items", "MAX_ITEM_LIST_LENGTH"), Count),
-    **dict.fromkeys(("history_length", "softmax_candidates"), Natural),
-    **dict.fromkeys(("dropout_prob", "hidden_dropout_prob", "attn_dropout_prob"), Share),
-    **dict.fromkeys(
-        ("half_life", "basket_decay", "group_decay", "recency_decay"), Annotated[float, Field(gt=0, le=1), NUMBER]
-    ),
-}
-_COUNTS = re.compile(r"^(k|n_.*|num_.*)$|_(size|num|layers|dim|dimension|steps)$")
 _PROBLEMS = {
     "bool_parsing": "must be true or false",
     "bool_type": "must be true or false",
@@ -67,36 +91,14 @@ _PROBLEMS = {
 }
 
 
-def _type_of(key: str, default: Any) -> Any:
-    """The type of an option that is declared only by its name and default, as RecBole's models declare theirs."""
-    if isinstance(default, list | tuple):
-        return Annotated[list[_type_of(key, default[0] if default else None)], LISTED]  # type: ignore[misc]
-    if key in _BY_NAME:
-        return _BY_NAME[key]
-    if isinstance(default, bool | dict):
-        return type(default)
-    if isinstance(default, int):  # such as `alpha: 1`, which takes 0.5 too
-        keep_whole = AfterValidator(lambda number: int(number) if number.is_integer() else number)
-        return Whole if _COUNTS.search(key) else Annotated[Number, keep_whole]
-    return Number if isinstance(default, float) else Text if is_text(key) else Any
-
-
-def conform(key: str, value: Any, declared: Any) -> Any:
-    """``value`` in the type of the option's default. ``declared`` is that default, or a pydantic ``Field`` with it."""
-    if isinstance(declared, FieldInfo):
-        kind: Any = Annotated[(_type_of(key, declared.default), *declared.metadata, None)]
-    else:
-        kind = _type_of(key, declared)
-    return checked(TypeAdapter(kind).validate_python, value, key)
-
-
 def checked(validate: Callable[[Any], T], value: Any, *path: str) -> T:
     """``validate(value)``, with its first complaint as a ``UserError`` that names the option."""
     try:
         return validate(value)
     except ValidationError as complaints:
         error = complaints.errors()[0]
-    context, found = error.get("ctx", {}), error["input"]
+    context = error.get("ctx", {})
+    found = error["input"]
     key = ".".join([*path, *(part for part in error["loc"] if isinstance(part, str))])
     if isinstance(context.get("error"), UserError):
         raise context["error"]

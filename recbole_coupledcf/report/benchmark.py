@@ -31,7 +31,9 @@ def write_report(folder: Path, sections: Sequence[Section], figure_formats: Sequ
     }.items():
         named = [sheet.assign(dataset=section.dataset) for sheet, section in zip(sheets, sections, strict=True)]
         write_atomic(folder / name, csv_text(pd.concat(named)))
-    tables, costs, failed = list(map(main_table, sections)), list(map(cost_table, sections)), failures(sections)
+    tables = list(map(main_table, sections))
+    costs = list(map(cost_table, sections))
+    failed = failures(sections)
     facts = [f"{name}: {value}" for section in sections for name, value in section.facts.items()]
     label = "-".join(section.dataset for section in sections)
     write_atomic(folder / "table.md", as_markdown(tables, failed, facts))

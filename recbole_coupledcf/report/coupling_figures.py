@@ -14,7 +14,8 @@ from recbole_coupledcf.report.records import CouplingMap, PairExplanation
 
 _DIVERGING = colormaps["RdBu_r"]
 _UNSUPPORTED_OPACITY = 0.3
-_CELL_WIDTH, _CELL_HEIGHT = 0.52, 0.42  # inches
+_CELL_WIDTH = 0.52
+_CELL_HEIGHT = 0.42  # inches
 _MOST_BARS = 25
 
 
@@ -23,13 +24,16 @@ def draw_map(coupling: CouplingMap, scale: float) -> Figure:
     rows, columns = coupling.effect.shape
     user_labels = [label(value, 24) for value in coupling.user_values]
     item_labels = [label(value, 24) for value in coupling.item_values]
-    user, item = label(coupling.user_attribute, 24), label(coupling.item_attribute, 24)
+    user = label(coupling.user_attribute, 24)
+    item = label(coupling.item_attribute, 24)
 
     # Margins are set in inches, so that cells have the same size whatever the shape of the map.
     left = max(0.6 + 0.085 * max(map(len, user_labels)), 0.06 * len(item_labels[0]))
     bottom = 1.0 + 0.06 * max(map(len, item_labels))
-    grid_width, grid_height = max(columns * _CELL_WIDTH, 2.5), rows * _CELL_HEIGHT
-    width, height = max(left + grid_width + 0.3, 7.6), bottom + grid_height + 0.85
+    grid_width = max(columns * _CELL_WIDTH, 2.5)
+    grid_height = rows * _CELL_HEIGHT
+    width = max(left + grid_width + 0.3, 7.6)
+    height = bottom + grid_height + 0.85
     figure = Figure((width, height))
     axes = figure.add_axes((left / width, bottom / height, grid_width / width, grid_height / height))
     colours = _draw_cells(axes, coupling, scale)
@@ -63,7 +67,8 @@ def _key(coupling: CouplingMap) -> str:
 def _draw_cells(axes: Axes, coupling: CouplingMap, scale: float) -> ScalarMappable:
     colours = ScalarMappable(Normalize(-scale, scale), _DIVERGING)
     cells = list(np.ndindex(coupling.effect.shape))
-    effects, supported = coupling.effect.ravel(), coupling.supported.ravel()
+    effects = coupling.effect.ravel()
+    supported = coupling.supported.ravel()
     fills = colours.to_rgba(np.nan_to_num(effects))
     fills[~supported, 3] = _UNSUPPORTED_OPACITY
     corners = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * (0.46, 0.45)

@@ -12,8 +12,11 @@ from matplotlib.figure import Figure
 from recbole_coupledcf.errors import printable
 from recbole_coupledcf.report.text import code_point
 
-INK, MUTED, FAINT = "#1f2933", "#616e7c", "#cbd2d9"
-BLUE, RED = "#2166ac", "#b2182b"
+INK = "#1f2933"
+MUTED = "#616e7c"
+FAINT = "#cbd2d9"
+BLUE = "#2166ac"
+RED = "#b2182b"
 
 # Used, where installed, for the scripts that matplotlib's own font lacks.
 _FALLBACK_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK TC", "Microsoft YaHei", "Arial Unicode MS", "Droid Sans Fallback")

@@ -25,7 +25,8 @@ def ranking(summary: Summary) -> Figure | None:
     if not models:
         return None
     figure = Figure((7.5, 1 + 0.19 * len(models)), layout="constrained")
-    axes, styles = figure.subplots(), _styles(summary)
+    axes = figure.subplots()
+    styles = _styles(summary)
     means = np.array([model.test(summary.metric) for model in models])
     spreads = np.nan_to_num([model.spread(summary.metric) for model in models])
     colours = [styles[model.name]["color"] if model.name in styles else MUTED for model in models]

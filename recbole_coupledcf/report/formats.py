@@ -44,7 +44,8 @@ def as_markdown(tables: Sequence[Table], failures: Sequence[str] = (), facts: Se
             cell.suffix
         )
 
-    headings, several = _headings(tables), len(tables) > 1
+    headings = _headings(tables)
+    several = len(tables) > 1
     grid = [[markdown_text(name) for name in headings], [":--"] + ["--:"] * (len(headings) - 1)]
     for table in tables:
         grid += [[f"*{markdown_text(table.title)}*", *[""] * (len(headings) - 1)]] * several
@@ -70,7 +71,8 @@ def as_latex(tables: Sequence[Table], label: str, failures: Sequence[str] = (), 
         value = ("{}", r"\textbf{{{}}}", r"\underline{{{}}}")[cell.place].format(latex_text(cell.text))
         return value + "$^*$" * cell.significant + (rf"{{\scriptsize$\,\pm\,${cell.spread}}}" if cell.spread else "")
 
-    headings, body = [name for name in _headings(tables) if name != P_COLUMN], []
+    headings = [name for name in _headings(tables) if name != P_COLUMN]
+    body = []
     for table in tables:
         rows = [" & ".join(map(show, row)) + r" \\" for row in table.rows(headings)]
         rows[-1:-1] = [rf"\cmidrule{{1-{len(headings)}}}"] * bool(table.footer)

@@ -1,12 +1,10 @@
 """Recommendations as a table, CSV, JSON or Parquet, written a block at a time."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -15,31 +13,6 @@ from recbole_coupledcf.files import writing
 from recbole_coupledcf.report.text import csv_text, plain_table
 
 _ROWS_IN_A_GROUP = 1 << 16
-_BEFORE_PANDAS_3 = pd.__version__.startswith("2.")
-
-
-@cache
-def _labels(*names: str) -> pd.Index:
-    return pd.Index(names)
-
-
-def as_frame(columns: Mapping[str, np.ndarray]) -> pd.DataFrame:
-    """``pd.DataFrame(columns)`` for numbers and text, without the checks that take a sixth of a request's time."""
-    if _BEFORE_PANDAS_3:
-        return pd.DataFrame(columns)
-    from pandas.api.internals import create_dataframe_from_blocks
-
-    text = pd.StringDtype("pyarrow", np.nan)
-    blocks = [
-        (
-            pd.arrays.ArrowStringArray(pa.array(column, pa.large_string()), dtype=text)
-            if column.dtype == object
-            else column[None],
-            np.array([place]),
-        )
-        for place, column in enumerate(columns.values())
-    ]
-    return create_dataframe_from_blocks(blocks, pd.RangeIndex(len(columns["rank"])), _labels(*columns).view())
 
 
 def as_text(blocks: Iterable[pd.DataFrame], form: str) -> Iterator[str]:
@@ -77,7 +50,8 @@ def write_lists(blocks: Iterable[pd.DataFrame], path: Path) -> None:
 def _write_parquet(blocks: Iterator[pd.DataFrame], path: Path) -> None:
     import pyarrow.parquet as pq
 
-    first, waiting = next(blocks), []
+    first = next(blocks)
+    waiting = []
     schema = pa.schema((name, {"rank": pa.int64(), "score": pa.float64()}.get(name, pa.string())) for name in first)
     with pq.ParquetWriter(path, schema) as file:
         for block in chain([first], blocks):

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-MISSING, OTHER = "(missing)", "(other)"
+MISSING = "(missing)"
+OTHER = "(other)"
 """In a coupling map, the groups that have no value of an attribute, and none of those that are named."""
 
 

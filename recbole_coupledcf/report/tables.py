@@ -45,7 +45,8 @@ class Table:
 
     def rows(self, headings: Iterable[str] | None = None) -> list[list[Cell]]:
         """With blanks under the ``headings`` that this table lacks. The footer, if there is one, comes last."""
-        count, headings = len(self.columns["Model"]), list(headings or self.columns)
+        count = len(self.columns["Model"])
+        headings = list(headings or self.columns)
         rows = [{name: cells[row] for name, cells in self.columns.items()} for row in range(count)]
         return [[row.get(name, Cell("")) for name in headings] for row in [*rows, *[self.footer] * bool(self.footer)]]
 
@@ -57,14 +58,17 @@ def _marks(model: ModelSummary) -> str:
 
 def main_table(section: Section) -> Table:
     """Return a row for each model that finished at least one seed, and the reference's improvement on the rest."""
-    summary, published = section.summary, section.published
-    models, footer = summary.finished, {}
+    summary = section.summary
+    published = section.published
+    models = summary.finished
+    footer = {}
     columns = {"Model": [Cell(f"{model.name} {_marks(model)}".rstrip()) for model in models]}
     from_paper = published_metrics(published)
     for metric in dict.fromkeys(summary.metrics + from_paper):
         label = metric_label(metric)
         if metric in summary.metrics:
-            means, spreads = [model.test(metric) for model in models], [model.spread(metric) for model in models]
+            means = [model.test(metric) for model in models]
+            spreads = [model.spread(metric) for model in models]
             columns[heading := label + " ↓" * smaller_is_better(metric)] = _metric_cells(metric, means, spreads)
             for cell, model in zip(columns[heading], models, strict=True):
                 cell.significant = summary.p_value(model, metric) < _SIGNIFICANCE_LEVEL
@@ -82,7 +86,8 @@ def main_table(section: Section) -> Table:
 
 def _improvement(summary: Summary, metric: str) -> Cell | None:
     """The reference against the best of the others, with + for better."""
-    reference, sign = summary.reference, -1 if smaller_is_better(metric) else 1
+    reference = summary.reference
+    sign = -1 if smaller_is_better(metric) else 1
     others = [model for model in summary.finished if model is not reference and not math.isnan(model.test(metric))]
     rival = max(others, key=lambda model: sign * model.test(metric), default=None)
     if not reference or not rival or not rival.test(metric) or math.isnan(reference.test(metric)):
@@ -112,7 +117,8 @@ def cost_table(section: Section) -> Table:
 
 def breakdown_tables(summary: Summary) -> list[Table]:
     """Return a table of models against groups for each grouping, on the main metric if the groups have it."""
-    tables, note = [], "Test results, mean over seeds; n is the number of users in the group."
+    tables = []
+    note = "Test results, mean over seeds; n is the number of users in the group."
     models = summary.finished
     runs = [run for model in models for run in model.finished]
     for kind in dict.fromkeys(kind for run in runs for kind in run.breakdown):
@@ -176,7 +182,9 @@ def _p_value(summary: Summary, model: ModelSummary) -> str:
 
 
 def _notes(summary: Summary) -> list[str]:
-    models, reference, label = summary.finished, summary.reference, metric_label(summary.metric)
+    models = summary.finished
+    reference = summary.reference
+    label = metric_label(summary.metric)
     if reference is None:
         return ["No run finished."]
     seeds = max(len(model.finished) for model in models)

@@ -89,7 +89,8 @@ def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
         texts = [value for value in column.unique().tolist() if isinstance(value, str)]
         carriage_return = carriage_return or any("\r" in text for text in texts)
         if formulas := [text for text in texts if _inert(text) != text]:
-            cells, risky = column.to_numpy(dtype=object, copy=True), column.isin(formulas).to_numpy()
+            cells = column.to_numpy(dtype=object, copy=True)
+            risky = column.isin(formulas).to_numpy()
             cells[risky] = "'" + cells[risky]
             safe.isetitem(position, cells)
     # Older versions of the csv module leave a bare carriage return unquoted, which would start a new row.

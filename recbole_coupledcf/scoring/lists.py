@@ -10,7 +10,7 @@ from torch import Tensor
 
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.nn.devices import upload
+from recbole_coupledcf.runtime.devices import upload
 
 _SMALLEST_GROUP = 8
 
@@ -65,17 +65,6 @@ def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return values, columns.gather(1, places)
 
 
-def _top_of_one(row: np.ndarray, k: int) -> tuple[Tensor, Tensor]:
-    """The ``k``-th best of a sample is a floor for the row's, and few columns lie above it."""
-    sample = row[:: max(int((len(row) / k) ** 0.5 / 4), 1)]
-    floor = np.partition(sample, -k)[-k]
-    above = np.flatnonzero(row > floor)
-    best = above[np.argsort(-row[above], kind="stable")[:k]]
-    if len(best) < k:
-        best = np.concatenate([best, np.flatnonzero(row == floor)[: k - len(best)]])
-    return torch.from_numpy(row[best][None]), torch.from_numpy(best[None])
-
-
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """Each row's ``k`` best scores and their columns. Equal scores come in column order, on any device."""
     if k >= scores.shape[1]:
@@ -83,11 +72,10 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
         return values, columns
     if not scores.is_cpu:  # finding the rows that have ties would make the host wait
         return _in_column_order(scores, scores.topk(k, dim=1).values)
-    if len(scores) == 1:
-        return _top_of_one(scores.numpy()[0], k)
     values, columns = _largest(scores, k + 1)
     tied = (values[:, 1:] == values[:, :-1]).any(1).nonzero()[:, 0]
-    values, columns = values[:, :k], columns[:, :k]
+    values = values[:, :k]
+    columns = columns[:, :k]
     if len(tied):
         columns[tied] = _in_column_order(scores[tied], values[tied])[1]
     return values, columns

@@ -1,4 +1,4 @@
-"""The scorer of the paper's networks."""
+"""What the scorers of our networks share."""
 
 from collections.abc import Callable
 from functools import cache
@@ -11,30 +11,35 @@ from scipy.sparse import csr_matrix
 from torch import Tensor
 
 from recbole_coupledcf.data.history import Histories
-from recbole_coupledcf.nn.blocks import in_blocks, pairs_per_step
 from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.nn.network import Network
 from recbole_coupledcf.options.registry import ModelSpec
+from recbole_coupledcf.runtime.memory import in_blocks, pairs_per_step
 from recbole_coupledcf.scoring.contract import Items, Queries, Scorer, refuse_given
 
-Pasts = Callable[[], Histories | None]
+TrainingHistories = Callable[[], Histories]
 
 
 class NetworkScorer(Scorer):
     """``users`` and ``items`` are all that the model knows, and ``histories`` gives those in training, if asked.
 
-    Unless ``tuned``, every pair goes through ``forward``.
+    Unless ``tuned``, only the plain forms run.
     """
 
-    explains, whole_rows = True, False
+    explains = True
+    whole_rows = False
 
     def __init__(
-        self, network: Network, users: Entities, items: Entities, histories: Pasts, tuned: bool = True
+        self, network: Network, users: Entities, items: Entities, histories: TrainingHistories, tuned: bool = True
     ) -> None:
         super().__init__(users.ids.device)
-        self.network, self.users, self.items, self.tuned = network, users, items, tuned
+        self.network = network
+        self.users = users
+        self.items = items
+        self.tuned = tuned
         self.histories = cache(histories)
-        self._all, self._kept = Items(items.ids), WeakKeyDictionary[Items, Any]()
+        self._all = Items(items.ids)
+        self._kept = WeakKeyDictionary[Items, Any]()
 
     def _entities(self, known: Entities, rows: Tensor, attributes: csr_matrix | None) -> Entities:
         if attributes is None:
@@ -54,23 +59,6 @@ class NetworkScorer(Scorer):
             self._kept[key] = prepare(self._items(items))
         return self._kept[key]
 
-    @torch.no_grad()
-    def scores(self, queries: Queries, items: Items | None = None) -> Tensor:
-        if self.tuned:
-            return self._prepared(items, self.network.ranker)(self._users(queries))
-        chosen = self._items(items)
-        grid = (torch.arange(count, device=self.device) for count in (len(queries.users), len(chosen)))
-        owners, columns = torch.cartesian_prod(*grid).T
-        return self._forward(queries, owners, chosen.take(columns)).view(len(queries.users), len(chosen))
-
-    @torch.no_grad()
-    def pair_scores(self, queries: Queries, owners: Tensor, items: Items) -> Tensor:
-        return self._forward(queries, owners, self._items(items))
-
-    def _forward(self, queries: Queries, owners: Tensor, items: Entities) -> Tensor:
-        users, numbers = self._users(queries), torch.arange(len(owners), device=self.device)
-        return self._in_steps(lambda rows: self.network(users.take(owners[rows]), items.take(numbers[rows])), owners)
-
     def _in_steps(self, score: Callable[[slice], Tensor], pairs: Tensor) -> Tensor:
         step = 2 * pairs_per_step(self.device, 32 * self.network.widest)
         return torch.cat(list(in_blocks(score, len(pairs), step)))
@@ -81,6 +69,11 @@ class NetworkScorer(Scorer):
 
 
 def network_scorer(
-    spec: ModelSpec, network: Network, users: Entities, items: Entities, histories: Pasts, tuned: bool = True
+    spec: ModelSpec,
+    network: Network,
+    users: Entities,
+    items: Entities,
+    histories: TrainingHistories,
+    tuned: bool = True,
 ) -> Scorer:
-    return resolve_name(spec.scorer)(network, users, items, histories, tuned)
+    return resolve_name(str(spec.scorer))(network, users, items, histories, tuned)

@@ -11,22 +11,23 @@ import torch
 
 from recbole_coupledcf.data.popularity import popularity
 from recbole_coupledcf.errors import UserError, unknown
-from recbole_coupledcf.io.sources import Source
 from recbole_coupledcf.scoring.contract import Items
-from recbole_coupledcf.serving import columns
-from recbole_coupledcf.serving.ids import EntityTable
-from recbole_coupledcf.serving.newcomers import Described, Newcomers
-from recbole_coupledcf.serving.saved import SavedModel
+from recbole_coupledcf.serving.cold_start import DescribedTable
+from recbole_coupledcf.store import item_table
+from recbole_coupledcf.store.cold_start import ColdStartTable
+from recbole_coupledcf.store.entity_table import EntityTable
+from recbole_coupledcf.store.saved_model import SavedModel
+from recbole_coupledcf.tables.sources import Source
 
 _KEPT = 64
 
 
 @dataclass(eq=False)
 class Catalogue:
-    """The model's items and then some ``newcomers``. ``added`` has the columns of those that the model did not save."""
+    """The model's items and then some ``cold_start``. ``added`` has the columns of those that the model did not save."""
 
     model: SavedModel
-    newcomers: Newcomers
+    cold_start: ColdStartTable
     added: tuple[pd.DataFrame, ...] = ()
     ignored: dict[str, int] = field(default_factory=dict)
     _kept: dict[Any, Any] = field(default_factory=dict)
@@ -35,27 +36,30 @@ class Catalogue:
         """With a table of new items. ``policy`` says what an attribute value that training never saw does."""
         model = self.model
         model.require("new_items")
-        table = Described.read(model.items, source, encoding, columns.types_of(model.item_columns))
+        table = DescribedTable.read(model.items, source, encoding, item_table.types_of(model.item_columns))
         if len(known := table.frame.index[model.items.rows(table.frame.index) > 0]):
             raise UserError(f"{table.label}: the model knows the item {known[0]!r} already. `update` can change it.")
         if policy == "error":
-            table.refuse_strange()
-        new, ignored = table.encoded(table.title_column(model.title_field)), {"values": len(table.strange)}
+            table.refuse_unknown_values()
+        new = table.encoded(table.title_column(model.title_field))
+        ignored = {"values": len(table.unknown_values)}
         if policy == "skip":
-            new = new.take(np.setdiff1d(np.arange(len(new.ids)), [row for row, _, _ in table.strange]))
+            new = new.take(np.setdiff1d(np.arange(len(new.ids)), [row for row, _, _ in table.unknown_values]))
             ignored = {"new_items": len(table.frame) - len(new.ids)}
-        return Catalogue(model, self.newcomers.updated(new), (*self.added, table.frame), ignored)
+        return Catalogue(model, self.cold_start.updated(new), (*self.added, table.frame), ignored)
 
     @cached_property
     def items(self) -> EntityTable:
-        return self.model.items.followed_by(self.newcomers.ids, self.newcomers.attributes)
+        return self.model.items.followed_by(self.cold_start.ids, self.cold_start.attributes)
 
     @cached_property
     def given(self) -> Items | None:
         """What the scorer needs, if there are newcomers. It keeps their vectors for as long as this lives."""
         entities = self.items.entities
         return (
-            Items(entities.ids.to(self.model.scorer.device), entities.attributes()) if len(self.newcomers.ids) else None
+            Items(entities.ids.to(self.model.scorer.device), entities.attributes())
+            if len(self.cold_start.ids)
+            else None
         )
 
     @cached_property
@@ -64,9 +68,9 @@ class Catalogue:
 
     @cached_property
     def titles(self) -> np.ndarray:
-        if self.model.titles is None and not any(self.newcomers.titles):
+        if self.model.titles is None and not any(self.cold_start.titles):
             raise UserError("This model has no titles. Train it with --title_field=COLUMN.")
-        return np.array((self.model.titles or [""] * len(self.model.items.ids)) + self.newcomers.titles, object)
+        return np.array((self.model.titles or [""] * len(self.model.items.ids)) + self.cold_start.titles, object)
 
     def label(self, row: int) -> str:
         """An item's title, or else its id."""
@@ -87,7 +91,7 @@ class Catalogue:
     def _columns(self) -> pd.DataFrame:
         frame = self.model.item_columns
         for later in self.added:
-            frame = columns.overlaid(frame, later)
+            frame = item_table.overlaid(frame, later)
         return frame.reindex(self.items.ids).reset_index(drop=True).assign(**{self.items.field: self.items.names})
 
     def cells(self, name: str) -> pd.Series:

@@ -14,8 +14,11 @@ from recbole_coupledcf.scoring.contract import Factors
 from recbole_coupledcf.scoring.lists import hide, top_k
 from recbole_coupledcf.serving.audience import Audience
 
-_USERS_AT_ONCE, _PAIRS_AT_ONCE, _COMPARED_USERS = 4096, 1 << 24, 500
-_SHORT, _LONG = 10, 100
+_USERS_AT_ONCE = 4096
+_PAIRS_AT_ONCE = 1 << 24
+_COMPARED_USERS = 500
+_SHORT = 10
+_LONG = 100
 
 
 def _table(name: str, ids: np.ndarray, vectors: Tensor) -> pa.Table:
@@ -35,9 +38,11 @@ def _factors(everyone: Audience, part: np.ndarray) -> Factors:
 
 def _recalls(everyone: Audience, step: int) -> dict[str, float]:
     """The share of a sample of users' ten best items that the vectors put among their first 10, and their first 100."""
-    sample, found = np.random.default_rng(0).permutation(len(everyone.names))[:_COMPARED_USERS], []
+    sample = np.random.default_rng(0).permutation(len(everyone.names))[:_COMPARED_USERS]
+    found = []
     for part in np.split(sample, range(step, len(sample), step)):
-        factors, rules = _factors(everyone, part), (everyone.catalogue.offered, everyone.had(part))
+        factors = _factors(everyone, part)
+        rules = (everyone.catalogue.offered, everyone.had(part))
         values, best = top_k(hide(everyone.scores(part), *rules), _SHORT)
         near = top_k(hide(factors.queries @ factors.items.T, *rules), _LONG)[1]
         found.append((best[..., None] == near[:, None])[values > -np.inf].cpu().numpy())
@@ -46,10 +51,13 @@ def _recalls(everyone: Audience, step: int) -> dict[str, float]:
 
 def export(everyone: Audience, folder: Path) -> dict[str, Any]:
     """Replace the files once both are written, and return what ``export.json`` holds."""
-    catalogue, count = everyone.catalogue, len(everyone.names)
-    first, offered = _factors(everyone, np.arange(1)), np.flatnonzero(catalogue.offered)
+    catalogue = everyone.catalogue
+    count = len(everyone.names)
+    first = _factors(everyone, np.arange(1))
+    offered = np.flatnonzero(catalogue.offered)
     step = int(np.clip(_PAIRS_AT_ONCE // len(first.items), 1, _USERS_AT_ONCE))
-    size, recalls = first.items.shape[1], _recalls(everyone, step)
+    size = first.items.shape[1]
+    recalls = _recalls(everyone, step)
     summary = f"Wrote vectors of {size} numbers for {count:,} users and {len(offered):,} items to {folder}. " + (
         f"Their dot product leaves out {', '.join(first.left_out)}. Of the model's ten best items for a user, it puts "
         f"{recalls['10']:.0%} among its first 10 and {recalls['100']:.0%} among its first 100."

@@ -6,67 +6,40 @@ from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-import pandas as pd
 from fastapi import FastAPI, HTTPException, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from recbole_coupledcf import __version__
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.serving.live import Live
 from recbole_coupledcf.serving.recommender import Recommender
-from recbole_coupledcf.serving.request import Request
+from recbole_coupledcf.serving.request import MOST_LISTS, Http, Request, mark_of
+from recbole_coupledcf.version import __version__
 
-MOST_BYTES, MOST_LISTS, MOST_ROWS, MOST_EXPLAINED = 1 << 20, 1000, 20_000, 100
+MOST_BYTES = 1 << 20
+MOST_ROWS = 20_000
+MOST_EXPLAINED = 100
 _LOOK_EVERY = 0.5  # seconds
 
-Id = Annotated[str, Field(max_length=1000)] | int
-Ids = Annotated[list[Id], Field(max_length=50_000)]
-Lists = Annotated[list[Id], Field(max_length=MOST_LISTS)]
-Rules = Annotated[list[str], Field(max_length=20)] | str
-Value = str | int | float | bool | None
-Cells = Annotated[dict[str, Value | list[Value]], Field(max_length=200)]
+
+def _body_model() -> Any:
+    """The model of a request's body: the fields of ``Request``, in their types for HTTP."""
+    fields: dict[str, Any] = {}
+    for name, field in Request.model_fields.items():
+        mark = mark_of(field, Http) or Http(field.rebuild_annotation())
+        if mark.type is not None:
+            default = field.default if mark.default is None else mark.default
+            annotation = mark.type | None if default is None else mark.type
+            fields[name] = (annotation, Field(default, description=field.description))
+    config = ConfigDict(extra="forbid", strict=True, json_schema_extra={"examples": [{"history": ["A", "B"], "k": 5}]})
+    return create_model("Request", __config__=config, __doc__="The options of `recommend`.", **fields)
 
 
-class Asked(BaseModel):
-    """The options of `recommend`."""
-
-    model_config = ConfigDict(
-        extra="forbid", strict=True, json_schema_extra={"examples": [{"history": ["A", "B"], "k": 5}]}
-    )
-
-    user: Id | Lists | None = None
-    users: Lists | None = None
-    history: Annotated[list[Id], Field(max_length=5000)] | None = Field(None, description="Items, oldest first")
-    events: Annotated[list[Cells], Field(min_length=1, max_length=10_000)] | None = None
-    attributes: Cells | None = Field(None, description="Of a new user")
-    similar_to: Id | Lists | None = None
-    new_items: Annotated[list[Cells], Field(min_length=1, max_length=1000)] | None = None
-    k: int = Field(10, ge=1, le=1000)
-    allowed: Ids | None = None
-    blocked: Ids | None = None
-    where: Rules | None = Field(None, examples=[["brand=Acme", "price<20"]])
-    max_per: Rules | Annotated[dict[str, int], Field(max_length=20)] | None = Field(None, examples=["brand:2"])
-    exclude: Literal["all", "history", "none"] | None = None
-    unknown: Literal["error", "fallback", "skip"] = "fallback"
-    titles: bool = False
-    why: bool = False
-
-    def request(self) -> Request:
-        fields = dict(self)
-        user = fields.pop("user")
-        if user is not None and self.users is not None:
-            raise UserError("Give either user or users, not both.")
-        fields["users"] = self.users if user is None else user
-        if all(fields[name] is None for name in ("users", "history", "events", "attributes", "similar_to")):
-            raise UserError("Give a user, users, a history, events, attributes or similar_to.")
-        for name in ("events", "new_items"):
-            fields[name] = fields[name] and pd.DataFrame(fields[name])
-        return Request(**fields)
+Body = _body_model()
 
 
 class Row(BaseModel):
@@ -92,7 +65,8 @@ class _Limited:
         self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        declared, received = int(dict(scope.get("headers", ())).get(b"content-length", 0)), 0
+        declared = int(dict(scope.get("headers", ())).get(b"content-length", 0))
+        received = 0
 
         async def counted() -> Message:
             nonlocal received
@@ -109,9 +83,13 @@ def _json(content: Any, status: int = 200) -> Response:
     return Response(json.dumps(content), status, media_type="application/json")
 
 
-def _answer(recommender: Recommender, asked: Asked) -> Response:
-    answer = recommender.answer(asked.request())
-    lists, most = len(answer.asked.names), MOST_EXPLAINED if asked.why else MOST_ROWS
+def _answer(recommender: Recommender, body: BaseModel) -> Response:
+    asked = Request.of(**dict(body))
+    if not asked.has_subject:
+        raise UserError("Give a user, users, a history, events, attributes or similar_to.")
+    answer = recommender.answer(asked)
+    lists = len(answer.asked.names)
+    most = MOST_EXPLAINED if asked.why else MOST_ROWS
     if lists > (10 if asked.why else MOST_LISTS) or lists * asked.k > most:
         raise HTTPException(
             413,
@@ -169,8 +147,8 @@ def make_app(live: Live, hosts: Sequence[str]) -> FastAPI:
         }
 
     @app.post("/recommend", response_model=Reply)
-    async def recommend(asked: Asked) -> Response:
+    async def recommend(body: Body) -> Response:  # type: ignore[valid-type]
         """Lists for users, for a history, for a new user's attributes, or of similar items."""
-        return await asyncio.get_running_loop().run_in_executor(scoring, _answer, live.recommender, asked)
+        return await asyncio.get_running_loop().run_in_executor(scoring, _answer, live.recommender, body)
 
     return app

@@ -5,10 +5,10 @@ import time
 from pathlib import Path
 
 from recbole_coupledcf.errors import printable
-from recbole_coupledcf.io.sources import version_of
 from recbole_coupledcf.options.own_models import Model
-from recbole_coupledcf.serving.best import find_model_file
 from recbole_coupledcf.serving.recommender import Recommender, load
+from recbole_coupledcf.store.finding import find_model_file
+from recbole_coupledcf.tables.sources import version_of
 
 log = logging.getLogger(__name__)
 
@@ -19,10 +19,17 @@ class Live:
     def __init__(
         self, run: Path, device: str, model: Model | None, dataset: str | None, items: str | None, encoding: str | None
     ) -> None:
-        self.run, self.device, self.model, self.dataset = run, device, model, dataset
-        self.items, self.encoding, self.refused = items, encoding, False
+        self.run = run
+        self.device = device
+        self.model = model
+        self.dataset = dataset
+        self.items = items
+        self.encoding = encoding
+        self.refused = False
         self._tried = self._versions()
-        self.recommender, self.loaded_at, self.loads = self._load(), time.time(), 1
+        self.recommender = self._load()
+        self.loaded_at = time.time()
+        self.loads = 1
 
     def _versions(self) -> object:
         return version_of(find_model_file(self.run, self.model, self.dataset)), self.items and version_of(self.items)
@@ -41,8 +48,10 @@ class Live:
         versions: object = None
         try:
             if (versions := self._versions()) != self._tried:
-                self.recommender, self.loaded_at = self._load(), time.time()
-                self.loads, self.refused = self.loads + 1, False
+                self.recommender = self._load()
+                self.loaded_at = time.time()
+                self.loads = self.loads + 1
+                self.refused = False
                 log.info(f"Now serving the new {self.recommender.model.spec.name}.")
         except Exception as error:
             if versions != self._tried:

@@ -10,24 +10,23 @@ import numpy as np
 import pandas as pd
 import torch
 
-from recbole_coupledcf.errors import unknown
-from recbole_coupledcf.io.sources import Source, version_of
-from recbole_coupledcf.nn.blocks import in_blocks
-from recbole_coupledcf.nn.devices import named_device
 from recbole_coupledcf.options.own_models import Model
-from recbole_coupledcf.report.lists import as_frame
+from recbole_coupledcf.runtime.devices import named_device
+from recbole_coupledcf.runtime.memory import in_blocks
 from recbole_coupledcf.scoring.lists import hide
 from recbole_coupledcf.serving.audience import Audience, audience
-from recbole_coupledcf.serving.best import find_model_file
 from recbole_coupledcf.serving.catalogue import Catalogue
 from recbole_coupledcf.serving.explain.reasons import Reasons
-from recbole_coupledcf.serving.reading import read_model
 from recbole_coupledcf.serving.request import Ids, Request
 from recbole_coupledcf.serving.rules import Rules
-from recbole_coupledcf.serving.saved import SavedModel
-from recbole_coupledcf.serving.similar import Examples
+from recbole_coupledcf.serving.similar import SimilarItems
+from recbole_coupledcf.store.finding import find_model_file
+from recbole_coupledcf.store.reading import read_model
+from recbole_coupledcf.store.saved_model import SavedModel
+from recbole_coupledcf.tables.sources import Source, version_of
 
-_PAIRS_PER_BLOCK, _FEWEST_USERS = 1 << 20, 16
+_PAIRS_PER_BLOCK = 1 << 20
+_FEWEST_USERS = 16
 Columns = dict[str, np.ndarray]
 
 
@@ -47,7 +46,7 @@ class Answer:
     """A request that has been checked. ``ignored`` counts what could not be used."""
 
     request: Request
-    asked: Audience | Examples
+    asked: Audience | SimilarItems
     rules: Rules
     ignored: dict[str, int]
     reasons: Reasons | None
@@ -63,7 +62,8 @@ class Answer:
         yield from in_blocks(lambda part: self._block(listed[part]), len(listed), step)
 
     def _block(self, part: np.ndarray) -> Columns:
-        asked, served = self.asked, self.asked.served[part]
+        asked = self.asked
+        served = self.asked.served[part]
         if served.all():
             scores = asked.scores(part)
         else:
@@ -73,8 +73,10 @@ class Answer:
         return self._columns(part, *self.rules.best(hide(scores, self.rules.offered, asked.had(part)), self.request.k))
 
     def _columns(self, part: np.ndarray, values: np.ndarray, best: np.ndarray) -> Columns:
-        asked, (owner, position) = self.asked, np.nonzero(values > -np.inf)
-        whose, items = part[owner], best[owner, position]
+        asked = self.asked
+        (owner, position) = np.nonzero(values > -np.inf)
+        whose = part[owner]
+        items = best[owner, position]
         columns = {asked.column: asked.names[whose], "item_id": asked.catalogue.items.names[items]}
         columns |= {"rank": position + 1, "score": values[owner, position]}
         if self.titles is not None:
@@ -94,14 +96,15 @@ class Answer:
         return self._frame({name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]})
 
     def _frame(self, columns: Columns) -> pd.DataFrame:
-        frame = as_frame(columns)
+        frame = pd.DataFrame(columns, copy=False)
         frame.attrs["ignored"] = self.ignored
         return frame
 
 
 class Recommender:
     def __init__(self, model: SavedModel) -> None:
-        self.model, new = model, model.newcomers["item"]
+        self.model = model
+        new = model.cold_start["item"]
         self.serves_new_users, self.serves_new_items = (
             new in model.scorer.serves for new in ("new_users", "new_items")
         )
@@ -115,15 +118,15 @@ class Recommender:
         ``users`` is one id, several, or None for everyone. The ``choices`` are the other fields of ``Request``.
         ``attrs["ignored"]`` counts the ids and values that could not be used.
         """
-        return self.answer(_request(users, k, choices)).frame()
+        return self.answer(Request.of(users=users, k=k, **choices)).frame()
 
     def stream(self, users: Ids = None, k: int = 10, **choices: Any) -> Iterator[pd.DataFrame]:
         """The same rows as ``recommend`` gives, a block of users at a time."""
-        return self.answer(_request(users, k, choices)).frames()
+        return self.answer(Request.of(users=users, k=k, **choices)).frames()
 
     def add_items(self, source: Source, unknown: str = "error", encoding: str | None = None) -> None:
         """Offer the items of a table in every later request. The saved file does not change."""
-        self.catalogue = self.catalogue.with_items(source, Request(unknown=unknown).unknown, encoding)
+        self.catalogue = self.catalogue.with_items(source, Request.of(unknown=unknown).unknown, encoding)
 
     def export(self, folder: str | Path) -> dict[str, Any]:
         """Write ``users.parquet`` and ``items.parquet``. Returns what their dot product leaves out of the score."""
@@ -134,7 +137,9 @@ class Recommender:
     def answer(self, request: Request) -> Answer:
         catalogue = self._catalogue(request)
         ignored: Counter[str] = Counter()
-        asked = audience(catalogue, request, ignored) if request.similar_to is None else Examples.of(catalogue, request)
+        asked = (
+            audience(catalogue, request, ignored) if request.similar_to is None else SimilarItems.of(catalogue, request)
+        )
         rules = Rules.of(catalogue, request, ignored)
         ignored.update({} if request.new_items is None else catalogue.ignored)
         ignored["skipped" if request.unknown == "skip" else "popular"] = int((~asked.served).sum())
@@ -152,9 +157,3 @@ class Recommender:
         if not self._last or self._last[0] != key:
             self._last = key, catalogue.with_items(request.new_items, request.unknown, request.encoding)
         return self._last[1]
-
-
-def _request(users: Ids, k: int, choices: dict[str, Any]) -> Request:
-    for name in choices.keys() - Request.__dataclass_fields__.keys():
-        raise unknown("argument", name, Request.__dataclass_fields__)
-    return Request(users, k, **choices)

@@ -17,8 +17,9 @@ from torch import Tensor
 from recbole_coupledcf.errors import UserError, unknown
 from recbole_coupledcf.scoring.lists import top_k
 from recbole_coupledcf.serving.catalogue import Catalogue
-from recbole_coupledcf.serving.ids import as_ids
-from recbole_coupledcf.serving.request import Request, known_rows
+from recbole_coupledcf.serving.ignored import known_rows
+from recbole_coupledcf.serving.request import Request
+from recbole_coupledcf.store.entity_table import as_ids
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _LOOK_AHEAD = 4  # times k, for the items that a cap passes over
@@ -55,16 +56,21 @@ class Rules:
             found = top_k(scores, k)
             return found[0].cpu().numpy(), found[1].cpu().numpy()
         scores, k = scores.cpu(), min(k, scores.shape[1])
-        values, items = np.full((len(scores), k), -np.inf), np.zeros((len(scores), k), np.int64)
+        values = np.full((len(scores), k), -np.inf)
+        items = np.zeros((len(scores), k), np.int64)
         for row, ahead in enumerate(top_k(scores, _LOOK_AHEAD * k)[1].tolist()):
             taken = self._capped(scores[row].numpy().copy(), ahead, k)
-            values[row, : len(taken)], items[row, : len(taken)] = scores[row, taken], taken
+            values[row, : len(taken)] = scores[row, taken]
+            items[row, : len(taken)] = taken
         return values.astype(scores.numpy().dtype), items
 
     def _capped(self, scores: np.ndarray, ahead: list[int], k: int) -> list[int]:
         """Go down the ranking, and take each item for which all its groups have room."""
         assert self.groups is not None
-        taken, room, starts, groups = list[int](), self.caps.copy(), self.groups.indptr, self.groups.indices
+        taken = list[int]()
+        room = self.caps.copy()
+        starts = self.groups.indptr
+        groups = self.groups.indices
         while True:
             for item in ahead:
                 if len(taken) == k or scores[item] == -np.inf:
@@ -103,7 +109,8 @@ def _passes(catalogue: Catalogue, condition: str, strict: bool) -> np.ndarray:
     if not (parts := re.fullmatch(r"(.+?)(<=|>=|!=|==?|<|>)(.+)", condition, re.S)):
         raise UserError(f"where takes a condition such as brand=Acme, brand!=A|B or price<20, not {condition!r}.")
     name, relation, text = (part.strip() for part in parts.groups())
-    cells, texts = catalogue.cells(name), [text, *(part.strip() for part in text.split("|"))]
+    cells = catalogue.cells(name)
+    texts = [text, *(part.strip() for part in text.split("|"))]
     if relation in _ORDERS:
         matches = _ORDERS[relation](_numbers(cells, condition), _number(text, condition))
     elif cells.dtype == float:
@@ -126,7 +133,9 @@ def _caps(given: Any) -> dict[str, int]:
 
 
 def _groups(catalogue: Catalogue, names: list[str]) -> tuple[csr_matrix, list[int]]:
-    rows, columns, sizes = [], [], list[int]()
+    rows = []
+    columns = []
+    sizes = list[int]()
     for name in names:
         cells = catalogue.cells(name)
         codes, values = pd.factorize(cells)

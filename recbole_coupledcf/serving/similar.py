@@ -11,15 +11,15 @@ from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.scoring.contract import Queries
 from recbole_coupledcf.serving.catalogue import Catalogue
-from recbole_coupledcf.serving.ids import as_ids
-from recbole_coupledcf.serving.newcomers import OTHERWISE
+from recbole_coupledcf.serving.cold_start import OTHERWISE
 from recbole_coupledcf.serving.request import Request
+from recbole_coupledcf.store.entity_table import as_ids
 
 _JUDGES = 128
 
 
 @dataclass
-class Examples:
+class SimilarItems:
     """The items that lists are asked for. It answers as an ``Audience`` does."""
 
     catalogue: Catalogue
@@ -29,7 +29,7 @@ class Examples:
     column = "similar_to"
 
     @classmethod
-    def of(cls, catalogue: Catalogue, request: Request) -> "Examples":
+    def of(cls, catalogue: Catalogue, request: Request) -> "SimilarItems":
         spec = catalogue.model.spec
         if spec.closed_form and not (spec.history_tables or "new_items" in spec.serves):
             raise _no_likeness(spec.name)
@@ -44,7 +44,8 @@ class Examples:
 
     def scores(self, part: np.ndarray) -> Tensor:
         """A closed form's weights from the item, or else the cosine of the items' vectors."""
-        catalogue, scorer = self.catalogue, self.catalogue.model.scorer
+        catalogue = self.catalogue
+        scorer = self.catalogue.model.scorer
         if catalogue.model.spec.closed_form:
             nobody = torch.zeros(len(part), dtype=torch.long, device=scorer.device)
             return scorer.scores(Queries(nobody, self.had(part)), catalogue.given)
@@ -53,7 +54,8 @@ class Examples:
 
     def _directions(self) -> Tensor:
         """Where the score is no dot product, an item's vector is what a sample of users make of it."""
-        catalogue, model = self.catalogue, self.catalogue.model
+        catalogue = self.catalogue
+        model = self.catalogue.model
         if (vectors := model.scorer.item_vectors(catalogue.all_items)) is None:
             users = np.random.default_rng(0).permutation(np.flatnonzero(model.users.trained))[:_JUDGES]
             blocks = torch.from_numpy(users).to(model.scorer.device).split(8)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from recbole_coupledcf.adapters.epochs import Draw
-from recbole_coupledcf.nn.private import recover_from_failed_capture
+from recbole_coupledcf.runtime.torch_private import recover_from_failed_capture
 from recbole_coupledcf.training.capturable import model_tensors, watched
 from recbole_coupledcf.training.optimizer import RowAdam
 

@@ -3,13 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_coupledcf.nn.kernel import compiles
-from recbole_coupledcf.nn.layers import plain_cpu
-from recbole_coupledcf.nn.private import adam_step, sparse_rows
+from recbole_coupledcf.runtime.torch_private import adam_step
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -20,10 +17,8 @@ class RowAdam:
     It is no ``torch.optim.Optimizer``, whose hooks take a tenth of a small model's step and import the compiler.
     """
 
-    def __init__(
-        self, parameters: Iterable[Tensor], lr: float, weight_decay: float, decoupled: bool, compiled: bool
-    ) -> None:
-        self.decoupled, self.compiled = decoupled, compiled
+    def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float, decoupled: bool) -> None:
+        self.decoupled = decoupled
         self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self.settings: dict[str, Any] = {
             "lr": lr,
@@ -53,19 +48,18 @@ class RowAdam:
 
     @torch.no_grad()
     def step(self) -> None:
-        updates, copies = [], []
+        updates = []
+        copies = []
         self.steps += 1
         for parameter, state in zip(self.parameters, self.state, strict=True):
             if (grad := parameter.grad) is None:
                 state["step"].sub_(1)
                 continue
             tensors = whole = [parameter, state["exp_avg"], state["exp_avg_sq"]]
-            if grad.is_sparse and self.compiled and plain_cpu(parameter) and compiles("adam"):
-                self._update_rows(whole, grad, state["step"].item())
-                continue
             if grad.is_sparse:
                 grad = grad.coalesce()
-                rows, grad = grad.indices()[0], grad.values()
+                rows = grad.indices()[0]
+                grad = grad.values()
                 tensors = [tensor.index_select(0, rows) for tensor in whole]
                 copies += [(tensor, rows, part) for tensor, part in zip(whole, tensors, strict=True)]
             updates.append((*tensors, grad, state["step"]))
@@ -74,19 +68,6 @@ class RowAdam:
         adam_step([list(column) for column in zip(*updates, strict=True)], self.decoupled, self.settings)
         for tensor, rows, part in copies:
             tensor.index_copy_(0, rows, part)
-
-    def _update_rows(self, tensors: list[Tensor], grad: Tensor, step: float) -> None:
-        from recbole_coupledcf.nn.kernel.adam import update_rows
-
-        lr, decay, beta1, beta2, eps = self.settings.values()
-        decays = (1 - lr * decay, 0) if self.decoupled else (1, decay)
-        constants = np.array(
-            [beta1, beta2, eps, lr / (1 - beta1**step), (1 - beta2**step) ** -0.5, *decays], np.float32
-        )
-        table, first, second = (tensor.detach().numpy() for tensor in tensors)
-        rows, values = sparse_rows(grad)
-        gradient = (rows.contiguous().numpy(), values.contiguous().numpy())
-        update_rows(table, first, second, *gradient, constants, np.zeros(len(table), np.int32))
 
     def state_dict(self) -> dict[str, Any]:
         """The layout of a torch optimiser's."""

@@ -18,10 +18,10 @@ from recbole_coupledcf.data.task import TEST, VALID
 from recbole_coupledcf.evaluation.labels import LabelTask
 from recbole_coupledcf.evaluation.metrics import evaluate
 from recbole_coupledcf.evaluation.ranking import RankingTask
-from recbole_coupledcf.nn import distributed
 from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.runtime import distributed
 from recbole_coupledcf.scoring.contract import Scorer
-from recbole_coupledcf.training.trainer import Trainer
+from recbole_coupledcf.training.epoch_runner import EpochRunner
 
 log = logging.getLogger(__name__)
 _RUN_OFF = 5  # times as many users as validation's sample
@@ -42,17 +42,18 @@ class Training:
 
     def __init__(self, options: Options, data: PreparedData) -> None:
         started = time.perf_counter()
-        self.options = options = data.suit(options)
+        self.options = options = data.with_data_defaults(options)
         self.data = data
         self.built = BuiltModel(options, data)
         self.model = self.built.module
         self.loader: Any = None
-        self.trainer: Trainer | None = None
+        self.epoch_runner: EpochRunner | None = None
         if not options.spec.closed_form:
             self.loader = self.built.loader()
-            self.trainer = resolve_name(options.spec.trainer)(self.built)
+            self.epoch_runner = resolve_name(options.spec.epoch_runner)(self.built)
         self.valid_task = self.held_out(VALID)
-        self.metric, self.bigger = options.valid_metric.lower(), bool(self.built.config["valid_metric_bigger"])
+        self.metric = options.valid_metric.lower()
+        self.bigger = bool(self.built.config["valid_metric_bigger"])
         self.show_progress = options.show_progress and sys.stderr.isatty() and distributed.rank() == 0
         self.progress = Progress()
         self.best_weights: dict[str, torch.Tensor] = {}
@@ -60,7 +61,7 @@ class Training:
 
     @property
     def finished(self) -> bool:
-        epochs = self.options.epochs if self.trainer else 1
+        epochs = self.options.epochs if self.epoch_runner else 1
         return len(self.progress.curve) >= epochs or self.progress.stalled > self.options.stopping_step
 
     @property
@@ -71,7 +72,8 @@ class Training:
 
     def fit(self, after_epoch: Callable[["Training"], None] = lambda training: None) -> None:
         """Train until validation stalls, and leave the best epoch's weights in the model."""
-        sampled, everyone = len(self.valid_task.users), self._users_to_validate
+        sampled = len(self.valid_task.users)
+        everyone = self._users_to_validate
         if sampled < everyone:
             log.info(
                 f"Validating on a fixed sample of {sampled:,} of {everyone:,} users (valid_users). The test uses all."
@@ -79,24 +81,27 @@ class Training:
         while not self.finished:
             self._epoch()
             after_epoch(self)
-        if self.trainer:
+        if self.epoch_runner:
             self.built.load_weights(self.best_weights)
 
     def _epoch(self) -> None:
-        progress, started = self.progress, time.perf_counter()
+        progress = self.progress
+        started = time.perf_counter()
         epoch = len(progress.curve) + 1
-        loss = self.trainer.train_epoch(self.loader, epoch, self.show_progress) if self.trainer else None
-        train_seconds = time.perf_counter() - started if self.trainer else self.build_seconds
-        due = epoch % self.options.eval_step == 0 or epoch == self.options.epochs or not self.trainer
-        score, improved = None, not len(self.valid_task.users)
-        with self.trainer.averaged() if self.trainer else nullcontext():
+        loss = self.epoch_runner.train_epoch(self.loader, epoch, self.show_progress) if self.epoch_runner else None
+        train_seconds = time.perf_counter() - started if self.epoch_runner else self.build_seconds
+        due = epoch % self.options.eval_step == 0 or epoch == self.options.epochs or not self.epoch_runner
+        score = None
+        improved = not len(self.valid_task.users)
+        with self.epoch_runner.averaged() if self.epoch_runner else nullcontext():
             if due and not improved:
                 metrics = self.evaluate(self.valid_task).metrics
                 score = metrics[self.metric]
                 improved = not progress.valid or self._beats(metrics, progress.valid) or self._wins_run_off(epoch)
                 progress.valid, progress.stalled = (metrics, 0) if improved else (progress.valid, progress.stalled + 1)
             if improved:
-                progress.best_epoch, self.best_weights = epoch, self.built.weights() if self.trainer else {}
+                progress.best_epoch = epoch
+                self.best_weights = self.built.weights() if self.epoch_runner else {}
         seconds = (
             (progress.curve[-1]["seconds"] if progress.curve else self.build_seconds) + time.perf_counter() - started
         )
@@ -118,13 +123,15 @@ class Training:
 
         That epoch is usually the best, but in a small sample one of the many others often leads by chance.
         """
-        options, sampled = self.options, len(self.valid_task.users)
+        options = self.options
+        sampled = len(self.valid_task.users)
         if epoch < options.epochs or not options.learning_rate_decay:
             return False
         if options.valid_users != "auto" or sampled >= self._users_to_validate:
             return False
         task = RankingTask.of(self.data.task, VALID, options.replace(valid_users=_RUN_OFF * sampled))
-        last, weights = self.evaluate(task).metrics, self.built.weights()
+        last = self.evaluate(task).metrics
+        weights = self.built.weights()
         self.built.load_weights(self.best_weights)
         best = self.evaluate(task).metrics
         self.built.load_weights(weights)
@@ -136,7 +143,7 @@ class Training:
 
     def held_out(self, phase: int, full: bool = False) -> RankingTask | LabelTask:
         task = self.data.task
-        return LabelTask(task, phase) if task.labeled else RankingTask.of(task, phase, self.options, full)
+        return LabelTask(task, phase) if task.kind.predicts_labels else RankingTask.of(task, phase, self.options, full)
 
     def evaluate(self, task: RankingTask | LabelTask, scorer: Scorer | None = None) -> Any:
         self.built.seed(self.options.seed)  # a few baselines draw random numbers to predict

@@ -11,7 +11,7 @@ import torch
 from recbole.data.dataloader import TrainDataLoader
 from torch.testing import assert_close
 
-from recbole_coupledcf.adapters.watching import before_sigmoid
+from recbole_coupledcf.adapters.intercept import before_sigmoid
 from recbole_coupledcf.scoring.contract import Queries
 
 
@@ -77,7 +77,7 @@ def test_fearec_trains_when_two_users_share_a_history_and_a_target(tmp_path, mon
     draws, choice = iter(range(100)), random.choice
     monkeypatch.setattr(random, "choice", lambda rows: (next(draws), choice(rows))[1])  # an endless search fails
     training = shop.training(data, "FEARec", epochs=1, MAX_ITEM_LIST_LENGTH=10)
-    assert training.trainer.train_epoch(training.loader, 1) > 0
+    assert training.epoch_runner.train_epoch(training.loader, 1) > 0
 
 
 def test_s3rec_has_its_papers_weights_on_either_recbole(data):

@@ -8,7 +8,7 @@ import shop
 from recbole_coupledcf import UserError, load
 from recbole_coupledcf.data.events import Events, value_columns
 from recbole_coupledcf.data.task import TEST, TRAIN, VALID
-from recbole_coupledcf.io.atomic import read_dataset
+from recbole_coupledcf.tables.atomic import read_dataset
 
 USER, ITEM, RATING, TIME = "user_id:token", "item_id:token", "rating:float", "timestamp:float"
 

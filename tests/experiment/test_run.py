@@ -13,17 +13,18 @@ import time
 import pandas as pd
 import pytest
 import shop
+import yaml
 from torch.testing import assert_close
 
 from recbole_coupledcf import UserError, load, run
-from recbole_coupledcf.io import store
+from recbole_coupledcf.store import tensor_file
 from recbole_coupledcf.training.training import Training
 
 posix = pytest.mark.skipif(os.name != "posix", reason="uses signals and resource limits")
 
 
 def weights(folder):
-    return store.section("weights", store.read(folder / "model.safetensors", "model")[0])
+    return tensor_file.section("weights", tensor_file.read(folder / "model.safetensors", "model")[0])
 
 
 def assert_same_run(first, second):
@@ -146,14 +147,14 @@ def test_kills_and_a_full_disk_leave_a_readable_model(data, tmp_path):
 
 WORKER = """
 import os, sys
-from recbole_coupledcf.io import store
+from recbole_coupledcf.store import tensor_file
 from recbole_coupledcf.cli.main import main
 from recbole_coupledcf.training.training import Training
 from pathlib import Path
 
 test = Training.test
 def keep_weights(training, *rest):
-    store.save(Path(f"rank{os.environ['RANK']}"), "model", training.model.state_dict(), {})
+    tensor_file.save(Path(f"rank{os.environ['RANK']}"), "model", training.model.state_dict(), {})
     return test(training, *rest)
 Training.test = keep_weights
 sys.exit(main())
@@ -175,7 +176,7 @@ def test_two_processes_under_torchrun(data, tmp_path, model):
     (folder,) = (tmp_path / "saved").iterdir()
     assert done.stdout.count("Saved in") == 1
     for rank in "01":
-        assert_close(store.read(tmp_path / f"rank{rank}", "model")[0], weights(folder), atol=0, rtol=0)
+        assert_close(tensor_file.read(tmp_path / f"rank{rank}", "model")[0], weights(folder), atol=0, rtol=0)
     single = shop.training(data, model)
     single.built.load_weights(weights(folder))
     assert single.test().metrics == json.loads((folder / "result.json").read_text())["test"]
@@ -190,7 +191,7 @@ def test_a_run_that_release_1_left_unfinished_ends_as_it_would_have(tmp_path):
 
 def test_an_unfinished_coupledcfplus_of_release_2_goes_on_as_the_network_that_it_was(tmp_path):
     folder = shutil.copytree(shop.ROOT / "tests/formats/v2-unfinished-CoupledCFPlus", tmp_path / "run")
-    before = store.section("weights", store.read(folder / "checkpoint.safetensors", "checkpoint")[0])
+    before = tensor_file.section("weights", tensor_file.read(folder / "checkpoint.safetensors", "checkpoint")[0])
     result = run(resume=folder, data_path=shop.write(tmp_path, shop.tables(12, 16, 8)))
     assert result.epochs == 4 and "after epoch 2" in (folder / "run.log").read_text()
     assert weights(folder).keys() == before.keys() and len(load(folder).recommend(k=2)) == 24
@@ -208,11 +209,27 @@ def test_a_finished_run_is_not_served_for_other_data(tmp_path, column):
         run(resume=result.path)
 
 
-@pytest.mark.parametrize("edit", [("epochs: 2\n", "epochs: 3\n"), ("# options checksum", "# nothing")])
-def test_resume_refuses_an_edited_config(data, tmp_path, monkeypatch, edit):
+def test_resume_needs_the_fingerprints_whole(data, tmp_path, monkeypatch):
+    interrupted(monkeypatch, 1, data, tmp_path)
+    (tmp_path / "fingerprints.json").write_text("{}")
+    with pytest.raises(UserError, match=r"fingerprints\.json is damaged"):
+        run(resume=tmp_path)
+    (tmp_path / "fingerprints.json").unlink()
+    with pytest.raises(UserError, match=r"lacks fingerprints\.json"):
+        run(resume=tmp_path)
+
+
+def test_a_run_resumes_after_a_program_has_rewritten_its_config_without_comments(data, tmp_path, monkeypatch):
+    interrupted(monkeypatch, 1, data, tmp_path)
+    config = tmp_path / "config.yaml"
+    config.write_text(yaml.safe_dump(yaml.safe_load(config.read_text())))
+    assert run(resume=tmp_path).epochs == 2
+
+
+def test_resume_refuses_an_edited_config(data, tmp_path, monkeypatch):
     interrupted(monkeypatch, 1, data, tmp_path)
     text = (tmp_path / "config.yaml").read_text()
-    (tmp_path / "config.yaml").write_text(text.replace(*edit))
+    (tmp_path / "config.yaml").write_text(text.replace("epochs: 2\n", "epochs: 3\n"))
     with pytest.raises(UserError, match="was edited"):
         run(resume=tmp_path)
     (tmp_path / "config.yaml").write_text(text.replace("threads: 1", "threads: 2") + "# a note\n", newline="\r\n")

@@ -7,7 +7,7 @@ import shop
 import torch
 
 from recbole_coupledcf.experiment import saving
-from recbole_coupledcf.io import store
+from recbole_coupledcf.store import tensor_file
 from recbole_coupledcf.training.training import Training
 
 
@@ -29,6 +29,6 @@ def test_checkpoints_are_spaced_by_time_and_the_model_is_the_best(data, tmp_path
     monkeypatch.setattr(Training, "_epoch", slow_epoch)
     result = shop.train(data, tmp_path, "DeepCF", epochs=12, stopping_step=12, learning_rate=0.02)
     assert saved == expected and 1 < result.best_epoch < 11
-    weights = store.section("weights", store.read(tmp_path / "model.safetensors", "model")[0])
+    weights = tensor_file.section("weights", tensor_file.read(tmp_path / "model.safetensors", "model")[0])
     torch.testing.assert_close(weights, seen[0].best_weights, atol=0, rtol=0)
     assert len((tmp_path / "curve.csv").read_text().splitlines()) == 13

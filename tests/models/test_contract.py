@@ -16,7 +16,7 @@ from recbole_coupledcf.data.task import VALID
 from recbole_coupledcf.experiment.tuning.space import find_space
 from recbole_coupledcf.options.registry import registry
 from recbole_coupledcf.scoring.contract import Items, Queries
-from recbole_coupledcf.serving.writing import ModelWriter
+from recbole_coupledcf.store.writing import ModelWriter
 
 CHANCE = 10 / 53  # of a hit, with a standard error of 0.03. Popularity alone gives 0.34
 LEAST_HIT_RATE = {

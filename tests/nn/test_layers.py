@@ -30,6 +30,9 @@ def test_bags(sparse):
 
 @pytest.mark.parametrize("onednn", [True, False])
 def test_large_linear(onednn, monkeypatch):
+    monkeypatch.setattr(layers, "_HAS_AVX512", True)  # only its speed needs that
+    if onednn and not torch.backends.mkldnn.is_available():
+        pytest.skip("This build of torch has no oneDNN.")
     if not onednn:
         monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
     torch.manual_seed(0)
@@ -45,9 +48,9 @@ def test_dropout_drops_its_share_in_every_position_and_keeps_the_mean():
     assert out.mean().item() == pytest.approx(1, abs=0.01)
 
 
-def test_compiled_dropout_draws_what_the_plain_one_does_and_anew_each_time():
+def test_dropout_follows_the_seed_and_draws_anew_each_time():
     outs, dropout = [], layers.Dropout(0.5)
-    for dropout.compiled in (False, True):
+    for _ in range(2):
         torch.manual_seed(0)
         outs.append(torch.stack([dropout(torch.ones(10_001)) for _ in range(2)]))
     assert torch.equal(*outs) and abs(torch.corrcoef(outs[0])[0, 1]) < 0.03

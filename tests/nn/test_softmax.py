@@ -31,7 +31,7 @@ def test_the_compiled_loss_lets_divergence_show():
 def test_a_draw_stands_for_the_whole_catalogue():
     torch.manual_seed(0)
     events, offered = np.r_[0, 10**6, np.arange(98)], np.arange(100) % 7 > 0
-    candidates, values = softmax.Candidates(events, offered, 20), torch.rand(100)
+    candidates, values = softmax.CandidateSampler(events, offered, 20), torch.rand(100)
     draws = [candidates.draw() for _ in range(2000)]
     assert all(len(items.unique()) == 20 and offered[items].all() and 1 in items for items, _ in draws)
     estimate = np.mean([(values[items] / log_chances.exp()).sum() for items, log_chances in draws])

@@ -11,7 +11,8 @@ from recbole_coupledcf import UserError
 from recbole_coupledcf.adapters import patches
 from recbole_coupledcf.experiment.benchmark.plan import Benchmark
 from recbole_coupledcf.experiment.tuning import plan as tuning
-from recbole_coupledcf.options.parse import parse_value, read_yaml
+from recbole_coupledcf.options.command_line import parse_value
+from recbole_coupledcf.options.parse import read_yaml
 from recbole_coupledcf.options.resolve import resolve
 from recbole_coupledcf.resources import recbole_folder
 

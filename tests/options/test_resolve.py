@@ -8,7 +8,7 @@ import shop
 from pydantic import ValidationError
 
 from recbole_coupledcf import UserError
-from recbole_coupledcf.options.parse import parse_arguments
+from recbole_coupledcf.options.command_line import parse_arguments
 from recbole_coupledcf.options.resolve import resolve
 
 

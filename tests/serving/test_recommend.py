@@ -12,9 +12,9 @@ import shop
 import torch
 
 from recbole_coupledcf import UserError, benchmark, load, tune
-from recbole_coupledcf.io import store
 from recbole_coupledcf.options.registry import registry
 from recbole_coupledcf.scoring.lists import hide
+from recbole_coupledcf.store import tensor_file
 
 FORMATS = shop.ROOT / "tests" / "formats"
 
@@ -177,7 +177,7 @@ def test_damaged_foreign_and_newer_files(trained, tmp_path, monkeypatch):
 @pytest.mark.parametrize("path", sorted(FORMATS.glob("*.safetensors")), ids=lambda path: path.stem)
 def test_every_format_version_still_opens(path):
     """The files in formats/ were written by the release that introduced the version. Never regenerate them."""
-    assert list(FORMATS.glob(f"v{store.FORMAT_VERSION}-*.safetensors"))
+    assert list(FORMATS.glob(f"v{tensor_file.FORMAT_VERSION}-*.safetensors"))
     recommender = load(path)
     frames = [recommender.recommend(k=2)]
     if path.stem.endswith("CoupledCFPlus"):

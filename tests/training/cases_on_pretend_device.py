@@ -16,10 +16,10 @@ from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.data.task import VALID
 from recbole_coupledcf.evaluation.ranking import RankingTask
 from recbole_coupledcf.experiment.gpu_check import check_gpu
-from recbole_coupledcf.experiment.runtime import runtime
-from recbole_coupledcf.nn import blend
+from recbole_coupledcf.models.plus import blend
+from recbole_coupledcf.runtime.process import runtime
 from recbole_coupledcf.scoring.lists import top_k
-from recbole_coupledcf.training.trainer import Trainer
+from recbole_coupledcf.training.epoch_runner import EpochRunner
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 COVERED = [*shop.OURS, "NeuMF", "WideDeep", "DeepFM", "SASRec"]
@@ -48,10 +48,10 @@ def trained_both_ways(data, model, **given):
     results = []
     for changes in ({"cuda_graphs": False}, {}):
         training = on_device(data, model, learning_rate_decay=0.9, **given | changes)
-        losses = [training.trainer.train_epoch(training.loader, epoch) for epoch in (1, 2)]
+        losses = [training.epoch_runner.train_epoch(training.loader, epoch) for epoch in (1, 2)]
         results.append((losses, training.built.weights()))
     assert_close(*results, atol=0, rtol=0)
-    return training.trainer.graphs
+    return training.epoch_runner.graphs
 
 
 @pytest.mark.parametrize("model", COVERED)
@@ -131,23 +131,23 @@ def test_other_optimisers_and_sparse_models_take_plain_steps(data):
 def test_a_run_has_at_most_four_shapes_and_no_step_waits(tmp_path, monkeypatch, model):
     frames = shop.tables(40, 40, 30)
     frames["inter"] = frames["inter"][np.arange(1200) % 30 < 4 + np.arange(1200) // 30 * 0.7]
-    shapes, step = set(), Trainer.step
+    shapes, step = set(), EpochRunner.step
 
-    def watched_step(trainer, loss, batch):
+    def watched_step(epoch_runner, loss, batch):
         before = pretend.WAITS.copy()
-        found = step(trainer, loss, batch)
+        found = step(epoch_runner, loss, batch)
         assert before == pretend.WAITS or not shapes  # the very first step sends the attributes to the device
         shapes.add(tuple(batch[name].shape for name in batch))
         return found
 
-    monkeypatch.setattr(Trainer, "step", watched_step)
+    monkeypatch.setattr(EpochRunner, "step", watched_step)
     given = {"MAX_ITEM_LIST_LENGTH": 20, "n_layers": 1} if model == "SASRec" else {"history_length": 20, "blend": False}
     given = {"train_batch_size": 1000} if model == "CoupledCF" else given | {"train_batch_size": 100}
     training = shop.training(shop.write(tmp_path, frames), model, device="auto", epochs=3, cuda_graphs=False, **given)
     training.fit()
     assert 2 <= len(shapes) <= 4
     pretend.WAITS.clear()
-    training.trainer.train_epoch(training.loader, 3)
+    training.epoch_runner.train_epoch(training.loader, 3)
     assert sum(pretend.WAITS.values()) == 1  # for the epoch's loss
 
 
@@ -194,7 +194,7 @@ def test_a_block_of_ranking_waits_at_most_twice_and_ranks_as_the_cpu_does(tmp_pa
     found = gpu.evaluate(gpu.valid_task)
     assert len(waits) > 1 and max(waits[1:]) <= 2, waits  # the first block also prepares the items for all
     cpu = on_device(data, model, **given | {"device": "cpu"})
-    if cpu.trainer:
+    if cpu.epoch_runner:
         cpu.built.load_weights(gpu.built.weights())
     assert found.metrics == pytest.approx(cpu.evaluate(cpu.valid_task).metrics, abs=0.02)
     assert gpu.evaluate(gpu.valid_task).metrics == found.metrics  # now from the blocks that were kept
@@ -227,7 +227,7 @@ def test_mixed_precision_takes_a_loss_on_probabilities(data, model):
     losses = []
     for amp in (False, True):
         training = on_device(data, model, enable_amp=amp, train_batch_size=400)
-        losses.append(training.trainer.train_epoch(training.loader, 1))
+        losses.append(training.epoch_runner.train_epoch(training.loader, 1))
     assert losses[1] == pytest.approx(losses[0], rel=0.05)
 
 

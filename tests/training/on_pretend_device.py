@@ -15,11 +15,11 @@ import shop
 import torch
 
 from recbole_coupledcf import load, update
-from recbole_coupledcf.nn import blend
+from recbole_coupledcf.models.plus import blend
 from recbole_coupledcf.scoring.contract import Queries
 from recbole_coupledcf.serving.explain.maps import coupling_maps
 from recbole_coupledcf.serving.explain.pair import explain_pair
-from recbole_coupledcf.training.checkpoint import load_checkpoint, save_checkpoint
+from recbole_coupledcf.store.checkpoint import load_checkpoint, save_checkpoint
 from recbole_coupledcf.training.training import Training
 
 
@@ -45,17 +45,17 @@ def try_out(data, folder, model, given):
     if there.model.scorer.explains:
         coupling_maps(there.model), explain_pair(there.model, "u1", "i1")
     found = {"difference": float((scores[0] - scores[1]).abs().max() / max(scores[0].abs().max(), 1))}
-    if training.trainer:
+    if training.epoch_runner:
         save_checkpoint(training, folder / "checkpoint"), load_checkpoint(training, folder / "checkpoint")
         batches = iter(training.loader)
         training.model.train()
         first = next(batches)
         pretend.WAITS.clear()
-        if len(training.trainer.optimizers) == 1:
-            training.trainer.step(training.trainer.loss, next(batches, first).to(pretend.DEVICE))
+        if len(training.epoch_runner.optimizers) == 1:
+            training.epoch_runner.step(training.epoch_runner.loss, next(batches, first).to(pretend.DEVICE))
             found["waits"] = dict(pretend.WAITS)
     scorer, users = training.built.scorer(), torch.arange(1, 8).to(pretend.DEVICE)
-    if not training.data.task.cold:
+    if training.data.task.kind.splits_each_user:
         pretend.UPLOADED.clear()
         found["ranks on the host"] = scorer.scores(Queries(users)).numel() in pretend.UPLOADED
     return found

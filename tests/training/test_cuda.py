@@ -8,8 +8,8 @@ from recbole.model.general_recommender import BPR
 from torch.testing import assert_close
 
 from recbole_coupledcf import load, tune
-from recbole_coupledcf.experiment.runtime import runtime
 from recbole_coupledcf.options.registry import registry
+from recbole_coupledcf.runtime.process import runtime
 from recbole_coupledcf.scoring.contract import Queries
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -71,7 +71,7 @@ def test_a_step_never_waits_for_the_device(data, model):
     batches = list(training.loader)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        losses = [training.trainer.step(training.trainer.loss, batch) for batch in batches]
+        losses = [training.epoch_runner.step(training.epoch_runner.loss, batch) for batch in batches]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.stack(losses).isfinite().all()
@@ -88,7 +88,7 @@ def trained(data, model, **given):
 def test_runs_repeat_exactly_and_graphs_train_as_plain_steps_do(data, model):
     short = {"CoupledCFPlus": {"history_length": 4}, "SASRec": {"MAX_ITEM_LIST_LENGTH": 4}}.get(model, {})
     first, second, plain = (trained(data, model, cuda_graphs=graphs, **short) for graphs in (True, True, False))
-    assert first.trainer.graphs.obstacle is None and first.trainer.graphs.replays
+    assert first.epoch_runner.graphs.obstacle is None and first.epoch_runner.graphs.replays
     assert_close(first.best_weights, second.best_weights, atol=0, rtol=0)
     losses = [[row["loss"] for row in each.progress.curve] for each in (first, plain)]
     assert losses[0] == pytest.approx(losses[1], rel=1e-3)
@@ -101,8 +101,8 @@ def test_training_and_later_captures_go_on_after_one_that_failed(data):
                 torch.cuda.synchronize()
             return super().calculate_loss(interaction) * torch.rand((), device=self.device)
 
-    assert "capture failed" in trained(data, Spoiler).trainer.graphs.obstacle
-    assert trained(data, "NeuMF").trainer.graphs.replays
+    assert "capture failed" in trained(data, Spoiler).epoch_runner.graphs.obstacle
+    assert trained(data, "NeuMF").epoch_runner.graphs.replays
 
 
 @pytest.mark.parametrize("model", ["DCNV2", "KD_DAGFM", "CoupledCF"])

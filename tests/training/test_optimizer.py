@@ -11,9 +11,8 @@ from recbole_coupledcf.training.optimizer import RowAdam
 
 
 @pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.AdamW, torch.optim.SparseAdam])
-@pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize("private", [True, False], ids=["fused", "public form"])
-def test_row_adam(kind, compiled, private, monkeypatch):
+def test_row_adam(kind, private, monkeypatch):
     if not private:
         monkeypatch.delattr(torch, "_fused_adam_")
         monkeypatch.delattr(torch, "_fused_adamw_")
@@ -22,7 +21,7 @@ def test_row_adam(kind, compiled, private, monkeypatch):
     ours = nn.Embedding(30, 4, sparse=sparse)
     theirs, decay = copy.deepcopy(ours), {} if sparse else {"weight_decay": 0.1}
     optimizers = (
-        RowAdam(ours.parameters(), 0.01, 0.1 * (not sparse), kind is torch.optim.AdamW, compiled),
+        RowAdam(ours.parameters(), 0.01, 0.1 * (not sparse), kind is torch.optim.AdamW),
         kind(theirs.parameters(), 0.01, **decay),
     )
     for rows in torch.randint(25, (6, 10)):
@@ -39,7 +38,7 @@ def test_row_updates_are_adam_when_every_row_is_in_the_batch(kind):
     ours = nn.Embedding(5, 4, sparse=True)
     theirs = nn.Embedding.from_pretrained(ours.weight.detach().clone(), freeze=False)
     optimizers = (
-        RowAdam(ours.parameters(), 0.01, 0.5, kind is torch.optim.AdamW, True),
+        RowAdam(ours.parameters(), 0.01, 0.5, kind is torch.optim.AdamW),
         kind(theirs.parameters(), 0.01, weight_decay=0.5),
     )
     for table, optimizer in [*zip((ours, theirs), optimizers, strict=True)] * 4:

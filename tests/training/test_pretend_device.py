@@ -76,8 +76,8 @@ def test_graphs_shapes_and_waits():
 
 def test_check_gpu_names_what_differs(cli, data, monkeypatch):
     assert "torch sees" in cli("check-gpu", "--device=cuda:99")[2]
-    monkeypatch.setattr("recbole_coupledcf.nn.devices.named_device", lambda name: None)
-    monkeypatch.setattr("recbole_coupledcf.nn.devices.gpu_ids", lambda options: [])
+    monkeypatch.setattr("recbole_coupledcf.runtime.devices.named_device", lambda name: None)
+    monkeypatch.setattr("recbole_coupledcf.runtime.devices.gpu_ids", lambda options: [])
     command = ["check-gpu", "--models=NeuMF", "--cuda_graphs=true", *shop.flags(data, device="cuda")]
     status, out, _ = cli(*command)
     assert status == 0 and "whole run, GPU s" in out and "epoch, stock s" in out

@@ -11,10 +11,10 @@ from recbole_coupledcf.data.attributes.selection import find_title, holds_prose,
 from recbole_coupledcf.data.attributes.table import AttributeTable
 from recbole_coupledcf.data.attributes.text import OFFLINE, as_texts
 from recbole_coupledcf.errors import UserError, unknown
-from recbole_coupledcf.io.atomic import AtomicData, Table
 from recbole_coupledcf.options.resolve import dataset_folder
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.resources import PROPERTIES
+from recbole_coupledcf.tables.atomic import AtomicData, Table
 
 
 def _aligned(table: Table, id_field: str, ids: pd.Index) -> pd.DataFrame:
@@ -90,7 +90,8 @@ def choose_attributes(
 ) -> AttributeTable:
     """The columns that the options name, or else all that can help. ``notes`` gets what is left out, and why."""
     table: Table | None = getattr(files, side)
-    id_field, wanted = getattr(options, f"{side.upper()}_ID_FIELD"), getattr(options, f"{side}_attributes")
+    id_field = getattr(options, f"{side.upper()}_ID_FIELD")
+    wanted = getattr(options, f"{side}_attributes")
     path = table.path if table else dataset_folder(options) / f"{options.dataset}.{side}"
     listed = (options.load_col or {}).get(side, "*")
     if wanted is None and listed != "*":
@@ -107,14 +108,15 @@ def choose_attributes(
         if name not in types:
             raise unknown(f"column of {path.name}", name, types)
     # One whose events were all filtered out is no newcomer: it could be recommended to someone who has had it.
-    newcomers = table.frame[id_field].cat.categories.difference(files.inter.frame[id_field].cat.categories)
-    frame, new_frame = _aligned(table, id_field, ids), _aligned(table, id_field, newcomers).set_index(newcomers)
-    if len(newcomers):
+    cold_start = table.frame[id_field].cat.categories.difference(files.inter.frame[id_field].cat.categories)
+    frame = _aligned(table, id_field, ids)
+    new_frame = _aligned(table, id_field, cold_start).set_index(cold_start)
+    if len(cold_start):
         notes.append(
-            f"{len(newcomers):,} {side}s in {path.name} have no interactions. "
+            f"{len(cold_start):,} {side}s in {path.name} have no interactions. "
             f"They are not evaluated, but a model that serves new {side}s keeps them."
         )
-    if idle := len(table.frame) - frame[id_field].count() - len(newcomers):
+    if idle := len(table.frame) - frame[id_field].count() - len(cold_start):
         notes.append(f"{idle:,} {side}s in {path.name} have no interactions that count, and are left out.")
 
     reasons = _judge(side, frame[warm], types, wanted, unwanted, path, options)
@@ -131,7 +133,7 @@ def choose_attributes(
     absence = f"{path.name} has no usable column: {left_out or 'only ids'}"
     encoding = Encoding(options.float_seq_scaling == "rank", options.text_encoder, options.text_size)
     result = AttributeTable.fit(frame[list(types)], types, warm, absence, encoding)
-    result.newcomers = new_frame[list(types)]
+    result.cold_start = new_frame[list(types)]
     _describe_encoding(result, frame, notes)
     return result
 

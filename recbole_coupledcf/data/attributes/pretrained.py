@@ -41,7 +41,8 @@ class Pretrained:
                 raise UserError(f'The text encoder {name} needs: pip install "recbole-coupledcf[text]"') from None
             cause = f"sentence-transformers, which cannot be imported ({error})"
             raise UserError(f"The text encoder {name} needs {cause}. It may need a newer torch.") from None
-        self.name, bars = name, importlib.import_module("transformers.utils.logging")
+        self.name = name
+        bars = importlib.import_module("transformers.utils.logging")
         if hide_bars := bars.is_progress_bar_enabled() and not sys.stderr.isatty():
             bars.disable_progress_bar()
         try:

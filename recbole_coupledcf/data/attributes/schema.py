@@ -74,7 +74,8 @@ class Attribute:
         attribute = cls(name, type)
         if type == "text":
             attribute.text = TextEncoder.fit(column, encoding.text_encoder, encoding.text_size)
-            attribute.factor, attribute.scales = 1.0, [[[0.0], [0.0]]] * attribute.text.size
+            attribute.factor = 1.0
+            attribute.scales = [[[0.0], [0.0]]] * attribute.text.size
         elif type == "float_seq" and not encoding.ranks_vectors and (numbers := number_cells(column)).shape[1] > 1:
             present = pd.DataFrame(numbers)
             attribute.factor = float((present**2).mean().sum() or 1) ** -0.5  # a typical vector gets length 1
@@ -113,7 +114,8 @@ class Attribute:
             return sparse.csr_matrix(np.where(np.isnan(scaled), usual, scaled)), np.isnan(scaled).all(1)
         rows, tokens = token_cells(column)
         codes = pd.Index(self.values, dtype=object).get_indexer(tokens)
-        rows, codes = rows[codes >= 0], codes[codes >= 0]
+        rows = rows[codes >= 0]
+        codes = codes[codes >= 0]
         cells = sparse.csr_matrix((np.ones(len(rows)), (rows, codes)), shape=(len(column), len(self.values)))
         return cells, np.diff(cells.indptr) == 0
 
@@ -129,16 +131,16 @@ class Attribute:
 
     def describe(self, column: pd.Series) -> dict[str, Any]:
         if self.text:
-            distinct, values = len(set(as_texts(column)) - {""}), f"{self.text.size} numbers from {self.text.name}"
+            distinct = len(set(as_texts(column)) - {""})
+            values = f"{self.text.size} numbers from {self.text.name}"
         elif self.is_numeric:
             numbers = pd.Series(number_cells(column).ravel()).dropna()
-            distinct, values = numbers.nunique(), f"{numbers.min():g} to {numbers.max():g}, median {numbers.median():g}"
+            distinct = numbers.nunique()
+            values = f"{numbers.min():g} to {numbers.max():g}, median {numbers.median():g}"
         else:
             counts = token_cells(column)[1].value_counts()
-            distinct, values = (
-                len(counts),
-                ", ".join([*(token[:20] for token in counts.index[:5]), "..."][: len(counts)]),
-            )
+            distinct = len(counts)
+            values = ", ".join([*(token[:20] for token in counts.index[:5]), "..."][: len(counts)])
         missing = f"{self.cells(column)[1].mean():.1%}"
         return {"attribute": self.name, "type": self.type, "distinct": distinct, "missing": missing, "values": values}
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from recbole_coupledcf.data.attributes.schema import number_cells, token_cells
 from recbole_coupledcf.data.attributes.text import as_texts, shares_words
-from recbole_coupledcf.io.prose import is_prose
+from recbole_coupledcf.tables.prose import is_prose
 
 
 def holds_prose(name: str, column: pd.Series, side: str) -> bool:

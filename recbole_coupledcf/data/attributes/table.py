@@ -16,7 +16,7 @@ class AttributeTable:
     """Row ``n`` of ``frame``, and of its encoded form ``matrix``, belongs to RecBole's id ``n``; row 0 is the padding.
 
     ``warm`` marks the ids that training sees. ``absence`` says why there are no attributes, if there are none.
-    ``newcomers`` has the cells of those who are only in the attribute file, by their ids.
+    ``cold_start`` has the cells of those who are only in the attribute file, by their ids.
     """
 
     frame: pd.DataFrame
@@ -25,7 +25,7 @@ class AttributeTable:
     warm: np.ndarray
     absence: str
     encoding: Encoding = field(default_factory=Encoding)
-    newcomers: pd.DataFrame = field(default_factory=pd.DataFrame)
+    cold_start: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @classmethod
     def fit(
@@ -46,7 +46,7 @@ class AttributeTable:
         """The same attributes, learned from every row."""
         types = {attribute.name: attribute.type for attribute in self.schema.attributes}
         table = AttributeTable.fit(self.frame, types, np.arange(len(self.warm)) > 0, self.absence, self.encoding)
-        return replace(table, newcomers=self.newcomers)
+        return replace(table, cold_start=self.cold_start)
 
     def warm_rows(self) -> "AttributeTable":
         """The padding and the ids that training sees, renumbered."""
@@ -76,7 +76,9 @@ class AttributeTable:
 
 def distinct_rows(matrix: csr_matrix) -> tuple[np.ndarray, np.ndarray]:
     """Each row's number among the distinct ones, and the first row with each number. Indices must be sorted."""
-    columns, values, numbers = matrix.indices, matrix.data, dict[bytes, int]()
+    columns = matrix.indices
+    values = matrix.data
+    numbers = dict[bytes, int]()
     keys = (columns[a:b].tobytes() + values[a:b].tobytes() for a, b in pairwise(matrix.indptr.tolist()))
     profile = np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
     return profile, np.unique(profile, return_index=True)[1]

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from recbole_coupledcf.data.attributes import pretrained
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.io.prose import UNSPACED
+from recbole_coupledcf.tables.prose import UNSPACED
 
 OFFLINE = "tfidf"
 _TERMS = 30_000  # the most frequent are kept
@@ -102,7 +102,8 @@ class TextEncoder:
             return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True))[codes]
 
     def _embed(self, texts: np.ndarray) -> np.ndarray:
-        embeddings, present = np.zeros((len(texts), len(self.probe))), texts != ""
+        embeddings = np.zeros((len(texts), len(self.probe)))
+        present = texts != ""
         if present.any():
             model = pretrained.load(self.name)
             if len(model.probe) != len(self.probe) or not np.allclose(model.probe, self.probe, atol=1e-3):

@@ -7,7 +7,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from recbole_coupledcf.errors import UserError, unknown
-from recbole_coupledcf.experiment.tuning.plan import Outcome
+from recbole_coupledcf.experiment.tuning.plan import SearchSummary
+from recbole_coupledcf.options.command_line import file_list
+from recbole_coupledcf.options.declarations import RUNTIME_OPTIONS, TASK_OPTIONS, ExperimentOptions, InputOptions
 from recbole_coupledcf.options.layers import (
     check_names,
     merge,
@@ -18,22 +20,18 @@ from recbole_coupledcf.options.layers import (
     variant_names,
 )
 from recbole_coupledcf.options.own_models import Model, find_model
-from recbole_coupledcf.options.parse import file_list
 from recbole_coupledcf.options.protocols import merge_users
 from recbole_coupledcf.options.registry import ModelSpec, built_in_model, registry
 from recbole_coupledcf.options.resolve import Files, resolve
-from recbole_coupledcf.options.schema import RUNTIME_OPTIONS, TASK_OPTIONS, Options
+from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.options.task_kind import TaskKind
 
 if TYPE_CHECKING:
     from recbole_coupledcf.data.prepared import PreparedData
     from recbole_coupledcf.data.task import Task
 
 # Options that leave a model "on default settings": they set the task, or how long it may train.
-_NOT_SETTINGS = TASK_OPTIONS | RUNTIME_OPTIONS | {
-    "seed", "epochs", "stopping_step", "eval_step", "valid_metric", "valid_users", "eval_batch_size", "export_split",
-    "user_attributes", "item_attributes", "title_field", "metric_decimal_place", "tail_ratio", "refit",
-    "text_columns", "text_encoder",
-}  # fmt: skip
+_NOT_SETTINGS = TASK_OPTIONS | RUNTIME_OPTIONS | InputOptions.names() | ExperimentOptions.names()
 TIME_LIMIT = 14400
 _GROUPS = ("all", "paper", "strong")
 
@@ -46,7 +44,7 @@ class Row:
     resolve: Callable[..., Options]
     options: Options
     settings: str  # default, custom or tuned
-    outcome: Outcome
+    search_summary: SearchSummary
     failure: str | None = None  # of its search
 
 
@@ -68,7 +66,8 @@ def seed_list(seeds: str | int | Sequence[int], first: int) -> list[int]:
 
 def _row_names(specs: Sequence[ModelSpec]) -> list[str]:
     """Each class's name. A user's class that shares its name with another model is numbered, as in ``BPR-own1``."""
-    shared, own = Counter(spec.name for spec in specs), Counter[str]()
+    shared = Counter(spec.name for spec in specs)
+    own = Counter[str]()
     names = []
     for spec in specs:
         own[spec.name] += not spec.built_in
@@ -78,12 +77,12 @@ def _row_names(specs: Sequence[ModelSpec]) -> list[str]:
 
 def _kinds(task: "Task") -> set[str]:
     """As ``ModelSpec.strong`` names them. New users with a history have the rivals of ``time`` too."""
-    return {task.kind, *["time"] * bool(task.known_items)}
+    return {task.kind_name, *["time"] * bool(task.known_items)}
 
 
-def _members(group: str, labeled: bool, data: "PreparedData | None") -> list[ModelSpec]:
+def _members(group: str, kind: TaskKind, data: "PreparedData | None") -> list[ModelSpec]:
     """The group's models that can run on this kind of task. Until the data is read, Pop stands for ``strong``."""
-    specs = [spec for spec in registry().values() if "labels" in spec.inputs or not labeled]
+    specs = [spec for spec in registry().values() if spec.can_do(kind)]
     specs = [spec for spec in specs if not data or data.task.timed or "order" not in spec.needs]
     if group != "strong":
         return [spec for spec in specs if group in ("all", *spec.groups)]
@@ -119,8 +118,12 @@ class Benchmark:
         if scheduler and (jobs or 1) > 1:
             raise UserError("With a scheduler, the cluster decides how many runs go at a time. Leave out jobs.")
         self.scheduler = scheduler
-        self.tune, self.jobs, self.time_limit, self.reference = tune, jobs, time_limit, reference
-        self.given, self.files = parse_dict(given), {path: read_layer(path) for path in file_list(files)}
+        self.tune = tune
+        self.jobs = jobs
+        self.time_limit = time_limit
+        self.reference = reference
+        self.given = parse_dict(given)
+        self.files = {path: read_layer(path) for path in file_list(files)}
         self.layers = [*self.files.values(), self.given]
         variants = variant_names(self.layers)
         self.models = [
@@ -139,11 +142,11 @@ class Benchmark:
         """One row's, for what all share."""
         return self.rows_before_data[0][0].options
 
-    def _models(self, labeled: bool, data: "PreparedData | None") -> list[tuple[str, ModelSpec | str]]:
+    def _models(self, kind: TaskKind, data: "PreparedData | None") -> list[tuple[str, ModelSpec | str]]:
         """Each row's name, and its model or the name of its variant."""
         found: list[Any] = []
         for model in self.models:
-            for each in _members(str(model), labeled, data) if model in _GROUPS else [model]:
+            for each in _members(str(model), kind, data) if model in _GROUPS else [model]:
                 if getattr(each, "source", [each]) not in [getattr(other, "source", [other]) for other in found]:
                     found.append(each)
         names = iter(_row_names([each for each in found if isinstance(each, ModelSpec)]))
@@ -155,7 +158,7 @@ class Benchmark:
         split = {key: value for key, value in split.items() if key in TASK_OPTIONS}
         shared = [path for path, owner in owners.items() if not owner]
         task = {key: value for key, value in merge_users(self.layers).items() if key in TASK_OPTIONS}
-        models = self._models(resolve("Pop", dataset, None, task).labeled, data)
+        models = self._models(resolve("Pop", dataset, None, task).task_kind, data)
         specs = [model for _, model in models if isinstance(model, ModelSpec)]
         of_variants = {name: variant(name, self.layers, specs)[0] for name, model in models if isinstance(model, str)}
         specs += [spec for spec in of_variants.values() if spec not in specs]
@@ -176,10 +179,11 @@ class Benchmark:
             options = make()
             values = options.to_dict()
             default = resolve(spec, None, None, {key: value for key, value in values.items() if key in _NOT_SETTINGS})
-            outcome = next((found for path in reversed(files) if (found := Outcome.read(path)).trials), Outcome())
-            settings = "tuned" if outcome.trials else "default" if values == default.to_dict() else "custom"
+            summaries = map(SearchSummary.read, reversed(files))
+            search_summary = next((summary for summary in summaries if summary.trials), SearchSummary())
+            settings = "tuned" if search_summary.trials else "default" if values == default.to_dict() else "custom"
             options = options.model_copy(update={"notes": options.notes + notes})
-            rows.append(Row(name, make, options, settings, outcome))
+            rows.append(Row(name, make, options, settings, search_summary))
             if odd := [key for key in sorted(TASK_OPTIONS) if getattr(options, key) != getattr(rows[0].options, key)]:
                 raise UserError(
                     f"{odd[0]} differs between {rows[0].name} and {name}. A benchmark has one split and one test."
@@ -187,4 +191,4 @@ class Benchmark:
         names = [row.name for row in rows]
         if self.reference and self.reference not in names and "strong" not in self.models:
             raise unknown("reference model", self.reference, names)
-        return [replace(row, options=data.suit(row.options)) for row in rows] if data else rows
+        return [replace(row, options=data.with_data_defaults(row.options)) for row in rows] if data else rows

@@ -13,12 +13,12 @@ from recbole_coupledcf.report.records import RunRecord, Tuning
 
 def read_record(row: Row, seed: int, folder: Path, status: str, split_hash: str, full: bool) -> RunRecord:
     """With ``full``, the test figures are those of the run's second scoring, under full ranking."""
-    identity, searched = (
-        (row.name, seed),
-        find_space(row.options.spec, None)[0] if row.options.spec.search_space else {},
-    )
+    identity = (row.name, seed)
+    searched = find_space(row.options.spec, None)[0] if row.options.spec.search_space else {}
     values = row.options.to_dict()
-    tuning = Tuning(row.outcome.trials, row.outcome.edges, {name: values.get(name) for name in searched})
+    tuning = Tuning(
+        row.search_summary.trials, row.search_summary.at_edge, {name: values.get(name) for name in searched}
+    )
     if status != "ok":
         return RunRecord(*identity, status, split_hash, row.settings, tuning)
     result = json.loads((folder / RESULT).read_bytes())

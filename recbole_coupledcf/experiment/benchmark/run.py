@@ -16,23 +16,24 @@ from tqdm import tqdm
 
 from recbole_coupledcf.experiment.arguments import Dataset, as_options, read_frames
 from recbole_coupledcf.experiment.benchmark import work
-from recbole_coupledcf.experiment.benchmark.cluster import connected, run_on
 from recbole_coupledcf.experiment.benchmark.plan import TIME_LIMIT, Benchmark, Row
-from recbole_coupledcf.experiment.benchmark.processes import Job, Runner, run_all
 from recbole_coupledcf.experiment.benchmark.records import read_record
 from recbole_coupledcf.experiment.folder import RESULT, claim, locked
 from recbole_coupledcf.experiment.identity import digest, run_key
 from recbole_coupledcf.experiment.loaded import Loaded, announce
-from recbole_coupledcf.experiment.runtime import hardware, runtime
-from recbole_coupledcf.experiment.sharing import places
-from recbole_coupledcf.experiment.tuning.plan import Outcome, for_table
-from recbole_coupledcf.io.atomic import AtomicData
+from recbole_coupledcf.experiment.tuning.plan import SearchSummary, for_table
+from recbole_coupledcf.options.declarations import PATH_OPTIONS, TASK_OPTIONS
 from recbole_coupledcf.options.own_models import Model
-from recbole_coupledcf.options.resolve import Files, Traits, suited
-from recbole_coupledcf.options.schema import PATH_OPTIONS, TASK_OPTIONS, Options
+from recbole_coupledcf.options.resolve import Files, Traits, with_data_defaults
+from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.report.benchmark import write_report
 from recbole_coupledcf.report.sheets import Published
 from recbole_coupledcf.report.summary import Section, summarise
+from recbole_coupledcf.runtime.cluster import connected, run_on
+from recbole_coupledcf.runtime.gpu_sharing import places
+from recbole_coupledcf.runtime.jobs import Job, Runner, run_all
+from recbole_coupledcf.runtime.process import hardware, runtime
+from recbole_coupledcf.tables.atomic import AtomicData
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +97,8 @@ def run_benchmark(
 
     Returns the folder, the tables as text, and whether any run succeeded.
     """
-    started, options = time.perf_counter(), planned.options
+    started = time.perf_counter()
+    options = planned.options
     with runtime(options.replace(device="cpu") if planned.scheduler else options), _cluster(planned) as client:
         datasets = [_DataSet.read(planned, rows[0], frames) for rows in planned.rows_before_data]
         if client:
@@ -144,7 +146,8 @@ def _cluster(planned: Benchmark) -> AbstractContextManager[Any]:
 
 def _carry_out(planned: Benchmark, runner: Runner, what: str, jobs: Mapping[Path, Job]) -> dict[Path, str]:
     """Each job's status, by the file that it writes last. Those whose file exists are done."""
-    statuses, left = dict.fromkeys(jobs, "ok"), [path for path in jobs if not path.exists()]
+    statuses = dict.fromkeys(jobs, "ok")
+    left = [path for path in jobs if not path.exists()]
     log.info(f"{len(left)} of {len(jobs)} {what} to do.")
     with tqdm(total=len(left), leave=False, disable=None if planned.options.show_progress else True) as bar:
         for index, status in runner([jobs[path] for path in left]):
@@ -161,13 +164,16 @@ def _label(planned: Benchmark, data: _DataSet, name: str) -> str:
 
 def _tune(planned: Benchmark, runner: Runner, datasets: list[_DataSet], parent: Path) -> None:
     """Give each row that has options to search the best of the same number of trials."""
-    jobs, searches = {}, []
+    jobs = {}
+    searches = []
     for data in datasets:
         for index, row in enumerate(data.rows):
             if search := for_table(row.resolve, row.options, planned.tune):
                 folder = data.folder(parent, row, f"-{digest(search.space)}", row.options)
-                path, task = work.best_point_file(folder, search), partial(work.search, search, data.source)
-                options, specs = row.options.replace(output=str(folder)), [each.options.spec for each in data.rows]
+                path = work.best_point_file(folder, search)
+                task = partial(work.search, search, data.source)
+                options = row.options.replace(output=str(folder))
+                specs = [each.options.spec for each in data.rows]
                 jobs[path] = Job(
                     _label(planned, data, f"{row.name}, search"),
                     task,
@@ -184,8 +190,9 @@ def _tune(planned: Benchmark, runner: Runner, datasets: list[_DataSet], parent: 
             data.rows[index] = replace(data.rows[index], failure=f"its search failed: {statuses[path]}")
             continue
         point = json.loads(path.read_bytes())
-        options, outcome = suited(search.options(point), data.traits), Outcome(search.trials, search.edges(point))
-        data.rows[index] = replace(data.rows[index], options=options, settings="tuned", outcome=outcome)
+        options = with_data_defaults(search.options(point), data.traits)
+        search_summary = SearchSummary(trials=search.trials, at_edge=search.edges(point))
+        data.rows[index] = replace(data.rows[index], options=options, settings="tuned", search_summary=search_summary)
 
 
 Runs = dict[tuple[str, str, int], tuple[Path, str]]
@@ -194,7 +201,8 @@ Runs = dict[tuple[str, str, int], tuple[Path, str]]
 
 def _train(planned: Benchmark, runner: Runner, datasets: list[_DataSet], parent: Path) -> Runs:
     """Seed by seed, so that an interrupted benchmark has already covered every model."""
-    jobs, runs = {}, Runs()
+    jobs = {}
+    runs = Runs()
     for seed in planned.seeds:
         for data in datasets:
             for row in data.rows:
@@ -202,7 +210,8 @@ def _train(planned: Benchmark, runner: Runner, datasets: list[_DataSet], parent:
                 folder = data.folder(parent, row, f"-seed{seed}", options)
                 runs[data.name, row.name, seed] = folder, row.failure or ""
                 if not row.failure:
-                    label, task = _label(planned, data, f"{row.name}-seed{seed}"), partial(work.train, data.source)
+                    label = _label(planned, data, f"{row.name}-seed{seed}")
+                    task = partial(work.train, data.source)
                     jobs[folder / RESULT] = Job(
                         label,
                         task,

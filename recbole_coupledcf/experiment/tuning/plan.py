@@ -1,6 +1,5 @@
 """What a search will do, checked before torch is imported."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,32 +8,29 @@ from typing import Any
 
 from recbole_coupledcf.errors import UserError, suggestion, unknown
 from recbole_coupledcf.experiment.tuning.space import Space, find_space, grid_size
-from recbole_coupledcf.options.layers import Layer, check_names, parse_dict
+from recbole_coupledcf.options.declarations import RUNTIME_OPTIONS, TASK_OPTIONS
+from recbole_coupledcf.options.layers import SEARCH_SUMMARY, Layer, check_names, parse_dict
+from recbole_coupledcf.options.parse import read_yaml
 from recbole_coupledcf.options.resolve import Files, resolve, task_settings
-from recbole_coupledcf.options.schema import RUNTIME_OPTIONS, TASK_OPTIONS, Options
+from recbole_coupledcf.options.schema import Options
+from recbole_coupledcf.options.values import Names, Natural, Nested, checked
+from recbole_coupledcf.store import legacy_runs
 
 ALGORITHMS = {"tpe": "tpe", "random": "random", "grid": "grid", "bayes": "tpe", "exhaustive": "grid"}
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """How settings were found. The comments that open a ``best.yaml`` carry it into a table."""
+class SearchSummary(Nested, title=SEARCH_SUMMARY):
+    """How some settings were found. A ``best.yaml`` holds it, and so carries it into a table."""
 
-    trials: int = 0
-    edges: tuple[str, ...] = ()
+    trials: Natural = 0
+    at_edge: Names = ()
     """The options whose best value lies at the edge of its range."""
 
-    def heading(self, split: str) -> str:
-        edges = f"# At the edge of the range: {', '.join(self.edges)}\n" * bool(self.edges)
-        return f"# The best of {self.trials} trials on validation data: {split}.\n{edges}"
-
     @classmethod
-    def read(cls, path: Path) -> "Outcome":
-        text = path.read_text(encoding="utf-8", errors="replace")
-        trials, edges = (
-            re.search(pattern, text) for pattern in (r"# The best of (\d+) trials", r"# At the edge.*: (.+)")
-        )
-        return cls(int(trials[1]) if trials else 0, tuple(edges[1].split(", ")) if edges else ())
+    def read(cls, path: Path) -> "SearchSummary":
+        """The summary in a file of options. It has no trials if the file is not from a search."""
+        stored = read_yaml(path).get(SEARCH_SUMMARY) or legacy_runs.search_summary(path)
+        return checked(cls.model_validate, stored, SEARCH_SUMMARY)
 
 
 @dataclass
@@ -62,7 +58,8 @@ class Search:
     def settings(self, point: Mapping[str, Any]) -> Layer:
         """What ``best.yaml`` holds: the point, the fixed options that shaped the model's training, and the split."""
         task = {key: value for key, value in self.base.to_dict().items() if key in TASK_OPTIONS | RUNTIME_OPTIONS}
-        values, defaults = self.options(point).to_dict(), resolve(self.base.spec, None, None, task).to_dict()
+        values = self.options(point).to_dict()
+        defaults = resolve(self.base.spec, None, None, task).to_dict()
         searched = parse_dict(point)
         changed = {key: value for key, value in values.items() if key in searched or value != defaults[key]}
         changed = {key: value for key, value in changed.items() if key not in task}
@@ -77,7 +74,8 @@ def plan(
         raise unknown("algo", algorithm, ALGORITHMS)
     if trials is not None and trials < 1:
         raise UserError(f"trials must be at least 1, not {trials}.")
-    algorithm, (space, path) = ALGORITHMS[algorithm], find_space(base.spec, params)
+    algorithm = ALGORITHMS[algorithm]
+    (space, path) = find_space(base.spec, params)
     known = base.spec.option_names()
     if unused := [name for name in space if name.partition(".")[0] not in known]:
         # A file such as RecBole's hyper.test serves many models. Only a name that is nearly one of ours is a mistake.
@@ -106,7 +104,8 @@ def plan(
 
 def for_table(options: Callable[..., Options], base: Options, trials: int) -> Search | None:
     """A benchmark's search, which begins with the defaults and leaves alone what the user has set."""
-    values, space = base.to_dict(), find_space(base.spec, None)[0] if base.spec.search_space else {}
+    values = base.to_dict()
+    space = find_space(base.spec, None)[0] if base.spec.search_space else {}
     space = {name: dimension for name, dimension in space.items() if name.partition(".")[0] not in base.chosen}
     first = {name: values.get(name) for name in space}
     if known := None not in first.values():

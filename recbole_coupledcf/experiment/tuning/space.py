@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from recbole_coupledcf.errors import UserError, unknown
-from recbole_coupledcf.options.parse import parse_value, plain
+from recbole_coupledcf.options.parse import parse_literal, plain
 from recbole_coupledcf.options.registry import ModelSpec
 from recbole_coupledcf.resources import PROPERTIES
 
@@ -90,7 +90,7 @@ def read_space(path: Path) -> Space:
 
 def _dimension(kind: str, text: Any) -> Dimension:
     if kind == "choice":
-        values = parse_value("choice", text) if isinstance(text, str) else plain(text)
+        values = parse_literal("choice", text) if isinstance(text, str) else plain(text)
         if not isinstance(values, list | tuple) or not values:
             raise UserError(f"choice takes a list such as [16, 32], not {str(text).strip()!r}.")
         return Dimension([value for position, value in enumerate(values) if value not in values[:position]])
@@ -121,7 +121,9 @@ def grid_size(space: Space) -> int:
 
 def shuffled_grid(space: Space, seed: int) -> Iterator[dict[str, Any]]:
     """Every combination once, in a random order that the seed fixes."""
-    size, drawn, generator = grid_size(space), set[int](), random.Random(seed)
+    size = grid_size(space)
+    drawn = set[int]()
+    generator = random.Random(seed)
     while len(drawn) < size:
         if (number := generator.randrange(size)) not in drawn:
             drawn.add(number)

@@ -1,6 +1,7 @@
-"""Parts of the networks compiled by Numba for CPUs. Each has a form in torch that it is tested against.
+"""The tools for compiling kernels with Numba, and the kernels that several models share.
 
-A module here compiles its kernels when it is imported. Ask ``compiles`` first, and use the torch form if it says no.
+Each kernel has a form in torch that it is tested against. A module compiles its kernels when it is imported, so ask
+``compiles`` first, and use the torch form if it says no.
 """
 
 import logging
@@ -12,9 +13,9 @@ log = logging.getLogger(__name__)
 
 @cache
 def compiles(module: str) -> bool:
-    """Whether the kernels in that module of this package can run. Ask last, because Numba takes a moment to import."""
+    """Whether the kernels in a module, such as ``nn.kernel.softmax``, can run. Ask last: Numba is slow to import."""
     try:
-        import_module(f"{__name__}.{module}")
+        import_module(f"recbole_coupledcf.{module}")
     except Exception as error:  # Numba and LLVM raise many kinds
         cause = " ".join(str(error).split())[:200]
         log.warning(f"The kernel {module} did not compile ({cause}). Its slower form in torch is used instead.")

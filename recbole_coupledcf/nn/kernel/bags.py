@@ -14,7 +14,8 @@ from recbole_coupledcf.nn.kernel.tables import renumber
 def _gather(table: Floats2, rows: Longs2, weights: Floats2, out: Floats2) -> None:
     for bag in range(len(rows)):
         for position in range(rows.shape[1]):
-            row, weight = rows[bag, position], weights[bag, position]
+            row = rows[bag, position]
+            weight = weights[bag, position]
             if not 0 <= row < len(table):
                 raise IndexError("index out of range in a table of embeddings")
             if weight != 0:
@@ -26,7 +27,8 @@ def _gather(table: Floats2, rows: Longs2, weights: Floats2, out: Floats2) -> Non
 def _scatter(grad: Floats2, rows: Longs2, weights: Floats2, table_grad: Floats2) -> None:
     for bag in range(len(rows)):
         for position in range(rows.shape[1]):
-            row, weight = rows[bag, position], weights[bag, position]
+            row = rows[bag, position]
+            weight = weights[bag, position]
             if weight != 0:
                 for column in range(grad.shape[1]):
                     table_grad[row, column] += weight * grad[bag, column]
@@ -36,7 +38,8 @@ def _scatter(grad: Floats2, rows: Longs2, weights: Floats2, table_grad: Floats2)
 def _weight_gradient(grad: Floats2, table: Floats2, rows: Longs2, out: Floats2) -> None:
     for bag in range(len(rows)):
         for position in range(rows.shape[1]):
-            row, total = rows[bag, position], np.float32(0)
+            row = rows[bag, position]
+            total = np.float32(0)
             for column in range(grad.shape[1]):
                 total += grad[bag, column] * table[row, column]
             out[bag, position] = total
@@ -49,9 +52,11 @@ class SumBags(torch.autograd.Function):
     def forward(
         ctx: Any, table: Tensor, rows: Tensor, weights: Tensor | None, padding: int | None, sparse: bool
     ) -> Tensor:
-        ctx.table, ctx.rows = table.detach().contiguous().numpy(), rows.long().contiguous().numpy()
+        ctx.table = table.detach().contiguous().numpy()
+        ctx.rows = rows.long().contiguous().numpy()
         ctx.weights = np.ones(rows.shape, np.float32) if weights is None else weights.detach().contiguous().numpy()
-        ctx.padding, ctx.sparse = padding, sparse
+        ctx.padding = padding
+        ctx.sparse = sparse
         if weights is None and rows.shape[1] == 1:
             return table.index_select(0, rows[:, 0])
         out = table.new_zeros(len(rows), table.shape[1])
@@ -60,7 +65,9 @@ class SumBags(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        grad, rows, shape = grads[0].contiguous().numpy(), ctx.rows, ctx.table.shape
+        grad = grads[0].contiguous().numpy()
+        rows = ctx.rows
+        shape = ctx.table.shape
         weights = ctx.weights if ctx.padding is None else ctx.weights * (rows != ctx.padding)
         distinct, numbers = renumber(rows, shape[0]) if ctx.sparse else (None, rows)
         table_grad = torch.zeros(shape if distinct is None else (len(distinct), shape[1]))

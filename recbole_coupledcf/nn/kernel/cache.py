@@ -26,7 +26,9 @@ _CHECKSUM_BYTES = 32
 @cache
 def folder() -> Path:
     """The kernels' folder, named for everything that their machine code depends on."""
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+    package = Path(__file__).parents[2]
+    paths = [*package.glob("nn/kernel/*.py"), *package.glob("models/*/kernels/*.py")]
+    sources = [path.read_bytes() for path in sorted(paths)]
     versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
     key = hashlib.sha256(repr((sources, versions, private.processor())).encode()).hexdigest()
     parent = os.environ.get("NUMBA_CACHE_DIR") or user_cache_dir("recbole-coupledcf", appauthor=False)
@@ -53,7 +55,8 @@ class KernelCache(private.NullCache):
             content = self._path(sig).read_bytes()
         except OSError:
             return None
-        checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+        checksum = content[:_CHECKSUM_BYTES]
+        code = content[_CHECKSUM_BYTES:]
         if hashlib.sha256(code).digest() != checksum:
             return None
         return private.from_bytes(code, target_context)

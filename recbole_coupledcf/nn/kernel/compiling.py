@@ -25,9 +25,6 @@ Doubles2 = Annotated[np.ndarray, types.float64[:, ::1]]
 Ints = Annotated[np.ndarray, types.int32[::1]]
 Longs = Annotated[np.ndarray, types.int64[::1]]
 Longs2 = Annotated[np.ndarray, types.int64[:, ::1]]
-Shorts3 = Annotated[np.ndarray, types.int16[:, :, ::1]]
-Words = Annotated[np.ndarray, types.uint64[::1]]
-Word = Annotated[np.uint64, types.uint64]
 Strided2 = Annotated[np.ndarray, types.float32[:, :]]
 
 _NUMBERS = {int: types.int64, float: types.float64}

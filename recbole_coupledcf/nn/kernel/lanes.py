@@ -52,7 +52,8 @@ def emit_full(builder: Any, number: Any) -> Any:
 
 
 def emit_fma(builder: Any, *factors_and_term: Any) -> Any:
-    name, kind = f"llvm.fmuladd.v{LANES}f32", ir.FunctionType(VECTOR, [VECTOR] * 3)
+    name = f"llvm.fmuladd.v{LANES}f32"
+    kind = ir.FunctionType(VECTOR, [VECTOR] * 3)
     return builder.call(builder.module.globals.get(name) or ir.Function(builder.module, kind, name), factors_and_term)
 
 
@@ -62,29 +63,12 @@ def zero(typing: Any) -> Any:
 
 
 @intrinsic
-def one(typing: Any) -> Any:
-    return _lanes(), lambda context, builder, signature, args: _all(1)
-
-
-@intrinsic
 def load(typing: Any, array: Any, at: Any) -> Any:
     """``array.flat[at : at + 16]``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, signature, args)
         return builder.load(builder.bitcast(address, VECTOR.as_pointer()), align=4)
-
-    return _lanes(array, types.intp), emit
-
-
-@intrinsic
-def load_shorts(typing: Any, array: Any, at: Any) -> Any:
-    """The same from an array of int16."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.VectorType(ir.IntType(16), LANES).as_pointer()
-        address = builder.bitcast(_address(context, builder, signature, args), kind)
-        return builder.sitofp(builder.load(address, align=2), VECTOR)
 
     return _lanes(array, types.intp), emit
 
@@ -126,16 +110,6 @@ def mul(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def sub(typing: Any, a: Any, b: Any) -> Any:
-    return _lanes(a, b), lambda context, builder, signature, args: builder.fsub(*args)
-
-
-@intrinsic
-def div(typing: Any, a: Any, b: Any) -> Any:
-    return _lanes(a, b), lambda context, builder, signature, args: builder.fdiv(*args)
-
-
-@intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """``a * b + c``."""
     return _lanes(a, b, c), lambda context, builder, signature, args: emit_fma(builder, *args)
@@ -163,9 +137,11 @@ def exp(typing: Any, x: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         x = builder.select(builder.fcmp_ordered(">", args[0], _all(80)), _all(80), args[0])
         # x = n log 2 + rest. Adding this number rounds n, and leaves the exponent of 2 ** n in the lowest bits.
-        rounder, whole = _all(1.5 * 2**23 + 127), ir.VectorType(ir.IntType(32), LANES)
+        rounder = _all(1.5 * 2**23 + 127)
+        whole = ir.VectorType(ir.IntType(32), LANES)
         rounded = emit_fma(builder, x, _all(1 / math.log(2)), rounder)
-        n, high = builder.fsub(rounded, rounder), 355 / 512
+        n = builder.fsub(rounded, rounder)
+        high = 355 / 512
         rest = emit_fma(builder, n, _all(high - math.log(2)), emit_fma(builder, n, _all(-high), x))
         series = _all(1 / math.factorial(6))
         for power in reversed(range(6)):
@@ -190,7 +166,8 @@ def gate(typing: Any, test: Any, value: Any) -> Any:
 
 def _across_lanes(join: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value, index = args[0], ir.IntType(32)
+        value = args[0]
+        index = ir.IntType(32)
         for half in (8, 4, 2, 1):
             low, high = (ir.Constant(ir.VectorType(index, half), list(range(at, at + half))) for at in (0, half))
             value = join(builder, *(builder.shuffle_vector(value, value, lanes) for lanes in (low, high)))
@@ -218,7 +195,8 @@ def _group(size: Any) -> Any:
 
 def _addresses(context: Any, builder: Any, signature: Any, args: Any, count: int) -> list[Any]:
     """For the arguments ``array, at, step``: ``count`` places, which start ``at`` and lie ``step`` apart."""
-    first, step = _address(context, builder, signature, args), args[2]
+    first = _address(context, builder, signature, args)
+    step = args[2]
     return [builder.gep(first, [builder.mul(step, step.type(index))]) for index in range(count)]
 
 

@@ -34,7 +34,8 @@ def _to_gradient(logits: Array, own: float, weight: float) -> tuple[float, float
     tops = full(own)
     for at in range(0, len(logits), LANES):
         tops = larger(load(logits, at), tops)
-    top, sums = lane_max(tops), zero()
+    top = lane_max(tops)
+    sums = zero()
     for at in range(0, len(logits), LANES):
         odds = exp(add(load(logits, at), full(-top)))
         store(logits, at, odds)

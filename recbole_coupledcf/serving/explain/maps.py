@@ -12,17 +12,19 @@ from recbole_coupledcf.data.attributes.schema import Attribute
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.report.records import MISSING, OTHER, CouplingMap
 from recbole_coupledcf.scoring.contract import Items, Queries
-from recbole_coupledcf.serving.ids import EntityTable
-from recbole_coupledcf.serving.saved import SavedModel
+from recbole_coupledcf.store.entity_table import EntityTable
+from recbole_coupledcf.store.saved_model import SavedModel
 
 METHOD = (
     "A cell is the model's mean score for users with the row's value and items with the column's, less the row's "
     "mean and the column's, plus the overall mean. It is marked when those users' share of such items also differs "
     "from other users' in that direction, at the 5% level over all cells. Numbers are grouped by quintile."
 )
-_VALUES, _BINS = 23, 5
+_VALUES = 23
+_BINS = 5
 _SCORED_PAIRS = 50_000_000  # past this, scores are averaged over a fixed sample of users
-_LEAST_USERS, _LEAST_EXPECTED = 10, 20  # for the normal approximation to hold
+_LEAST_USERS = 10
+_LEAST_EXPECTED = 20  # for the normal approximation to hold
 
 
 @dataclass
@@ -56,7 +58,8 @@ def _bins(attribute: Attribute, columns: csr_matrix) -> tuple[list[str], csr_mat
 
 def _groups(table: EntityTable, rows: np.ndarray, activity: np.ndarray) -> list[_Groups]:
     """Each attribute's most active values, and the rest. Vectors and texts have no values to name."""
-    matrix, found = table.entities.attributes()[rows], []
+    matrix = table.entities.attributes()[rows]
+    found = []
     for attribute in table.schema.attributes:
         columns = matrix[:, table.schema.columns(attribute.name)]
         if attribute.type == "float":
@@ -84,7 +87,8 @@ def coupling_maps(model: SavedModel) -> list[CouplingMap]:
     users, items = (np.flatnonzero(table.trained) for table in (model.users, model.items))
     pairs = model.task.positives[users][:, items].astype(np.float64)
     activity = pairs.getnnz(1)
-    user_groups, item_groups = _groups(model.users, users, activity), _groups(model.items, items, pairs.getnnz(0))
+    user_groups = _groups(model.users, users, activity)
+    item_groups = _groups(model.items, items, pairs.getnnz(0))
     if not user_groups or not item_groups:
         raise UserError("A map needs both user and item attributes, and this model's data lacks one or the other.")
     item_members = hstack([groups.members for groups in item_groups], format="csr")
@@ -114,7 +118,8 @@ def coupling_maps(model: SavedModel) -> list[CouplingMap]:
         smaller = np.minimum(size, len(users) - size)
         enough = (smaller >= _LEAST_USERS) & (smaller * counts.mean(0) >= _LEAST_EXPECTED)
         supported = enough & (z * np.sign(effect) > norm.isf(0.025 / cells))
-        parts, start = (effect, (own.members.T @ counts).astype(np.int64), supported), 0
+        parts = (effect, (own.members.T @ counts).astype(np.int64), supported)
+        start = 0
         for other in item_groups:
             columns = slice(start, start := start + len(other.labels))
             maps.append(

@@ -9,14 +9,15 @@ import torch
 from scipy.sparse import csr_matrix, hstack
 
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.nn.coupling import coupling_matrix
+from recbole_coupledcf.models.coupledcf.coupling import coupling_matrix
 from recbole_coupledcf.report.records import PairExplanation
 from recbole_coupledcf.scoring.contract import Items, Queries
-from recbole_coupledcf.serving.ids import EntityTable
-from recbole_coupledcf.serving.saved import SavedModel
+from recbole_coupledcf.store.entity_table import EntityTable
+from recbole_coupledcf.store.saved_model import SavedModel
 
 BASELINE = "the score of a user and an item with no ids and with average attributes"
-_EXACT_PLAYERS, _ORDERS = 12, 128
+_EXACT_PLAYERS = 12
+_ORDERS = 128
 
 
 def shapley(value: Callable[[np.ndarray], np.ndarray], players: int) -> np.ndarray:
@@ -51,7 +52,8 @@ def explain_pair(model: SavedModel, user: Any, item: Any) -> PairExplanation:
         raise UserError(
             f"One score of {model.spec.name} cannot be shared out. Leave out --user and --item for its maps."
         )
-    user_row, item_row = model.users.find(user, "user"), model.items.find(item, "item")
+    user_row = model.users.find(user, "user")
+    item_row = model.items.find(item, "item")
     if not model.users.trained[user_row] or not model.items.trained[item_row]:
         raise UserError("Only a user and an item that the model trained on can be explained.")
     names = [

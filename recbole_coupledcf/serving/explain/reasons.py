@@ -13,7 +13,9 @@ from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.scoring.contract import Items, Queries
 from recbole_coupledcf.serving.audience import Audience
 
-_REASONS, _LATEST_ITEMS, _QUERIES_AT_ONCE = 3, 300, 64
+_REASONS = 3
+_LATEST_ITEMS = 300
+_QUERIES_AT_ONCE = 64
 _LEAST = 1e-4  # of the score's size; less may be rounding
 Without = Iterator[tuple[str, np.ndarray]]
 """A part's name, and the score of each listed item without it."""
@@ -32,13 +34,15 @@ def _named(attribute: Attribute, cells: np.ndarray) -> str | None:
 
 
 def _averaged(schema: Schema, attribute: Attribute, rows: csr_matrix) -> csr_matrix:
-    columns, average = schema.columns(attribute.name), csr_matrix([attribute.average], dtype=np.float32)
+    columns = schema.columns(attribute.name)
+    average = csr_matrix([attribute.average], dtype=np.float32)
     return hstack([rows[:, : columns.start], vstack([average] * rows.shape[0]), rows[:, columns.stop :]], format="csr")
 
 
 def _closed_up(history: Histories, kept: np.ndarray) -> Histories:
     """The ``kept`` events, each with the gap in time that it had before it."""
-    shorter, times = history.keep(kept), history.values.get("time")
+    shorter = history.keep(kept)
+    times = history.values.get("time")
     if times is None or "basket" in history.values:
         return shorter
     return replace(shorter, values=shorter.values | {"time": np.diff(times, prepend=0)[kept].cumsum()})
@@ -48,7 +52,9 @@ class Reasons:
     """Scores each listed item again without one item of the history, or with one attribute at its average."""
 
     def __init__(self, audience: Audience) -> None:
-        self.audience, self.catalogue, self.model = audience, audience.catalogue, audience.catalogue.model
+        self.audience = audience
+        self.catalogue = audience.catalogue
+        self.model = audience.catalogue.model
         self.scorer = scorer = self.model.scorer
         reads = "attributes" in self.model.spec.inputs
         self.users, self.items = (
@@ -66,10 +72,12 @@ class Reasons:
         return texts
 
     def _of_list(self, number: int, rows: np.ndarray) -> list[str]:
-        query, items = self.audience.queries(np.array([number])), Items(torch.from_numpy(rows).to(self.scorer.device))
+        query = self.audience.queries(np.array([number]))
+        items = Items(torch.from_numpy(rows).to(self.scorer.device))
         if self.items:
             items = Items(self.catalogue.all_items.rows[items.rows], self.catalogue.items.attributes(rows))
-        scores, gains = self._scores(query, items)[0], list[dict[str, float]]({} for _ in rows)
+        scores = self._scores(query, items)[0]
+        gains = list[dict[str, float]]({} for _ in rows)
         for name, changed in (*self._without_items(query, items), *self._without_attributes(number, query, items)):
             for own, gain in zip(gains, scores - changed, strict=True):
                 own[name] = gain
@@ -94,7 +102,8 @@ class Reasons:
         labels = Counter(map(self.catalogue.label, latest))
         for start in range(0, len(latest), _QUERIES_AT_ONCE):
             copies = 0 * (gone := latest[start : start + _QUERIES_AT_ONCE])
-            shorter, attributes = history.take(copies), None if query.attributes is None else query.attributes[copies]
+            shorter = history.take(copies)
+            attributes = None if query.attributes is None else query.attributes[copies]
             shorter = _closed_up(shorter, shorter.items != gone[shorter.owners])
             # Someone whose only item is taken away is still scored on the same scale.
             scores = self._scores(Queries(query.users.repeat(len(gone)), shorter, attributes, True), items)
@@ -103,7 +112,8 @@ class Reasons:
                 yield f"had {label}" + f" [{self.catalogue.items.names[row]}]" * (labels[label] > 1), changed
 
     def _without_attributes(self, number: int, query: Queries, items: Items) -> Without:
-        schema, own = self.model.users.schema, query.attributes
+        schema = self.model.users.schema
+        own = query.attributes
         own = self.model.everyone.attributes(self.audience.rows[[number]]) if own is None else own
         for attribute in self.users if own.nnz else ():
             if name := _named(attribute, own[:, schema.columns(attribute.name)].toarray()[0]):

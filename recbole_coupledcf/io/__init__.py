@@ -1,1 +1,0 @@
-"""Reading users' files into typed frames, and converting public data sets. No RecBole, no torch."""

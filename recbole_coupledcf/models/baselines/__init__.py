@@ -1,0 +1,1 @@
+"""The baselines: our closed forms, and what makes RecBole's models right or fast."""

@@ -1,0 +1,1 @@
+"""CoupledCF (Zhang et al., IJCAI 2018) and its ablations. Start reading at ``model.py``, then ``network.py``."""

@@ -1,0 +1,54 @@
+"""Options as they are typed on the command line."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.options.declarations import DeclaredOptions
+from recbole_coupledcf.options.parse import parse_literal
+from recbole_coupledcf.options.values import Mark
+
+_AS_TYPED = DeclaredOptions.names(Mark.AS_TYPED) | {"config_files", "resume"}
+_RECBOLES_TEXT_ENDINGS = ("_path", "_dir", "_separator", "_FIELD", "_PREFIX")
+
+
+def is_text(key: str) -> bool:
+    """Whether an option is a name or a path, which stays text even when it looks like a number."""
+    return key in _AS_TYPED or key.endswith(_RECBOLES_TEXT_ENDINGS)
+
+
+def parse_value(key: str, text: str) -> Any:
+    """The value of the option ``key`` that the text stands for."""
+    if is_text(key):
+        return None if text in ("None", "~") else text
+    return parse_literal(key, text)
+
+
+def parse_arguments(arguments: Sequence[str]) -> dict[str, Any]:
+    """Read ``--key=value``, ``--key value`` and ``--flag``."""
+    options: dict[str, Any] = {}
+    rest = list(arguments)
+    while rest:
+        argument = rest.pop(0)
+        if not argument.startswith("--"):
+            raise UserError(f"Unexpected argument {argument!r}. Write options as --name=value.")
+        key, equals, text = argument[2:].partition("=")
+        if not equals and rest and not rest[0].startswith("--"):
+            text = rest.pop(0)
+        elif not equals:
+            if is_text(key):
+                raise UserError(f"--{key} needs a value.")
+            text = "true"
+        value = parse_value(key, text)
+        if options.setdefault(key, value) != value:
+            raise UserError(f"--{key} is given twice, with different values.")
+    return options
+
+
+def file_list(files: str | Path | Sequence[str | Path] | None) -> list[Path]:
+    """``--config_files``: one path, or several with spaces between them as in RecBole, or commas."""
+    if isinstance(files, str) and not Path(files).is_file():
+        return [Path(name) for name in re.split(r"[\s,]+", files) if name]
+    return [Path(name) for name in ([files] if isinstance(files, str | Path) else files or [])]

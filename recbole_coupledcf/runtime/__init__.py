@@ -1,0 +1,1 @@
+"""The machine that a run uses: devices, threads, memory, processes and torchrun."""

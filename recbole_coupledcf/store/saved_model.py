@@ -1,0 +1,114 @@
+"""A saved model once it is open, with what is computed once for all requests."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from recbole_coupledcf.data.history import Histories
+from recbole_coupledcf.data.new_events import EventDefaults
+from recbole_coupledcf.data.task import UNUSED, Task
+from recbole_coupledcf.errors import UserError
+from recbole_coupledcf.options.registry import ModelSpec, registry
+from recbole_coupledcf.scoring.contract import Scorer
+from recbole_coupledcf.store import item_table
+from recbole_coupledcf.store.cold_start import ColdStartTable
+from recbole_coupledcf.store.entity_table import EntityTable
+
+MODEL_FILE = "model.safetensors"
+
+
+@dataclass(eq=False)
+class SavedModel:
+    file: Path
+    document: dict[str, Any]
+    item_table: Tensor | None
+    spec: ModelSpec
+    scorer: Scorer
+    users: EntityTable
+    items: EntityTable
+    task: Task
+    """Every event that the run had, with its phase."""
+    cold_start: dict[str, ColdStartTable]
+    """The users, and the items, that were only in the attribute files, if the model serves such."""
+    _histories: dict[int, Histories] = field(default_factory=dict)
+    _hidden: dict[str | None, Histories] = field(default_factory=dict)
+
+    @property
+    def titles(self) -> list[str] | None:
+        return self.document["titles"]
+
+    @property
+    def title_field(self) -> str | None:
+        return self.document.get("title_field")
+
+    @property
+    def in_order(self) -> bool:
+        """Whether the file has the events in the split's order, so that they can serve as histories."""
+        return "task" in self.document
+
+    @property
+    def run_options(self) -> dict[str, Any]:
+        """All the options of the run. The networks of format 2 were saved without them."""
+        return self.document.get("run", {}) if self.spec.network else self.document["options"]
+
+    @cached_property
+    def item_columns(self) -> pd.DataFrame:
+        return (
+            pd.DataFrame(index=self.items.ids[:0]) if self.item_table is None else item_table.to_frame(self.item_table)
+        )
+
+    @cached_property
+    def event_defaults(self) -> EventDefaults:
+        return EventDefaults.of(self.task)
+
+    @cached_property
+    def everyone(self) -> EntityTable:
+        """All who can be asked for by id."""
+        return self.users.followed_by(self.cold_start["user"].ids, self.cold_start["user"].attributes)
+
+    @cached_property
+    def servable(self) -> np.ndarray:
+        """Whom among ``everyone`` the model can score."""
+        served = self.everyone.trained | ("new_users" in self.scorer.serves)
+        if histories := self.histories():
+            served[: len(histories)] |= histories.lengths > 0
+        served[0] = False
+        return served
+
+    def histories(self, before: int = UNUSED + 1) -> Histories | None:
+        """What the scorer is given of each user, by default everything. None leaves it with what training knew."""
+        if self.scorer.reads_history and self.in_order and before not in self._histories:
+            self._histories[before] = self.task.histories(before)
+        return self._histories.get(before)
+
+    def hidden(self, exclude: str | None) -> Histories:
+        if exclude not in self._hidden:
+            self._hidden[exclude] = Histories.of_rows(self.task.excluded(exclude))
+        return self._hidden[exclude]
+
+    def require(self, cold_start: str) -> None:
+        if cold_start not in self.scorer.serves:
+            raise self.unable(cold_start)
+
+    def require_history(self, of_cold_users: bool) -> None:
+        if not self.histories():
+            raise self.unable("history")
+        if of_cold_users and self.scorer.needs_user:
+            raise self.unable("history", " of someone that it did not train on")
+
+    def unable(self, what: str, detail: str = "", ending: str = "") -> UserError:
+        """The error for ``new_users``, ``new_items`` or a ``history``, which names the models that can take it."""
+        if what == "history":
+            able = [name for name, spec in registry().items() if what in spec.inputs and (spec.network or spec.strong)]
+            remedy = f"{', '.join(able)} and RecBole's other sequential models can, under a ranking protocol."
+            return UserError(f"This {self.spec.name} cannot use a history{detail}. {remedy}")
+        names = " or ".join(name for name, spec in registry().items() if what in spec.serves)
+        return UserError(
+            f"This {self.spec.name} was not trained to serve {what.replace('_', ' ')}{detail}. "
+            f"Train {names} with its defaults.{ending}"
+        )
