@@ -21,7 +21,7 @@ models:     CoupledCF, lCoupledCF, gCoupledCF, DeepCF, CoupledCFPlus, AttributeR
             NextItemRidge, RecentEASE, RecentPop, BuyAgain, TIFUKNN, RecBole's general, context-aware and
             sequential models, and your own as file.py:Class or module:Class
 protocols:  full, paper, paper-random, ratio, time, next-basket, ctr, cold-users, cold-items
-options:    any of RecBole's or of properties/, as --key=value or --key value, or in --config_files="A.yaml B.yaml";
+options:    any of RecBole's or of the manual's, as --key=value or --key value, or in --config_files="A.yaml B.yaml";
             for example --data_path, --epochs, --seed, --device, --user_attributes=age,gender, --refit
 
 commands:

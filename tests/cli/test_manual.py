@@ -9,7 +9,8 @@ import pandas as pd
 import shop
 
 from recbole_coupledcf import load
-from recbole_coupledcf.serving.http import Asked
+from recbole_coupledcf.serving.http import Body
+from recbole_coupledcf.serving.request import Request
 
 
 def test_tutorial(cli, tmp_path, monkeypatch):
@@ -31,7 +32,7 @@ def test_tutorial(cli, tmp_path, monkeypatch):
     assert "user home" in cli("explain", "saved/shop", "--user=c001", "--item=p04")[1]
     new_items = ["--new_items=dataset/example/csv/new_products.csv", "--allowed=n1,n2", "--titles"]
     assert "Seed box" in cli("recommend", "saved/shop", "--user=c001", *new_items)[1]
-    request = Asked.model_validate_json(re.search("-d '(.*)'", page)[1]).request()
+    request = Request.of(**dict(Body.model_validate_json(re.search("-d '(.*)'", page)[1])))
     assert len(load("saved/live.safetensors").answer(request).frame()) == 3
     for path in (tmp_path / "dataset/example").glob("example.*"):
         assert path.read_bytes() == (tmp_path / "dataset/shop" / f"shop{path.suffix}").read_bytes()
