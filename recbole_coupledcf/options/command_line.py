@@ -31,24 +31,34 @@ def parse_arguments(arguments: Sequence[str]) -> dict[str, Any]:
     options: dict[str, Any] = {}
     rest = list(arguments)
     while rest:
-        argument = rest.pop(0)
-        if not argument.startswith("--"):
-            raise UserError(f"Unexpected argument {argument!r}. Write options as --name=value.")
-        key, equals, text = argument[2:].partition("=")
-        if not equals and rest and not rest[0].startswith("--"):
-            text = rest.pop(0)
-        elif not equals:
-            if is_text(key):
-                raise UserError(f"--{key} needs a value.")
-            text = "true"
+        key, text = _pop_option(rest)
         value = parse_value(key, text)
-        if options.setdefault(key, value) != value:
+        first_value = options.setdefault(key, value)
+        if first_value != value:
             raise UserError(f"--{key} is given twice, with different values.")
     return options
 
 
+def _pop_option(arguments: list[str]) -> tuple[str, str]:
+    """Remove the first option from ``arguments``, and return its name and the text of its value."""
+    argument = arguments.pop(0)
+    if not argument.startswith("--"):
+        raise UserError(f"Unexpected argument {argument!r}. Write options as --name=value.")
+
+    key, equals, text = argument.removeprefix("--").partition("=")
+    if equals:
+        return key, text
+    if arguments and not arguments[0].startswith("--"):
+        return key, arguments.pop(0)
+    if is_text(key):
+        raise UserError(f"--{key} needs a value.")
+    return key, "true"
+
+
 def file_list(files: str | Path | Sequence[str | Path] | None) -> list[Path]:
-    """``--config_files``: one path, or several with spaces between them as in RecBole, or commas."""
+    """The paths in ``--config_files``: one, or several with spaces between them as in RecBole, or commas."""
     if isinstance(files, str) and not Path(files).is_file():
         return [Path(name) for name in re.split(r"[\s,]+", files) if name]
-    return [Path(name) for name in ([files] if isinstance(files, str | Path) else files or [])]
+    if isinstance(files, str | Path):
+        return [Path(files)]
+    return [Path(name) for name in files or []]

@@ -22,7 +22,9 @@ _MERGED_BY_KEY = DeclaredOptions.names(Mark.MERGED_BY_KEY)
 
 
 def read_layer(path: Path) -> Layer:
-    if not (layer := read_yaml(path)):
+    """The options in a user's YAML file, in today's spelling."""
+    layer = read_yaml(path)
+    if not layer:
         raise UserError(f"{path} holds no options. Fill it in, or leave it out of config_files.")
     layer.pop(SEARCH_SUMMARY, None)
     return respell(layer)
@@ -33,17 +35,19 @@ def parse_dict(options: Mapping[str, Any] | None) -> Layer:
     layers = []
     for key, value in (options or {}).items():
         *outer, inner = key.split(".", MAX_DEPTH)
-        layer = {inner: parse_value(inner, value) if isinstance(value, str) else plain(value)}
+        parsed = parse_value(inner, value) if isinstance(value, str) else plain(value)
+        layer = {inner: parsed}
         for name in reversed(outer):
             layer = {name: layer}
         layers.append(layer)
+
     merged = merge(layers)
     merged.pop(SEARCH_SUMMARY, None)
     return respell(merged)
 
 
 def merge(layers: Iterable[Mapping[str, Any]]) -> Layer:
-    """Later layers win. ``eval_args`` and ``train_neg_sample_args`` are overridden key by key."""
+    """Combine layers so that later ones win. ``eval_args`` and ``train_neg_sample_args`` are overridden key by key."""
     merged: Layer = {}
     for layer in layers:
         for key, value in deepcopy(layer).items():
@@ -57,18 +61,25 @@ def merge(layers: Iterable[Mapping[str, Any]]) -> Layer:
 
 
 def modes(mode: Any) -> Layer:
-    return mode if isinstance(mode, dict) else {"valid": mode, "test": mode} if mode else {}
+    """``eval_args.mode`` as a mapping by phase. A single value stands for both validation and the test."""
+    if isinstance(mode, dict):
+        return mode
+    return {"valid": mode, "test": mode} if mode else {}
 
 
 def names_model(text: str, spec: ModelSpec, others: Sequence[ModelSpec] = ()) -> bool:
     """Whether ``text`` in a file means this model, and not one of the ``others``. Nothing is imported to find out."""
     where, _, name = text.rpartition(":")
+    if name != spec.name:
+        return False
     if where:
-        return name == spec.name and not spec.built_in
-    return name == spec.name and (spec.built_in or not any(other.built_in and other.name == name for other in others))
+        return not spec.built_in
+    has_built_in_namesake = any(other.built_in and other.name == name for other in others)
+    return spec.built_in or not has_built_in_namesake
 
 
 def _sections(layer: Mapping[str, Any]) -> dict[str, Layer]:
+    """The options under a layer's key ``models``, by the name of a model or of a variant."""
     sections = layer.get("models") or {}
     if not isinstance(sections, dict) or not all(isinstance(part or {}, dict) for part in sections.values()):
         raise UserError("`models` must map model names to their options, as in `models: {EASE: {reg_weight: 500}}`.")
@@ -76,25 +87,36 @@ def _sections(layer: Mapping[str, Any]) -> dict[str, Layer]:
 
 
 def _is_variant(name: str, section: Layer) -> bool:
+    """Whether a section gives a name of its own to some settings of a model."""
     return section.get("model", name) != name
 
 
 def for_model(layer: Mapping[str, Any], spec: ModelSpec, others: Sequence[ModelSpec] = ()) -> Layer:
     """A layer's options, with its ``models:`` section for the model on top and the other sections left out."""
-    own = []
+    own_sections = []
     for name, section in _sections(layer).items():
         if _is_variant(name, section):
             continue
-        owners = [each for each in (spec, *others) if names_model(name, each, others)]
-        if owners or ":" not in name:
-            check_names(section, owners or [built_in_model(name)])
-        if any(owner is spec for owner in owners):
-            own.append(section)
-    return merge([{key: value for key, value in layer.items() if key != "models"}, *own])
+        named = [each for each in (spec, *others) if names_model(name, each, others)]
+        if named:
+            check_names(section, named)
+        elif ":" not in name:  # the options of a user's class are unknown until it is imported
+            check_names(section, [built_in_model(name)])
+        if any(each is spec for each in named):
+            own_sections.append(section)
+
+    shared = {key: value for key, value in layer.items() if key != "models"}
+    return merge([shared, *own_sections])
 
 
 def variant_names(layers: Iterable[Layer]) -> list[str]:
-    return list({name: 0 for layer in layers for name, part in _sections(layer).items() if _is_variant(name, part)})
+    """The variants that the layers define, each once and in their order."""
+    names = []
+    for layer in layers:
+        for name, section in _sections(layer).items():
+            if _is_variant(name, section) and name not in names:
+                names.append(name)
+    return names
 
 
 def variant(name: str, layers: Sequence[Layer], known: Sequence[ModelSpec]) -> tuple[ModelSpec, Layer]:
@@ -105,26 +127,40 @@ def variant(name: str, layers: Sequence[Layer], known: Sequence[ModelSpec]) -> t
     options = merge(_sections(layer).get(name, {}) for layer in layers)
     if name in registry():
         raise UserError(f"The variant {name} has the name of a model. Give it one of its own, such as {name}-2.")
+
     model = str(options.pop("model"))
-    spec = next((each for each in known if names_model(model, each, known)), None)
-    if not spec and ":" in model:
+    named = [each for each in known if names_model(model, each, known)]
+    if not named and ":" in model:
         raise UserError(f"The variant {name} is of {model}, and a file never imports code. Add that to --models too.")
-    check_names(options, [spec := spec or built_in_model(model)], f" in the variant {name}")
+    spec = named[0] if named else built_in_model(model)
+    check_names(options, [spec], f" in the variant {name}")
     return spec, options
 
 
 @cache
 def _options_of_any_model() -> set[str]:
-    """Those of RecBole's sequential and knowledge-aware models too, since one file often serves them all."""
-    stock = recbole_folder()
-    files = [*stock.glob("properties/model/*.yaml"), *stock.glob("properties/quick_start_config/*.yaml")]
-    read = (options_read_by(path.read_text(encoding="utf-8")) for path in stock.glob("model/*_recommender/*.py"))
-    return set[str]().union(*map(read_yaml, files), *read, *(spec.option_names() for spec in registry().values()))
+    """The names of all models' options.
+
+    Those of RecBole's sequential and knowledge-aware models count too, since one file often serves them all.
+    """
+    folder = recbole_folder()
+    names: set[str] = set()
+    for pattern in ("properties/model/*.yaml", "properties/quick_start_config/*.yaml"):
+        for path in folder.glob(pattern):
+            names.update(read_yaml(path))
+    for path in folder.glob("model/*_recommender/*.py"):
+        names.update(options_read_by(path.read_text(encoding="utf-8")))
+    for spec in registry().values():
+        names.update(spec.option_names())
+    return names
 
 
 def check_names(options: Mapping[str, Any], specs: Sequence[ModelSpec], source: str = "") -> list[str]:
     """Refuse an option that is set and that no model at all takes. Return those that none of ``specs`` takes."""
-    known = set[str]().union(*(spec.option_names() for spec in specs))
+    known: set[str] = set()
+    for spec in specs:
+        known.update(spec.option_names())
+
     unused = [key for key, value in options.items() if key not in known and value is not None]
     for key in unused:
         if key not in _options_of_any_model():

@@ -6,7 +6,7 @@ from recbole_coupledcf.options.values import Count, Frozen, Share
 
 
 class NetworkOptions(Frozen):
-    """Picked out of all the options of a run."""
+    """The options of a network, picked out of all those of a run."""
 
     model_config = ConfigDict(extra="ignore")
 

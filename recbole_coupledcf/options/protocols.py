@@ -1,7 +1,6 @@
 """Which protocol a user's options mean, and the defaults that come with it."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from recbole_coupledcf.errors import unknown
 from recbole_coupledcf.options.declarations import PATH_OPTIONS, our_defaults
@@ -19,36 +18,53 @@ NO_SPLIT_STATED = (
     "These options state no split, so each user's last item tests. RecBole would split 80/10/10 at random, "
     "which gives other figures: add --protocol=ratio for that."
 )
+_SHARE_DECIMALS = 12  # enough to round away the error of adding two shares
 
 
-def _names() -> list[str]:
+def _protocol_names() -> list[str]:
     return sorted(path.stem for path in (PROPERTIES / "protocol").glob("*.yaml"))
 
 
-def _protocol(name: str) -> Layer:
-    if name not in _names():
-        raise unknown("protocol", name, _names())
+def _read_protocol(name: str) -> Layer:
+    if name not in _protocol_names():
+        raise unknown("protocol", name, _protocol_names())
     return read_yaml(PROPERTIES / "protocol" / f"{name}.yaml")
 
 
 def _eval_args(layer: Layer) -> Layer:
-    return layer["eval_args"] if isinstance(layer.get("eval_args"), dict) else {}
+    """The layer's ``eval_args``, or nothing if they are absent or not a mapping."""
+    args = layer.get("eval_args")
+    return args if isinstance(args, dict) else {}
 
 
 def is_labeled(layer: Layer) -> bool:
-    return "labeled" in modes(_eval_args(layer).get("mode")).values()
+    """Whether the layer asks for labels to be predicted, in validation or in the test."""
+    by_phase = modes(_eval_args(layer).get("mode"))
+    return "labeled" in by_phase.values()
+
+
+def _names_label_metric(user: Layer) -> bool:
+    """Whether the user asks for a metric that only labels have. GAUC is a ranking metric too."""
+    text = str([user.get("metrics"), user.get("valid_metric")])
+    text = text.lower().replace("gauc", "")
+    return any(name in text for name in LABEL_METRICS)
 
 
 def _implied_protocol(user: Layer) -> str | None:
-    metrics = str([user.get("metrics"), user.get("valid_metric")]).lower().replace("gauc", "")
-    if user.keys() & {"valid_from", "test_from"}:
+    """The protocol that the user's other options call for, if any."""
+    if "valid_from" in user or "test_from" in user:
         return "time"
-    if is_labeled(user) or ("mode" not in _eval_args(user) and any(name in metrics for name in LABEL_METRICS)):
+    if is_labeled(user):
         return "ctr"
-    return "paper" if user.get("test_candidates") or user.get("valid_candidates") else None
+    if "mode" not in _eval_args(user) and _names_label_metric(user):
+        return "ctr"
+    if user.get("test_candidates") or user.get("valid_candidates"):
+        return "paper"
+    return None
 
 
 def states_split(user: Layer) -> bool:
+    """Whether the user's options say, or imply, how the data is split."""
     named = user.keys() & {"protocol", "benchmark_filename", *SUPPLIED}
     return bool(named or "split" in _eval_args(user) or _implied_protocol(user))
 
@@ -56,63 +72,91 @@ def states_split(user: Layer) -> bool:
 def protocol_defaults(user: Layer) -> Layer:
     """The layer that goes beneath the user's own options."""
     name = str(user.get("protocol") or _implied_protocol(user) or our_defaults()["protocol"])
-    layers = [_protocol(name), {"protocol": name}]
-    args = _eval_args(user)
-    if "protocol" not in user and isinstance(split := args.get("split"), dict) and split.keys() <= {"RS", "LS"}:
-        # A split that is stated as for RecBole means what it means there.
-        stock = {key: recbole_defaults()["eval_args"][key] for key in ("order", "group_by")}
-        mode = next(iter(modes(args.get("mode")).values()), None)
-        layers.append({"eval_args": stock | ({"mode": mode} if mode else {})})
+    layers = [_read_protocol(name), {"protocol": name}]
+    if _states_recbole_split(user):
+        layers.append({"eval_args": _recbole_eval_defaults(user)})
     if is_labeled(user):
-        layers.append({key: value for key, value in _protocol("ctr").items() if key != "eval_args"})
-    if repeats := str(user.get("repeats") or "").lower():
-        merged = repeats == "merge" and not is_labeled(merge([*layers, user]))
-        layers.append({"rm_dup_inter": our_defaults()["rm_dup_inter"] if merged else None})
+        layers.append({key: value for key, value in _read_protocol("ctr").items() if key != "eval_args"})
+
+    repeats = str(user.get("repeats") or "").lower()
+    if repeats:
+        merges_repeats = repeats == "merge" and not is_labeled(merge([*layers, user]))
+        layers.append({"rm_dup_inter": our_defaults()["rm_dup_inter"] if merges_repeats else None})
     return merge(layers)
 
 
+def _states_recbole_split(user: Layer) -> bool:
+    """Whether the split is stated as for RecBole: one of its two kinds, and no protocol."""
+    split = _eval_args(user).get("split")
+    return "protocol" not in user and isinstance(split, dict) and split.keys() <= {"RS", "LS"}
+
+
+def _recbole_eval_defaults(user: Layer) -> Layer:
+    """The rest of ``eval_args``, so that a split that is stated as for RecBole means what it means there."""
+    recbole_args = recbole_defaults()["eval_args"]
+    defaults = {"order": recbole_args["order"], "group_by": recbole_args["group_by"]}
+    stated_modes = list(modes(_eval_args(user).get("mode")).values())
+    if stated_modes and stated_modes[0]:
+        defaults["mode"] = stated_modes[0]  # one phase's mode holds for the other too
+    return defaults
+
+
 def merge_users(layers: Iterable[Layer]) -> Layer:
-    """A layer that names another protocol than one below it also replaces what goes with either."""
+    """Merge the user's layers. One that names another protocol than one below it replaces what goes with either."""
     merged: Layer = {}
     for layer in layers:
-        if len(both := {str(each["protocol"]) for each in (merged, layer) if "protocol" in each}) == 2:
-            replaced = {"ties"}.union(*map(_protocol, both))
+        protocols = {str(each["protocol"]) for each in (merged, layer) if "protocol" in each}
+        if len(protocols) == 2:
+            replaced = {"ties"}
+            for name in protocols:
+                replaced.update(_read_protocol(name))
             merged = {key: value for key, value in merged.items() if key not in replaced}
-        if layer.get("repeats", merged.get("repeats")) != merged.get("repeats", layer.get("repeats")):
+        if "repeats" in merged and "repeats" in layer and merged["repeats"] != layer["repeats"]:
             merged.pop("rm_dup_inter", None)
         merged = merge([merged, layer])
     return merged
 
 
-def settled_task(values: Layer) -> Layer:
+def expand_shorthands(values: Layer) -> Layer:
     """The options that have a shorter or an older form, in their one full form."""
-    found: dict[str, Any] = {}
+    expanded: Layer = {}
     if type(values["threshold"]) in (int, float):
-        found["threshold"] = {values["RATING_FIELD"]: values["threshold"]}
-    if args := _eval_args(values):
-        found["eval_args"] = args = args | {"mode": modes(args["mode"])}
-        one_cut = args["order"] == "TO" and str(args["group_by"]).lower() == "none"
-        if one_cut and not any(values[key] for key in ("benchmark_filename", "valid_items", "test_items")):
-            found |= _as_cuts(args)
-    return found
+        expanded["threshold"] = {values["RATING_FIELD"]: values["threshold"]}
+
+    args = _eval_args(values)
+    if not args:
+        return expanded
+    args = args | {"mode": modes(args["mode"])}
+    expanded["eval_args"] = args
+
+    has_one_timeline = args["order"] == "TO" and str(args["group_by"]).lower() == "none"
+    is_split_by_files = any(values[key] for key in ("benchmark_filename", "valid_items", "test_items"))
+    if has_one_timeline and not is_split_by_files:
+        expanded |= _as_cuts(args)
+    return expanded
 
 
 def _as_cuts(args: Layer) -> Layer:
     """RecBole's ratio of all events in time order, as the protocol ``time``."""
-    if not (shares := checked(EvalArgs.model_validate, args, "eval_args").split.get("RS")):
+    shares = checked(EvalArgs.model_validate, args, "eval_args").split.get("RS")
+    if not shares:
         return {}
-    train, valid = (share / sum(shares) for share in shares[:2])
+    train = shares[0] / sum(shares)
+    valid = shares[1] / sum(shares)
+    split = {"time": "valid_and_test" if valid else "test_only"}
     return {
-        "eval_args": args | {"split": {"time": "valid_and_test" if valid else "test_only"}},
-        "valid_from": round(train, 12) if valid else None,
-        "test_from": round(train + valid, 12),
+        "eval_args": args | {"split": split},
+        "valid_from": round(train, _SHARE_DECIMALS) if valid else None,
+        "test_from": round(train + valid, _SHARE_DECIMALS),
     }
 
 
 def protocol_in_use(options: Options) -> str:
     """The protocol whose split and candidates these options really give, or ``custom``."""
-    for name in [options.protocol, *_names()]:
-        args = _protocol(name)["eval_args"]
-        if args | {"mode": modes(args["mode"])} == options.eval_args.model_dump(mode="json"):
+    in_use = options.eval_args.model_dump(mode="json")
+    for name in [options.protocol, *_protocol_names()]:
+        args = _read_protocol(name)["eval_args"]
+        args["mode"] = modes(args["mode"])
+        if args == in_use:
             return name
     return "custom"

@@ -24,6 +24,7 @@ _RECBOLE_PACKAGES = {
     "context": "context_aware_recommender",
     "sequential": "sequential_recommender",
 }
+_CONFIG_LOOKUP = re.compile(r"""config\[["'](\w+)["']\]""")
 
 
 class ModelSpec(Frozen):
@@ -66,7 +67,9 @@ class ModelSpec(Frozen):
     scorer: str | None = None
     """What scores with that network."""
     epoch_runner: str = "recbole_coupledcf.training.epoch_runner:EpochRunner"
+    """What trains the model for one epoch."""
     fast_ranker: str | None = None
+    """What ranks items in place of the model's own ``predict``."""
     history_tables: str | None = None
     """For a RecBole model that keeps each user's items in tables of its own, the function that fills them from other
     histories."""
@@ -89,31 +92,41 @@ class ModelSpec(Frozen):
 
     @property
     def closed_form(self) -> bool:
+        """Whether the model is complete once it is built, without training."""
         return self.loss == "none"
 
     @property
     def reference(self) -> str:
         """How files name the model. A user's has a colon, so it is never taken for a built-in one."""
-        return self.name if isinstance(self.source, str) else f"{self.source.__module__}:{self.source.__name__}"
+        if isinstance(self.source, str):
+            return self.name
+        return f"{self.source.__module__}:{self.source.__name__}"
 
     def can_do(self, kind: TaskKind) -> bool:
         """Whether the model can be trained for that kind of task."""
         return "labels" in self.inputs or not kind.predicts_labels
 
     def model_class(self) -> Any:
+        """The class, which this imports."""
         return resolve_name(self.source) if isinstance(self.source, str) else self.source
 
     def declared_options(self) -> dict[str, Any]:
         """Each option's default, or the pydantic ``Field`` that holds it."""
-        sampling = {"distribution": "uniform", "sample_num": self.negatives} if self.negatives else None
-        negatives = {} if self.closed_form else {"train_neg_sample_args": sampling}
-        return (_options_in_files(self.name, self.family) if self.built_in else {}) | negatives | self.defaults
+        options: dict[str, Any] = {}
+        if self.built_in:
+            options |= _options_in_files(self.name, self.family)
+        if not self.closed_form:
+            sampling = {"distribution": "uniform", "sample_num": self.negatives}
+            options["train_neg_sample_args"] = sampling if self.negatives else None
+        return options | self.defaults
 
     def default_options(self) -> dict[str, Any]:
+        """Each option's default as a plain value."""
         declared = self.declared_options()
         return {key: value.default if isinstance(value, FieldInfo) else value for key, value in declared.items()}
 
     def option_names(self) -> set[str]:
+        """All the options that the model takes, the general ones too."""
         return {"model", "dataset"}.union(*general_defaults(), self.declared_options())
 
     def options_off_when_null(self) -> set[str]:
@@ -126,7 +139,9 @@ class ModelSpec(Frozen):
         return names
 
     def typed_network_options(self, values: dict[str, Any]) -> NetworkOptions:
-        return checked(resolve_name(str(self.network_options)).model_validate, values)
+        """The options of the model's network, picked out of a run's ``values`` and checked."""
+        options_class = resolve_name(str(self.network_options))
+        return checked(options_class.model_validate, values)
 
 
 @cache
@@ -143,54 +158,65 @@ def general_defaults() -> tuple[dict[str, Any], ...]:
 
 def options_read_by(code: str) -> dict[str, None]:
     """The options that a model's code looks up, which its YAML file need not list. They are unset by default."""
-    return dict.fromkeys(sorted(set(re.findall(r"""config\[["'](\w+)["']\]""", code)).difference(*general_defaults())))
+    looked_up = set(_CONFIG_LOOKUP.findall(code))
+    own = looked_up.difference(*general_defaults())
+    return dict.fromkeys(sorted(own))
 
 
 def _recbole_file(name: str, package: str) -> Path:
+    """Where RecBole has the source of a model, if it has that model."""
     return recbole_folder() / "model" / package / f"{name.lower()}.py"
 
 
 @cache
 def _options_in_files(name: str, family: str) -> dict[str, Any]:
+    """A built-in model's options: those in RecBole's code, then in its YAML file, then in ours."""
+    options: dict[str, Any] = {}
     code = _recbole_file(name, _RECBOLE_PACKAGES[family])
-    options: dict[str, Any] = options_read_by(code.read_text(encoding="utf-8")) if code.is_file() else {}
+    if code.is_file():
+        options |= options_read_by(code.read_text(encoding="utf-8"))
     for folder in (recbole_folder() / "properties", PROPERTIES):
-        if (path := folder / "model" / f"{name}.yaml").is_file():
+        path = folder / "model" / f"{name}.yaml"
+        if path.is_file():
             options |= read_yaml(path)
     return options
 
 
 @cache
 def registry() -> dict[str, ModelSpec]:
+    """The built-in models by name: ours, and those that the installed RecBole has."""
     specs = {}
     for name, entry in read_yaml(PROPERTIES / "models.yaml").items():
-        if name.startswith("."):
+        if name.startswith("."):  # fields that several entries share
             continue
         package = _RECBOLE_PACKAGES[entry["family"]]
         if "source" in entry or _recbole_file(name, package).is_file():  # RecBole's releases differ
-            specs[name] = ModelSpec(
-                **{"name": name, "source": f"recbole.model.{package}.{name.lower()}:{name}"} | entry
-            )
+            fields = {"name": name, "source": f"recbole.model.{package}.{name.lower()}:{name}"} | entry
+            specs[name] = ModelSpec(**fields)
     return specs
 
 
 def built_in_model(name: str) -> ModelSpec:
+    """The registry's entry of that name. Any other name is refused."""
     if name in registry():
         return registry()[name]
-    others = ("sequential_recommender", "knowledge_aware_recommender", "exlib_recommender")
-    if name.isidentifier() and any(_recbole_file(name, package).is_file() for package in others):
+    packages = ("sequential_recommender", "knowledge_aware_recommender", "exlib_recommender")
+    if name.isidentifier() and any(_recbole_file(name, package).is_file() for package in packages):
         raise UserError(f"{name} cannot run here: it needs a knowledge graph or another library.")
     raise UserError(f"{unknown('model', name, registry())} Your own is named as file.py:Class or module:Class.")
 
 
 def registered_ancestor(model: type) -> ModelSpec | None:
     """The entry of the class itself, or else of the nearest built-in model that it inherits from."""
-    ours = (kind for kind in model.__mro__ if kind.__module__.startswith(("recbole.", "recbole_coupledcf.")))
-    return next((registry()[kind.__name__] for kind in ours if kind.__name__ in registry()), None)
+    for ancestor in model.__mro__:
+        is_built_in = ancestor.__module__.startswith(("recbole.", "recbole_coupledcf."))
+        if is_built_in and ancestor.__name__ in registry():
+            return registry()[ancestor.__name__]
+    return None
 
 
 def entry_of(model: object) -> ModelSpec:
-    """For one of our classes, or a subclass, the entry that it is built from."""
+    """The entry that an instance of one of our classes, or of a subclass, is built from."""
     spec = registered_ancestor(type(model))
     assert spec, f"{type(model).__name__} has no entry in properties/models.yaml"
     return spec

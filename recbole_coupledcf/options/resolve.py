@@ -26,18 +26,13 @@ from recbole_coupledcf.options.parse import read_yaml
 from recbole_coupledcf.options.protocols import (
     NO_SPLIT_STATED,
     SUPPLIED,
+    expand_shorthands,
     is_labeled,
     merge_users,
     protocol_defaults,
-    settled_task,
     states_split,
 )
-from recbole_coupledcf.options.registry import (
-    ModelSpec,
-    built_in_model,
-    general_defaults,
-    registered_ancestor,
-)
+from recbole_coupledcf.options.registry import ModelSpec, built_in_model, general_defaults, registered_ancestor
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.options.values import Counts, Names, checked
 from recbole_coupledcf.resources import PROPERTIES, recbole_folder
@@ -46,21 +41,7 @@ Files = str | Path | Sequence[str | Path] | None
 
 IN_MEMORY = "DataFrame"  # the name of a data set that is passed in Python
 SPLIT_OPTIONS = "split.yaml"  # beside an exported split
-_PREPARED = ("ml-1m", "ta-feng")
-
-
-def _choose_model(model: Model | None, files: Mapping[Path, Layer]) -> ModelSpec:
-    if model:
-        return find_model(model)
-    for path, layer in reversed(list(files.items())):
-        if ":" in (name := str(layer.get("model") or "")):
-            raise UserError(
-                f"{path} names the model {name}, and a file never makes this program import code. "
-                f"Name it yourself, as in --model=FILE.py:{name.rpartition(':')[2]}."
-            )
-        if name:
-            return built_in_model(name)
-    return built_in_model("CoupledCF")
+_PREPARED = ("ml-1m", "ta-feng")  # the data sets that `data prepare` makes
 
 
 def resolve(
@@ -72,101 +53,158 @@ def resolve(
     beneath: Layer | None = None,
     on_top: Layer | None = None,
 ) -> Options:
-    """RecBole's defaults < ours < model < data set < protocol < ``beneath`` < ``files`` < ``given`` < ``on_top``.
+    """Merge and check the options of one run. ``given`` are those of a dictionary or of the command line.
 
+    RecBole's defaults < ours < model < data set < protocol < ``beneath`` < ``files`` < ``given`` < ``on_top``.
     ``others`` are the models that share these options, as those of a benchmark do.
     """
     from_files = {path: read_layer(path) for path in file_list(files)}
     given = parse_dict(given)
+    stated = [*from_files.values(), given]
+
     model = model or given.get("model")
-    of_variant = Layer()
-    if model in variant_names([*from_files.values(), given]):
-        model, of_variant = variant(str(model), [*from_files.values(), given], others)
+    variant_options: Layer = {}
+    if model in variant_names(stated):
+        model, variant_options = variant(str(model), stated, others)
     spec = _choose_model(model, from_files)
-    layers = [beneath or {}]
-    unused = []
-    for source, layer in [*((f" in {path}", layer) for path, layer in from_files.items()), ("", given)]:
-        layers.append(for_model(layer, spec, others))
-        unused += check_names(layers[-1], [spec, *others] if others else [spec], source)
-    notes = [f"Options that {spec.name} does not use: {', '.join(dict.fromkeys(unused))}."] * bool(
-        unused and not others
-    )
-    layers = [_set_options(layer, spec) for layer in [*layers, of_variant, on_top or {}]]
-    user = merge_users([*_beside_split(merge(layers)), *layers])
+
+    model_layers, unused = _layers_for_model(spec, others, from_files, given)
+    user = _user_options(spec, [beneath or {}, *model_layers, variant_options, on_top or {}])
+    chosen = set(user)
+    if states_split(user):
+        chosen.add("protocol")
+
+    notes = []
+    if unused and not others:
+        notes.append(f"Options that {spec.name} does not use: {', '.join(unused)}.")
     if from_files and not states_split(user) and spec.family != "sequential":
         notes.append(NO_SPLIT_STATED)
 
     dataset = str(dataset or user.get("dataset") or "")
-    task = protocol_defaults(user)
-    defaults = [*general_defaults(), spec.default_options(), _dataset_layer(dataset, spec, user, task), task]
+    protocol = protocol_defaults(user)
+    defaults = [*general_defaults(), spec.default_options(), _dataset_layer(dataset, spec, user, protocol), protocol]
     values = merge([*defaults, user, {"model": spec.reference, "dataset": dataset}])
-    options = _typed(spec, values, user.keys() | ({"protocol"} if states_split(user) else set()))
-    dataset_folder(options)
+    options = _typed(spec, values, chosen)
+    dataset_folder(options)  # refuses an unknown data set
     return options.model_copy(update={"notes": tuple(notes)})
 
 
-def _set_options(layer: Layer, spec: ModelSpec) -> Layer:
+def _choose_model(model: Model | None, files: Mapping[Path, Layer]) -> ModelSpec:
+    """The model that the caller names, or else the last that a file names, or else CoupledCF."""
+    if model:
+        return find_model(model)
+    for path, layer in reversed(list(files.items())):
+        name = str(layer.get("model") or "")
+        if ":" in name:
+            raise UserError(
+                f"{path} names the model {name}, and a file never makes this program import code. "
+                f"Name it yourself, as in --model=FILE.py:{name.rpartition(':')[2]}."
+            )
+        if name:
+            return built_in_model(name)
+    return built_in_model("CoupledCF")
+
+
+def _layers_for_model(
+    spec: ModelSpec, others: Sequence[ModelSpec], from_files: Mapping[Path, Layer], given: Layer
+) -> tuple[list[Layer], list[str]]:
+    """Each of the user's layers as it applies to the model, and the options in them that no model here takes."""
+    by_source = {f" in {path}": layer for path, layer in from_files.items()}
+    by_source[""] = given
+
+    layers = []
+    unused = []
+    for source, layer in by_source.items():
+        applied = for_model(layer, spec, others)
+        layers.append(applied)
+        unused += check_names(applied, [spec, *others], source)
+    return layers, list(dict.fromkeys(unused))
+
+
+def _user_options(spec: ModelSpec, layers: Sequence[Layer]) -> Layer:
+    """All that the user has set for the model, on top of the options of an exported split that they name."""
+    layers = [_options_set_in(layer, spec) for layer in layers]
+    split_layers = _exported_split_layers(merge(layers))
+    return merge_users([*split_layers, *layers])
+
+
+def _options_set_in(layer: Layer, spec: ModelSpec) -> Layer:
     """The layer's options that are set and that the model takes."""
-    off = spec.options_off_when_null()
+    off_when_null = spec.options_off_when_null()
     names = spec.option_names()
-    return {key: value for key, value in layer.items() if key in names and (value is not None or key in off)}
+    taken = {key: value for key, value in layer.items() if key in names}
+    return {key: value for key, value in taken.items() if value is not None or key in off_when_null}
 
 
-def _beside_split(user: Layer) -> list[Layer]:
+def _exported_split_layers(user: Layer) -> list[Layer]:
     """The options that ``export_split`` wrote beside the files that the user names."""
-    paths = (Path(str(user[key])).expanduser() for key in SUPPLIED if key in user)
-    found = {path.with_name(SPLIT_OPTIONS) for path in paths if path.stem in SUPPLIED}
-    return [
-        {k: v for k, v in read_layer(path).items() if k in TASK_OPTIONS} for path in sorted(found) if path.is_file()
-    ]
+    supplied = [Path(str(user[key])).expanduser() for key in SUPPLIED if key in user]
+    option_files = {path.with_name(SPLIT_OPTIONS) for path in supplied if path.stem in SUPPLIED}
+
+    layers = []
+    for path in sorted(option_files):
+        if path.is_file():
+            layers.append({key: value for key, value in read_layer(path).items() if key in TASK_OPTIONS})
+    return layers
 
 
 def task_settings(options: Options) -> Layer:
-    """What gives the same split and scoring on the same data: the protocol, and all that differs from the defaults."""
-    where = {"protocol": options.protocol, "data_path": options.data_path}
+    """The options that give the same split and scoring on the same data: the protocol, and all non-default ones."""
+    base = {"protocol": options.protocol, "data_path": options.data_path}
     values = options.to_dict()
-    defaults = resolve(options.spec, options.dataset, None, where).to_dict()
-    stated = {key for key in TASK_OPTIONS if values[key] != defaults[key]}
-    return {key: values[key] for key in ["protocol", "eval_args", *sorted(stated)]}
+    defaults = resolve(options.spec, options.dataset, None, base).to_dict()
+    changed = sorted(key for key in TASK_OPTIONS if values[key] != defaults[key])
+    return {key: values[key] for key in ["protocol", "eval_args", *changed]}
 
 
-def _dataset_layer(dataset: str, spec: ModelSpec, user: Layer, task: Layer) -> Layer:
+def _dataset_layer(dataset: str, spec: ModelSpec, user: Layer, protocol: Layer) -> Layer:
+    """The defaults in the data set's file in properties/dataset/, if it has one."""
     if not dataset:
         raise UserError("Name a data set, as in --dataset=ml-100k.")
-    if (path := Path(dataset)).name != dataset:
-        raise UserError(f"--dataset takes a name. Try --data_path={path.parent} --dataset={path.name}.")
-    if not (path := PROPERTIES / "dataset" / f"{dataset}.yaml").is_file():
+    as_path = Path(dataset)
+    if as_path.name != dataset:
+        raise UserError(f"--dataset takes a name. Try --data_path={as_path.parent} --dataset={as_path.name}.")
+    path = PROPERTIES / "dataset" / f"{dataset}.yaml"
+    if not path.is_file():
         return {}
+
     layer = read_yaml(path)
-    labeled = layer.pop("labeled", {})
-    layer |= labeled if is_labeled(merge([task, user])) else {}
+    for_labels = layer.pop("labeled", {})
+    if is_labeled(merge([protocol, user])):
+        layer |= for_labels
     sections = layer.pop("models", {})
-    base = spec if spec.built_in else registered_ancestor(spec.model_class())
+
     for side in ("user", "item"):
         if isinstance(user.get("load_col"), dict) and side in user["load_col"]:
             layer.pop(f"{side}_attributes", None)
-    declared = {} if spec.built_in else getattr(spec.source, "default_options", {})
-    return layer | {key: value for key, value in sections.get(base and base.name, {}).items() if key not in declared}
+    return layer | _model_section(sections, spec)
+
+
+def _model_section(sections: Mapping[str, Layer], spec: ModelSpec) -> Layer:
+    """A data set's defaults for the model. A user's class gets its parent's, except for those that it declares."""
+    if spec.built_in:
+        return sections.get(spec.name, {})
+    parent = registered_ancestor(spec.model_class())
+    if not parent:
+        return {}
+    declared = getattr(spec.source, "default_options", {})
+    return {key: value for key, value in sections.get(parent.name, {}).items() if key not in declared}
 
 
 def _typed(spec: ModelSpec, values: Layer, chosen: Collection[str]) -> Options:
     """Check the merged ``values``, of which the user has ``chosen`` some."""
     network = spec.typed_network_options(values) if spec.network_options else None
     typed = network.model_dump(mode="json") if network else {}
+
     declared = merge([*general_defaults(), spec.declared_options()])
     for key in chosen:
-        if key not in Options.model_fields and key not in typed and values[key] is not None:
+        has_declared_type = key in Options.model_fields or key in typed
+        if not has_declared_type and values[key] is not None:
             typed[key] = conform(key, values[key], declared.get(key))
-    typed |= settled_task(values) | _negatives(spec, values)
 
-    # Have the validation metric computed. Unless the user chose it, its cut-off follows `topk`.
-    name, _, k = str(values["valid_metric"]).partition("@")
-    metrics = checked(TypeAdapter(Names).validate_python, values["metrics"], "metrics")
-    topk = checked(TypeAdapter(Counts).validate_python, values["topk"], "topk")
-    if name.lower() not in map(str.lower, metrics):
-        typed["metrics"] = [*metrics, name]
-    if "valid_metric" not in chosen and topk and k and int(k) not in topk:
-        typed["valid_metric"] = f"{name}@{topk[0]}"
+    typed |= expand_shorthands(values)
+    typed |= _negatives(spec, values)
+    typed |= _validation_metric(values, chosen)
 
     options = checked(Options.model_validate, values | typed | {"spec": spec, "chosen": frozenset(chosen)})
     if network:
@@ -174,52 +212,88 @@ def _typed(spec: ModelSpec, values: Layer, chosen: Collection[str]) -> Options:
     return options
 
 
+def _validation_metric(values: Layer, chosen: Collection[str]) -> Layer:
+    """The changes that have the validation metric computed. Unless the user chose it, its cut-off follows ``topk``."""
+    name, _, k = str(values["valid_metric"]).partition("@")
+    metrics = checked(TypeAdapter(Names).validate_python, values["metrics"], "metrics")
+    topk = checked(TypeAdapter(Counts).validate_python, values["topk"], "topk")
+
+    changes: Layer = {}
+    if name.lower() not in map(str.lower, metrics):
+        changes["metrics"] = [*metrics, name]
+    if "valid_metric" not in chosen and topk and k and int(k) not in topk:
+        changes["valid_metric"] = f"{name}@{topk[0]}"
+    return changes
+
+
 def _negatives(spec: ModelSpec, values: Layer) -> Layer:
-    """Labelled rows and a softmax need none, and a sequential model with RecBole's other loss needs some."""
-    loss = values.get("loss_type") if spec.family == "sequential" and spec.loss != "pairwise" else None
+    """The change to negative sampling that the loss calls for.
+
+    Labelled rows and a softmax need no negatives, and a sequential model with RecBole's other loss needs some.
+    """
+    chooses_its_loss = spec.family == "sequential" and spec.loss != "pairwise"
+    loss = values.get("loss_type") if chooses_its_loss else None
     if is_labeled(values) or loss == "CE":
         return {"train_neg_sample_args": None}
-    return {"train_neg_sample_args": values["train_neg_sample_args"] or {}} if loss == "BPR" else {}
+    if loss == "BPR":
+        return {"train_neg_sample_args": values["train_neg_sample_args"] or {}}
+    return {}
 
 
 def for_baskets(options: Options) -> Options:
     """The options for data with a basket column, where leave-one-out would predict an item from its own basket."""
     if "protocol" in options.chosen:
         return options
+
     values = options.to_dict()
-    user = {key: values[key] for key in options.chosen & values.keys() - {"eval_args"}} | {"protocol": "next-basket"}
+    user = {key: values[key] for key in options.chosen if key in values and key != "eval_args"}
+    user["protocol"] = "next-basket"
+    duplicates = {"rm_dup_inter": our_defaults()["rm_dup_inter"]}
     mode = {"eval_args": {"mode": values["eval_args"]["mode"]}}
-    layers = [values, {"rm_dup_inter": our_defaults()["rm_dup_inter"]}, protocol_defaults(user), user, mode]
-    note = "The data has baskets, so the protocol is next-basket. --protocol chooses another."
-    notes = (*(other for other in options.notes if other != NO_SPLIT_STATED), note)
-    return _typed(options.spec, merge(layers), options.chosen | {"protocol"}).model_copy(update={"notes": notes})
+    merged = merge([values, duplicates, protocol_defaults(user), user, mode])
+    with_baskets = _typed(options.spec, merged, options.chosen | {"protocol"})
+
+    notes = [note for note in options.notes if note != NO_SPLIT_STATED]
+    notes.append("The data has baskets, so the protocol is next-basket. --protocol chooses another.")
+    return with_baskets.model_copy(update={"notes": tuple(notes)})
 
 
 class Traits(NamedTuple):
-    """What some defaults depend on."""
+    """The facts about a data set that some defaults depend on."""
 
     has_baskets: bool
     events_per_item: float  # in training
-    kind: str
+    kind: str  # the registry's name for the kind of task
 
 
 def with_data_defaults(options: Options, traits: Traits) -> Options:
-    """Fill in the defaults that follow the data. Those ``by_density`` are interpolated on its logarithm."""
-    import numpy as np
+    """Fill in the defaults that follow the data."""
+    if traits.has_baskets:
+        options = for_baskets(options)
 
-    options = for_baskets(options) if traits.has_baskets else options
-    found = {}
+    for_this_kind = options.spec.by_kind.get(traits.kind, {})
+    defaults = {}
     for key, points in options.spec.by_density.items():
         if key not in options.chosen:
-            points = options.spec.by_kind.get(traits.kind, {}).get(key, points)
-            value = float(np.interp(np.log(traits.events_per_item), np.log(list(points)), list(points.values())))
-            found[key] = round(value) if all(type(each) is int for each in points.values()) else float(f"{value:.2g}")
-    return options.model_copy(update=found)
+            defaults[key] = _at_density(for_this_kind.get(key, points), traits.events_per_item)
+    return options.model_copy(update=defaults)
+
+
+def _at_density(points: Mapping[float, int | float], density: float) -> int | float:
+    """A default of ``by_density``, interpolated on the density's logarithm. It is whole, or has two digits."""
+    import numpy as np
+
+    densities = list(points)
+    values = list(points.values())
+    value = float(np.interp(np.log(density), np.log(densities), values))
+    if all(type(each) is int for each in values):
+        return round(value)
+    return float(f"{value:.2g}")
 
 
 def restore(spec: ModelSpec, stored: Mapping[str, Any]) -> Options:
     """The options that a saved model was built with, checked again. Those it lacks are as they were then."""
-    known = _set_options(spec.formerly | dict(stored), spec)
+    known = _options_set_in(spec.formerly | dict(stored), spec)
     values = merge([*general_defaults(), spec.default_options(), known])
     return _typed(spec, values | {"model": spec.reference}, known.keys())
 
@@ -228,15 +302,19 @@ def dataset_folder(options: Options) -> Path:
     """Where the atomic files are, or will be once MovieLens-1M is downloaded."""
     name = options.dataset
     parent = Path(options.data_path)
-    recover(parent / name)
-    if (parent / name).is_dir() or name in ("ml-1m", IN_MEMORY):
-        return parent / name
+    folder = parent / name
+    recover(folder)
+    if folder.is_dir() or name in ("ml-1m", IN_MEMORY):
+        return folder
     if name == "ml-100k":
         return recbole_folder() / "dataset_example" / name
     if name in _PREPARED:
         raise UserError(f"{name} is not in {parent}. Run `data prepare {name} --source=...` first.")
-    present = [path.name for path in parent.iterdir() if path.is_dir()] if parent.is_dir() else []
+
+    present = []
+    if parent.is_dir():
+        present = [path.name for path in parent.iterdir() if path.is_dir()]
+    hint = suggestion(name, [*present, *_PREPARED, "ml-100k"])
     raise UserError(
-        f"Unknown data set {name!r}: there is no folder {parent / name}."
-        f"{suggestion(name, [*present, *_PREPARED, 'ml-100k'])} `data import` makes one from your own files."
+        f"Unknown data set {name!r}: there is no folder {folder}.{hint} `data import` makes one from your own files."
     )

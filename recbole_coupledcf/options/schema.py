@@ -106,6 +106,9 @@ class Options(DeclaredOptions):
             if metric not in known:
                 hint = " --protocol=ctr has it." if metric in LABEL_METRICS else ""
                 raise UserError(f"{unknown(what, metric, known)}{hint}")
-            columns += [metric] if metric in LABEL_METRICS else [f"{metric}@{k}" for k in self.topk]
+            if metric in LABEL_METRICS:
+                columns.append(metric)
+            else:
+                columns += [f"{metric}@{k}" for k in self.topk]
         if self.valid_metric.lower() not in columns:
             raise UserError(f"valid_metric {self.valid_metric} is not among metrics and topk: {', '.join(columns)}.")

@@ -45,6 +45,11 @@ class TaskKind:
         return self.held_out in ("events", "users")
 
     @property
+    def ranks_for_each_user(self) -> bool:
+        """Whether every user with enough events gets a ranking in the test."""
+        return self.splits_each_user and not self.predicts_labels
+
+    @property
     def ranks_new_items(self) -> bool:
         """Whether a phase ranks only its own held-out items."""
         return self.held_out == "items"

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum, auto
 from typing import Annotated, Any, TypeVar
 
@@ -44,13 +44,16 @@ class Nested(Frozen):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
+        if not isinstance(values, dict):
+            return values
+        for key in values:
             if key not in cls.model_fields:
                 raise unknown(f"key of {cls.model_config['title']}", key, cls.model_fields)
         return values
 
 
 def _number(value: Any) -> int | float:
+    """The value as a finite number. True and false are refused."""
     number = parse_literal("number", value) if isinstance(value, str) else value  # quoted in a file
     if isinstance(number, bool) or not isinstance(number, int | float) or not math.isfinite(number):
         raise ValueError("must be a number")
@@ -58,8 +61,10 @@ def _number(value: Any) -> int | float:
 
 
 def _listed(value: Any) -> Any:
+    """The value as a list. Text is split at its commas, and a single value is a list of one."""
     if isinstance(value, str):
-        return [name for part in value.strip("[]").split(",") if (name := part.strip(" '\""))]
+        names = [part.strip(" '\"") for part in value.strip("[]").split(",")]
+        return [name for name in names if name]
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -76,6 +81,7 @@ Share = Annotated[float, Field(ge=0, lt=1), NUMBER]
 Names = Annotated[tuple[Text, ...], LISTED]
 Counts = Annotated[tuple[Count, ...], LISTED]
 
+# What to say for each type of pydantic's errors.
 _PROBLEMS = {
     "bool_parsing": "must be true or false",
     "bool_type": "must be true or false",
@@ -97,14 +103,24 @@ def checked(validate: Callable[[Any], T], value: Any, *path: str) -> T:
         return validate(value)
     except ValidationError as complaints:
         error = complaints.errors()[0]
+    raise _as_user_error(error, path)
+
+
+def _as_user_error(error: Mapping[str, Any], path: Sequence[str]) -> UserError:
+    """One of pydantic's errors in plain words. ``path`` leads to the value that was validated."""
     context = error.get("ctx", {})
-    found = error["input"]
-    key = ".".join([*path, *(part for part in error["loc"] if isinstance(part, str))])
     if isinstance(context.get("error"), UserError):
-        raise context["error"]
-    if error["type"] == "literal_error":
-        raise unknown(key, found, re.split(r", | or ", context["expected"].replace("'", "").replace("True", "true")))
+        return context["error"]
+
+    inner_path = [part for part in error["loc"] if isinstance(part, str)]  # without positions in lists
+    key = ".".join([*path, *inner_path])
+    found = error["input"]
     if error["type"] == "missing":
-        raise UserError(f"{key} needs a value.")
-    problem = _PROBLEMS.get(error["type"], "").format(**context) or error["msg"].replace("Input should", "must")
-    raise UserError(f"{key} {problem}, not {found!r}.")
+        return UserError(f"{key} needs a value.")
+    if error["type"] == "literal_error":
+        choices = context["expected"].replace("'", "").replace("True", "true")
+        return unknown(key, found, re.split(r", | or ", choices))
+
+    template = _PROBLEMS.get(error["type"], "")
+    problem = template.format(**context) or error["msg"].replace("Input should", "must")
+    return UserError(f"{key} {problem}, not {found!r}.")
