@@ -1,8 +1,7 @@
 """The one record of what users did. Nothing in it is merged or dropped until a filter or the protocol decides."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,9 +18,10 @@ VALUES = ("time", "label", "rating", "quantity", "basket", "part")
 
 @dataclass(frozen=True)
 class Events:
-    """A row per event. ``users`` and ``items`` index the ids, which hold RecBole's padding and then the ids sorted.
+    """The interactions as columns, with a row per event.
 
-    A column that the data lacks is None. ``part`` is the phase, in a split that came ready-made.
+    ``users`` and ``items`` index the ids, which hold RecBole's padding and then the ids sorted. A column that the data
+    lacks is None. ``part`` is the phase, in a split that came ready-made.
     """
 
     user_ids: pd.Index
@@ -37,7 +37,7 @@ class Events:
 
     @classmethod
     def of(cls, table: Table, options: Options, names: Mapping[str, str]) -> "Events":
-        """``names`` are the ``value_columns``."""
+        """The events of a table of interactions. ``names`` are its ``value_columns``."""
         frame = table.frame
         if PART in frame and not np.isin(frame[PART], (0, 1, 2)).all():
             raise UserError(
@@ -47,11 +47,10 @@ class Events:
 
     @classmethod
     def of_frame(cls, frame: pd.DataFrame, names: Mapping[str, str]) -> "Events":
-        """``names`` has the column of the ``user``, of the ``item`` and of any ``VALUES``."""
-        (users, user_ids) = _numbered(frame[names["user"]])
-        (items, item_ids) = _numbered(frame[names["item"]])
-        readers: dict[str, Callable[[pd.Series], Any]] = {"basket": _basket_numbers, "time": np.asarray}
-        columns = {role: readers.get(role, as_labels)(frame[names[role]]) for role in VALUES if role in names}
+        """The events of a frame. ``names`` has the column of the ``user``, of the ``item`` and of any ``VALUES``."""
+        users, user_ids = _numbered(frame[names["user"]])
+        items, item_ids = _numbered(frame[names["item"]])
+        columns = {role: _read_values(role, frame[names[role]]) for role in VALUES if role in names}
         return cls(user_ids, item_ids, users, items, **columns)
 
     def __len__(self) -> int:
@@ -59,11 +58,13 @@ class Events:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of users and of items, each with the padding."""
         return len(self.user_ids), len(self.item_ids)
 
     def values(self) -> dict[str, np.ndarray]:
         """The columns that are present, other than the user and the item."""
-        return {name: column for name in VALUES if (column := getattr(self, name)) is not None}
+        columns = {name: getattr(self, name) for name in VALUES}
+        return {name: column for name, column in columns.items() if column is not None}
 
     def pair_keys(self) -> np.ndarray:
         """A number for each event that only those of the same user and item share."""
@@ -76,7 +77,7 @@ class Events:
         return self.basket is not None and groups_items(self.basket, self.users, self.items, self.basket > 0)
 
     def take(self, rows: np.ndarray) -> "Events":
-        """A mask that marks every row copies nothing."""
+        """The events that a mask or some positions pick. A mask that marks every row copies nothing."""
         if rows.dtype == bool and rows.all():
             return self
         columns = {"users": self.users, "items": self.items, **self.values()}
@@ -86,10 +87,11 @@ class Events:
         """Those of these events whose user and item ``other`` has, with its numbers for them."""
         users = other.user_ids.get_indexer(self.user_ids)[self.users]
         items = other.item_ids.get_indexer(self.item_ids)[self.items]
-        same = replace(self, user_ids=other.user_ids, item_ids=other.item_ids, users=users, items=items)
-        return same.take((users > 0) & (items > 0))
+        renumbered = replace(self, user_ids=other.user_ids, item_ids=other.item_ids, users=users, items=items)
+        return renumbered.take((users > 0) & (items > 0))
 
     def without_unused_ids(self) -> "Events":
+        """The same events, renumbered without the users and items that have none."""
         users, user_ids = _compact(self.users, self.user_ids)
         items, item_ids = _compact(self.items, self.item_ids)
         return replace(self, user_ids=user_ids, item_ids=item_ids, users=users, items=items)
@@ -97,43 +99,81 @@ class Events:
 
 def value_columns(table: Table, options: Options) -> dict[str, str]:
     """The table's column for each of the ``VALUES`` that it has. A rating of 1, 0 or -1 is the label too."""
-    numbers = [name for name, kind in table.types.items() if kind == "float"]
-    named = {"time": options.TIME_FIELD, "rating": options.RATING_FIELD, "part": PART}
-    found = {role: name for role, name in named.items() if name in numbers}
-    others = [name for name in table.types if name not in (options.USER_ID_FIELD, options.ITEM_ID_FIELD)]
-    others = [name for name in others if name not in (options.unload_col or {}).get("inter", ())]
+    found = {}
+    for role, name in (("time", options.TIME_FIELD), ("rating", options.RATING_FIELD), ("part", PART)):
+        if table.types.get(name) == "float":
+            found[role] = name
 
-    def labels(names: list[str]) -> list[str]:
-        return [name for name in names if name in others and as_labels(table.frame[name]) is not None]
+    unloaded = (options.unload_col or {}).get("inter", ())
+    ids = (options.USER_ID_FIELD, options.ITEM_ID_FIELD)
+    eligible = [name for name in table.types if name not in ids and name not in unloaded]
 
-    label = labels([options.LABEL_FIELD]) or labels(named_like("label", others))
-    label = label or [name for name in labels([options.RATING_FIELD]) if is_yes_or_no(as_labels(table.frame[name]))]
-    if len(label) > 1:
-        raise UserError(f"{table.path}: the label could be {' or '.join(label)}. Choose with --LABEL_FIELD=NAME.")
-    baskets = [name for name in named_like("basket", others) if not table.types[name].endswith("_seq")]
-    for role, names in (("label", label), ("quantity", labels(named_like("quantity", others))), ("basket", baskets)):
+    labels = _label_columns(table, eligible, options)
+    if len(labels) > 1:
+        raise UserError(f"{table.path}: the label could be {' or '.join(labels)}. Choose with --LABEL_FIELD=NAME.")
+    quantities = [name for name in named_like("quantity", eligible) if _holds_labels(table, name)]
+    baskets = [name for name in named_like("basket", eligible) if not table.types[name].endswith("_seq")]
+    for role, names in (("label", labels), ("quantity", quantities), ("basket", baskets)):
         if names:
             found[role] = names[0]
     return found
 
 
+def _label_columns(table: Table, eligible: list[str], options: Options) -> list[str]:
+    """The columns that could be the label: ``LABEL_FIELD``, or else those named like one, or else the rating."""
+    if options.LABEL_FIELD in eligible and _holds_labels(table, options.LABEL_FIELD):
+        return [options.LABEL_FIELD]
+
+    named = [name for name in named_like("label", eligible) if _holds_labels(table, name)]
+    if named:
+        return named
+
+    if options.RATING_FIELD in eligible:
+        ratings = as_labels(table.frame[options.RATING_FIELD])
+        if ratings is not None and is_yes_or_no(ratings):
+            return [options.RATING_FIELD]
+    return []
+
+
+def _holds_labels(table: Table, name: str) -> bool:
+    """Whether a column holds numbers, or words such as yes and no that stand for them."""
+    return as_labels(table.frame[name]) is not None
+
+
+def _read_values(role: str, column: pd.Series) -> np.ndarray | None:
+    """A column as ``Events`` holds that one of the ``VALUES``."""
+    if role == "basket":
+        return _basket_numbers(column)
+    if role == "time":
+        return np.asarray(column)
+    return as_labels(column)
+
+
 def _numbered(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    """Number a column's values from 1 in sorted order. An empty cell is 0."""
+    """Each row's number, from 1 in the sorted order of the values, and the value of each number. Missing is 0."""
     column = column.astype("category")
     order = column.cat.categories.argsort()
-    numbers = np.zeros(len(order) + 1, np.int32)
+    numbers = np.zeros(len(order) + 1, np.int32)  # the last is for the code -1 of a missing value
     numbers[order] = np.arange(1, len(order) + 1)
-    return numbers[column.cat.codes.to_numpy()], pd.Index([PADDING, *column.cat.categories[order]], dtype=object)
+    ids = pd.Index([PADDING, *column.cat.categories[order]], dtype=object)
+    return numbers[column.cat.codes.to_numpy()], ids
 
 
 def _basket_numbers(column: pd.Series) -> np.ndarray:
-    """From 1, in the order of the ids, by their value if all are numbers. An empty cell is 0."""
+    """Each row's basket, from 1 in the order of the ids, by their value if all are numbers. Missing is 0."""
     numbers, ids = _numbered(column)
     values = pd.to_numeric(ids[1:].to_series(), errors="coerce")
-    return numbers if values.isna().any() else np.r_[0, values.rank(method="first")].astype(np.int32)[numbers]
+    if values.isna().any():
+        return numbers
+    ranks = np.r_[0, values.rank(method="first")].astype(np.int32)
+    return ranks[numbers]
 
 
 def _compact(numbers: np.ndarray, ids: pd.Index) -> tuple[np.ndarray, pd.Index]:
+    """The ``numbers`` and the ``ids`` that they index, renumbered without the ids that none of them names."""
     used = np.bincount(numbers, minlength=len(ids)) > 0
-    used[0] = True
-    return (numbers, ids) if used.all() else ((used.cumsum(dtype=np.int32) - 1)[numbers], ids[used])
+    used[0] = True  # the padding
+    if used.all():
+        return numbers, ids
+    new_numbers = used.cumsum(dtype=np.int32) - 1
+    return new_numbers[numbers], ids[used]

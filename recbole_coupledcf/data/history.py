@@ -1,9 +1,9 @@
-"""What some users have had so far, as a query carries it."""
+"""The histories of some users: what they have had so far, as a query carries it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 from scipy.sparse import csr_matrix
@@ -14,7 +14,7 @@ from recbole_coupledcf.data.order import BLOCK
 
 @dataclass(frozen=True, eq=False)
 class Histories:
-    """User ``n`` had ``items[offsets[n]:offsets[n + 1]]``, oldest first.
+    """The events of some users, in CSR form: user ``n`` had ``items[offsets[n]:offsets[n + 1]]``, oldest first.
 
     ``values`` has each event's ``time``, ``rating`` and ``basket``, as far as they are known. ``disliked`` has what
     the same users disliked or returned, if anyone did.
@@ -30,16 +30,20 @@ class Histories:
         """A history for each user id, from ``events`` that are grouped by user."""
         values = {name: column for name, column in events.values().items() if name in ("time", "rating", "basket")}
         dislikes = cls.of_rows(disliked) if disliked is not None and disliked.nnz else None
-        return cls(_offsets(np.bincount(events.users, minlength=events.shape[0])), events.items, values, dislikes)
+        lengths = np.bincount(events.users, minlength=events.shape[0])
+        return cls(_offsets(lengths), events.items, values, dislikes)
 
     @classmethod
     def of_rows(cls, matrix: csr_matrix) -> "Histories":
+        """A history for each row of a ``[users, items]`` matrix, in the order of its entries."""
         return cls(matrix.indptr, matrix.indices)
 
     @classmethod
     def of_lists(cls, lists: Sequence[Sequence[int]]) -> "Histories":
-        items = np.array([item for each in lists for item in each], np.int32)
-        return cls(_offsets(np.array([len(each) for each in lists], np.int64)), items)
+        """A history for each list of items."""
+        items = np.array(list(chain.from_iterable(lists)), np.int32)
+        lengths = np.array([len(each) for each in lists], np.int64)
+        return cls(_offsets(lengths), items)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -50,82 +54,109 @@ class Histories:
 
     @cached_property
     def owners(self) -> np.ndarray:
-        """Whose each event is."""
+        """``[events]``: the user that each event belongs to."""
         return np.arange(len(self)).repeat(self.lengths)
 
     @cached_property
     def ages(self) -> np.ndarray:
-        """How many later events each one's user has."""
+        """``[events]``: how many events follow each one in its user's history."""
         return self.offsets[1:].repeat(self.lengths) - 1 - np.arange(len(self.items))
 
     def baskets(self) -> tuple[np.ndarray, np.ndarray]:
-        """How many later baskets each event's user has, and each user's number of baskets.
+        """How many baskets follow each event's own, as ``[events]``, and each user's number of them, as ``[users]``.
 
         Without a basket column, a basket is the events of one moment.
         """
-        marks = self.values.get("basket", self.values.get("time", np.arange(len(self.items))))
-        begins = np.ones(len(marks), bool)
-        begins[1:] = (marks[1:] != marks[:-1]) | (self.owners[1:] != self.owners[:-1])
-        so_far = _offsets(begins)
-        return so_far[self.offsets[1:]][self.owners] - so_far[1:], np.diff(so_far[self.offsets])
+        if "basket" in self.values:
+            keys = self.values["basket"]
+        elif "time" in self.values:
+            keys = self.values["time"]
+        else:
+            keys = np.arange(len(self.items))
+
+        begins_basket = np.ones(len(keys), bool)
+        begins_basket[1:] = (keys[1:] != keys[:-1]) | (self.owners[1:] != self.owners[:-1])
+        begun_before = _offsets(begins_basket)  # [events + 1]
+        basket_offsets = begun_before[self.offsets]  # [users + 1]
+        ages = basket_offsets[1:][self.owners] - begun_before[1:]
+        return ages, np.diff(basket_offsets)
 
     def take(self, users: np.ndarray) -> "Histories":
+        """The histories of those ``users``, in that order."""
+        disliked = self.disliked
+        if disliked:
+            disliked = disliked.take(users)
+
         if len(users) == 1:  # as in most requests to a server
             start, end = self.offsets[users[0] : users[0] + 2]
-            values = {name: column[start:end] for name, column in self.values.items()}
-            disliked = self.disliked and self.disliked.take(users)
-            return Histories(np.array([0, end - start]), self.items[start:end], values, disliked)
+            return self._select(np.array([0, end - start]), slice(start, end), disliked)
+
         lengths = self.lengths[users]
         offsets = _offsets(lengths)
-        taken = self._with(offsets, (self.offsets[users] - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1]))
-        return replace(taken, disliked=self.disliked and self.disliked.take(users))
+        shifts = self.offsets[users] - offsets[:-1]  # from each user's new position to their old one
+        events = shifts.repeat(lengths) + np.arange(offsets[-1])
+        return self._select(offsets, events, disliked)
 
     def blocks(self) -> Iterator[tuple[int, slice, "Histories"]]:
         """Runs of whole users, without their dislikes: the first user, where the events are, and the histories."""
-        cuts = np.unique(np.r_[0, np.searchsorted(self.offsets, np.arange(0, len(self.items), BLOCK)), len(self)])
+        first_users = np.searchsorted(self.offsets, np.arange(0, len(self.items), BLOCK))
+        cuts = np.unique(np.r_[0, first_users, len(self)])
         for first, end in pairwise(cuts.tolist()):
             offsets = self.offsets[first : end + 1]
             events = slice(int(offsets[0]), int(offsets[-1]))
-            values = {name: column[events] for name, column in self.values.items()}
-            yield first, events, Histories(offsets - offsets[0], self.items[events], values)
+            yield first, events, self._select(offsets - offsets[0], events, disliked=None)
 
     def keep(self, kept: np.ndarray) -> "Histories":
-        """Only the events that ``kept`` marks."""
-        return self._with(_offsets(kept)[self.offsets], kept)
+        """The histories with only the events that ``kept`` marks."""
+        offsets = _offsets(kept)[self.offsets]
+        return self._select(offsets, kept, self.disliked)
 
-    def followed_by(self, later: "Histories") -> "Histories":
-        """Each user's events and then their ``later`` ones, with the values that both have."""
-        order = np.concatenate([self.owners, later.owners]).argsort(kind="stable")
-        values = {k: np.concatenate([v, later.values[k]])[order] for k, v in self.values.items() if k in later.values}
-        items = np.concatenate([self.items, later.items])[order]
-        return Histories(self.offsets + later.offsets, items, values, self.disliked)
+    def followed_by(self, new: "Histories") -> "Histories":
+        """Each user's events and then their ``new`` ones, with the values that both have."""
+        order = np.concatenate([self.owners, new.owners]).argsort(kind="stable")
+        items = np.concatenate([self.items, new.items])[order]
+        values = {}
+        for name, column in self.values.items():
+            if name in new.values:
+                values[name] = np.concatenate([column, new.values[name]])[order]
+        return Histories(self.offsets + new.offsets, items, values, self.disliked)
 
     def renumbered(self, numbers: np.ndarray) -> "Histories":
-        """With each item's entry in ``numbers``, and without those whose entry is 0."""
-        disliked = self.disliked and self.disliked.renumbered(numbers)
-        return replace(self, items=numbers[self.items], disliked=disliked).keep(numbers[self.items] > 0)
+        """The histories with each item replaced by its entry in ``numbers``, and without those whose entry is 0."""
+        disliked = self.disliked
+        if disliked:
+            disliked = disliked.renumbered(numbers)
+        items = numbers[self.items]
+        return replace(self, items=items, disliked=disliked).keep(items > 0)
 
-    def _with(self, offsets: np.ndarray, events: np.ndarray) -> "Histories":
+    def _select(self, offsets: np.ndarray, events: np.ndarray | slice, disliked: "Histories | None") -> "Histories":
+        """The histories that some ``events`` make when ``offsets`` divides them."""
         values = {name: column[events] for name, column in self.values.items()}
-        return Histories(offsets, self.items[events], values, self.disliked)
+        return Histories(offsets, self.items[events], values, disliked)
 
     def matrix(self, width: int, weights: np.ndarray | None = None) -> csr_matrix:
         """``[users, width]``: the sum of each item's ``weights``, by default its count."""
         weights = np.ones(len(self.items), np.float32) if weights is None else weights.copy()
         matrix = csr_matrix((weights, self.items.copy(), self.offsets.copy()), shape=(len(self), width))
-        matrix.sum_duplicates()
+        matrix.sum_duplicates()  # in place, which is why the arrays are copies
         return matrix
 
     def latest(self, length: int, column: np.ndarray | None = None) -> np.ndarray:
         """``[users, length]`` items, or their rows of ``column``, newest first and padded with 0."""
-        column = self.items if column is None else column
-        present = np.arange(length) < self.lengths[:, None]
+        if column is None:
+            column = self.items
+        ages = np.arange(length)
+        present = ages < self.lengths[:, None]
+        last_events = self.offsets[1:, None] - 1
+        events = (last_events - ages)[present]
+
         table = np.zeros((len(self), length, *column.shape[1:]), np.int64)
-        table[present] = column[(self.offsets[1:, None] - 1 - np.arange(length))[present]]
+        table[present] = column[events]
         return table
 
 
 def _offsets(lengths: np.ndarray) -> np.ndarray:
+    """The cumulative sum of ``lengths``, after a leading 0."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets

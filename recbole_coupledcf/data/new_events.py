@@ -17,7 +17,11 @@ _OTHER_UNIT = 100  # a time this many times the latest is in another unit
 
 @dataclass(frozen=True)
 class EventDefaults:
-    """What training's events were like. It stands in for the values that later events come without."""
+    """A summary of training's events, which fills in the values that new events come without.
+
+    ``first`` and ``last`` are training's extreme times, and ``gap`` is the median time between a user's events or
+    baskets. ``rating`` and ``least_rating`` are the median and the lowest rating of a positive.
+    """
 
     first: float = 0
     last: float = 0
@@ -28,105 +32,154 @@ class EventDefaults:
     @classmethod
     def of(cls, task: Task) -> "EventDefaults":
         events = task.events
-        event_defaults = cls()
+        defaults = cls()
         if events.time is not None:
             gaps = np.diff(events.time)[np.diff(events.users) == 0]
-            gaps = gaps if events.basket is None else gaps[gaps > 0]
-            event_defaults = cls(events.time.min(), events.time.max(), float(np.median(gaps)) if len(gaps) else 1)
-        if events.rating is not None and len(ratings := events.rating[(task.labels > 0) & np.isfinite(events.rating)]):
-            event_defaults = replace(event_defaults, rating=float(np.median(ratings)), least_rating=ratings.min())
-        return event_defaults
+            if events.basket is not None:
+                gaps = gaps[gaps > 0]
+            gap = float(np.median(gaps)) if len(gaps) else 1
+            defaults = cls(events.time.min(), events.time.max(), gap)
+
+        if events.rating is not None:
+            ratings = events.rating[(task.labels > 0) & np.isfinite(events.rating)]
+            if len(ratings):
+                defaults = replace(defaults, rating=float(np.median(ratings)), least_rating=ratings.min())
+        return defaults
 
     def history(self, items: np.ndarray, baskets: bool) -> Histories:
-        """Of one user who has just had the ``items``: in turn, or as one basket."""
-        steps = np.ones(len(items)) if baskets else np.arange(1, len(items) + 1)
-        values = {"time": self.last + self.gap * steps, "rating": np.full(len(items), self.rating)}
-        return Histories(np.array([0, len(items)]), items, values | {"basket": np.full(len(items), -1)})
+        """The history of one user who has just had the ``items``: in turn, or as one basket."""
+        count = len(items)
+        steps = np.ones(count) if baskets else np.arange(1, count + 1)
+        values = {
+            "time": self.last + self.gap * steps,
+            "rating": np.full(count, self.rating),
+            "basket": np.full(count, -1),
+        }
+        return Histories(np.array([0, count]), items, values)
 
     def check_times(self, times: np.ndarray, label: str) -> None:
-        if times.max() < self.first or 0 < self.last * _OTHER_UNIT < times.min():
+        """Refuse times that seem to be in another unit than training's. ``label`` names their source."""
+        too_early = times.max() < self.first
+        too_late = 0 < self.last * _OTHER_UNIT < times.min()
+        if too_early or too_late:
             raise UserError(
                 f"{label} has times from {times.min():.12g} to {times.max():.12g}, and training had {self.first:.12g} "
                 f"to {self.last:.12g}. Write them in the same unit, or give --time_column=row to use the rows' order."
             )
 
     def feedback_sign(self, events: Events) -> np.ndarray:
-        """1 for a positive, -1 for a dislike or a return, and 0 for what was only shown."""
-        feedback_sign = np.ones(len(events))
+        """``[events]``: 1 for a positive, -1 for a dislike or a return, and 0 for what was only shown."""
+        sign = np.ones(len(events))
         if events.rating is not None:
-            feedback_sign[events.rating < self.least_rating] = -1
-            feedback_sign[(events.rating == 0) & (self.least_rating > 0)] = 0
+            sign[events.rating < self.least_rating] = -1
+            if self.least_rating > 0:
+                sign[events.rating == 0] = 0
         if events.quantity is not None:
-            feedback_sign[events.quantity <= 0] = -1
-        return (
-            feedback_sign if events.label is None else np.where(events.label <= 0, np.sign(events.label), feedback_sign)
-        )
+            sign[events.quantity <= 0] = -1
+        if events.label is not None:
+            return np.where(events.label <= 0, np.sign(events.label), sign)
+        return sign
 
 
 def joined(
     task: Task, new_events: Events, event_defaults: EventDefaults, file_order: bool = False
 ) -> tuple[Task, np.ndarray]:
-    """The task with the ``new_events`` events that it lacks, and which of its events those are.
+    """The task with those of the ``new_events`` that it lacks, and a mask of which of its events those are.
 
     The ids of ``new_events`` begin with the task's own.
     """
-    feedback_sign = event_defaults.feedback_sign(new_events)
-    old = replace(task.events, user_ids=new_events.user_ids, item_ids=new_events.item_ids)
-    counted = task.kind.counted(feedback_sign > 0)
-    new = _like(old, new_events.take(counted), feedback_sign[counted], event_defaults)
-    timed = new_events.time is not None
-    columns = {
-        name: np.concatenate([getattr(old, name), getattr(new, name)]) for name in ("users", "items", *old.values())
-    }
-    both = replace(old, **columns)
-    is_new = np.arange(len(old) + len(new)) >= len(old)
+    sign = event_defaults.feedback_sign(new_events)
+    counted = task.kind.counted(sign > 0)
+    has_times = new_events.time is not None
 
-    moment = np.zeros(len(both)) if both.time is None else both.time
-    if both.basket is not None:
-        moment = pd.Series(moment).groupby(both.basket).transform("min").to_numpy()
-    ties = np.arange(len(both), dtype=np.uint64)
-    if timed and not file_order:  # as in training, the order of the rows decides nothing
-        ties[is_new] = pair_hashes(id_hashes(new.user_ids, 0)[new.users], id_hashes(new.item_ids, 0)[new.items])
-    order = sort_within_users(
-        both.users, moment, is_new, np.zeros(len(both)) if both.basket is None else both.basket, ties
-    )
-    same = pd.DataFrame({"pair": both.pair_keys()})
+    old = replace(task.events, user_ids=new_events.user_ids, item_ids=new_events.item_ids)
+    new = _with_columns_of(old, new_events.take(counted), sign[counted], event_defaults)
+    both = _concatenated(old, new)
+    is_new = np.arange(len(both)) >= len(old)
+
+    moments = _moments(both)
+    # As in training, the order of the rows decides nothing, unless it is all that there is or the user asks for it.
+    order = _event_order(both, moments, is_new, hashes_ties=has_times and not file_order)
+
+    identities = pd.DataFrame({"pair": both.pair_keys()})
     if task.kind.counts_every_row:
-        same["when"] = moment if timed or both.basket is not None else np.arange(len(both))
-    firsts = order[is_new[order].argsort(kind="stable")]
-    again = np.zeros(len(both), bool)
-    again[firsts] = same.iloc[firsts].duplicated()
-    order = order[~(again & is_new)[order]]
+        knows_when = has_times or both.basket is not None
+        identities["when"] = moments if knows_when else np.arange(len(both))
+    order = _without_new_duplicates(order, identities, is_new)
 
     events = both.take(order)
     phase = np.r_[task.phase, np.full(len(new), TRAIN, np.int8)][order]
-    others = _others(task.non_positive_pairs, new_events.take(~counted), feedback_sign[~counted], events)
-    return replace(task, events=events, phase=phase, non_positive_pairs=others, candidates={}), is_new[order]
+    non_positives = _non_positive_pairs(task.non_positive_pairs, new_events.take(~counted), sign[~counted], events)
+    return replace(task, events=events, phase=phase, non_positive_pairs=non_positives, candidates={}), is_new[order]
 
 
-def _like(old: Events, new: Events, feedback_sign: np.ndarray, event_defaults: EventDefaults) -> Events:
-    """The ``new`` events with every column of the ``old``."""
-    named = np.zeros(len(new), np.int32) if new.basket is None else new.basket
-    steps = np.arange(1, len(new) + 1) if old.basket is None else np.maximum(named, 1)
+def _with_columns_of(old: Events, new: Events, sign: np.ndarray, defaults: EventDefaults) -> Events:
+    """The ``new`` events with every column of the ``old``. ``sign`` is their ``feedback_sign``."""
+    basket_ids = np.zeros(len(new), np.int32) if new.basket is None else new.basket
+
     time = new.time
-    if time is None:
-        time = (
-            event_defaults.last
-            + event_defaults.gap * pd.Series(steps).groupby(new.users).rank(method="dense").to_numpy()
-        )
-    rating = np.full(len(new), event_defaults.rating) if new.rating is None else new.rating
-    baskets = pd.DataFrame({"user": new.users, "named": named, "time": time * (named == 0)})
-    first = 0 if old.basket is None else old.basket.max(initial=0) + 1
-    basket = first + baskets.groupby(list(baskets)).ngroup().to_numpy(np.int32)
-    return replace(new, time=time, rating=rating, label=(feedback_sign > 0).astype(np.float32), basket=basket)
+    if time is None:  # each user's events, or baskets, follow training at the usual gap
+        sequence = np.arange(1, len(new) + 1) if old.basket is None else np.maximum(basket_ids, 1)
+        steps = pd.Series(sequence).groupby(new.users).rank(method="dense").to_numpy()
+        time = defaults.last + defaults.gap * steps
+
+    # An event without a basket shares one with those of its moment.
+    baskets = pd.DataFrame({"user": new.users, "id": basket_ids, "time": time * (basket_ids == 0)})
+    first_number = 0 if old.basket is None else old.basket.max(initial=0) + 1
+    basket = first_number + baskets.groupby(["user", "id", "time"]).ngroup().to_numpy(np.int32)
+
+    rating = np.full(len(new), defaults.rating) if new.rating is None else new.rating
+    label = (sign > 0).astype(np.float32)
+    return replace(new, time=time, rating=rating, label=label, basket=basket)
 
 
-def _others(known: csr_matrix, new_events: Events, feedback_sign: np.ndarray, positives: Events) -> csr_matrix:
-    """``Task.others`` with the ``new_events`` ones, and without the pairs that have a positive."""
-    cells = known.tocoo()
-    keys = np.r_[cells.row.astype(np.int64) * positives.shape[1] + cells.col, new_events.pair_keys()]
-    phases = pd.Series(np.r_[cells.data, np.where(feedback_sign < 0, VALID, UNUSED)]).groupby(keys).min()
-    phases = phases[~phases.index.isin(positives.pair_keys())] if len(phases) else phases
-    return csr_matrix(
-        (phases.to_numpy(np.int8), np.divmod(phases.index.to_numpy(), positives.shape[1])), positives.shape
-    )
+def _concatenated(old: Events, new: Events) -> Events:
+    """The ``old`` events and then the ``new``, with the columns of the ``old``."""
+    names = ("users", "items", *old.values())
+    columns = {name: np.concatenate([getattr(old, name), getattr(new, name)]) for name in names}
+    return replace(old, **columns)
+
+
+def _moments(events: Events) -> np.ndarray:
+    """Each event's time, or the earliest of its basket. Without times, all are 0."""
+    times = np.zeros(len(events)) if events.time is None else events.time
+    if events.basket is None:
+        return times
+    return pd.Series(times).groupby(events.basket).transform("min").to_numpy()
+
+
+def _event_order(events: Events, moments: np.ndarray, is_new: np.ndarray, hashes_ties: bool) -> np.ndarray:
+    """The order by user and moment, with old events before new ones and each basket together.
+
+    The remaining ties keep the order of the rows. With ``hashes_ties``, a hash of the pair orders those of new events.
+    """
+    ties = np.arange(len(events), dtype=np.uint64)
+    if hashes_ties:
+        user_hashes = id_hashes(events.user_ids, 0)
+        item_hashes = id_hashes(events.item_ids, 0)
+        ties[is_new] = pair_hashes(user_hashes[events.users[is_new]], item_hashes[events.items[is_new]])
+    baskets = np.zeros(len(events)) if events.basket is None else events.basket
+    return sort_within_users(events.users, moments, is_new, baskets, ties)
+
+
+def _without_new_duplicates(order: np.ndarray, identities: pd.DataFrame, is_new: np.ndarray) -> np.ndarray:
+    """``order`` without the new events whose row of ``identities`` is that of an old event or an earlier new one."""
+    old_first = order[is_new[order].argsort(kind="stable")]
+    is_duplicate = np.zeros(len(order), bool)
+    is_duplicate[old_first] = identities.iloc[old_first].duplicated()
+    dropped = is_duplicate & is_new
+    return order[~dropped[order]]
+
+
+def _non_positive_pairs(known: csr_matrix, new_events: Events, sign: np.ndarray, positives: Events) -> csr_matrix:
+    """``Task.non_positive_pairs`` with those of the ``new_events``, and without the pairs that have a positive."""
+    item_count = positives.shape[1]
+    entries = known.tocoo()
+    keys = np.r_[entries.row.astype(np.int64) * item_count + entries.col, new_events.pair_keys()]
+    new_phases = np.where(sign < 0, VALID, UNUSED)
+
+    phases = pd.Series(np.r_[entries.data, new_phases]).groupby(keys).min()
+    if len(phases):
+        phases = phases[~phases.index.isin(positives.pair_keys())]
+    users, items = np.divmod(phases.index.to_numpy(), item_count)
+    return csr_matrix((phases.to_numpy(np.int8), (users, items)), positives.shape)

@@ -1,4 +1,4 @@
-"""What the simplest baseline knows."""
+"""The popularity of items: over all of training, and weighted towards its end."""
 
 from collections.abc import Sequence
 
@@ -6,24 +6,34 @@ import numpy as np
 
 from recbole_coupledcf.data.order import BLOCK
 
-_PRIOR_ROWS = 5
+_PRIOR_ROWS = 5  # each item's share of positives is smoothed with this many rows of the mean label
 
 
 def popularity(items: np.ndarray, count: int, labels: np.ndarray | None = None) -> np.ndarray:
-    """Each item's number of events. With ``labels``, the logit of its share of positives, drawn towards the mean."""
+    """``[count]``: each item's number of events.
+
+    With ``labels``, it is the logit of the item's share of positives, drawn towards the mean.
+    """
     rows = np.bincount(items, minlength=count).astype(np.float64)
     if labels is None:
         return rows
-    share = (np.bincount(items, labels, count) + _PRIOR_ROWS * labels.mean()) / (rows + _PRIOR_ROWS)
+    positives = np.bincount(items, weights=labels, minlength=count)
+    share = (positives + _PRIOR_ROWS * labels.mean()) / (rows + _PRIOR_ROWS)
     return np.log(share / (1 - share))
 
 
 def recent_popularity(items: np.ndarray, times: np.ndarray, count: int, half_lives: Sequence[float]) -> np.ndarray:
-    """``[half_lives, items]``: each item's events. One counts half once that share of all events have followed it."""
+    """``[half_lives, count]``: each item's number of events, with exponential decay.
+
+    A half-life is a share of all events: an event counts half once that share has followed it.
+    """
     order = times.argsort()
-    totals = np.zeros((len(half_lives), count))
     times = times[order]
-    for rows in (slice(start, start + BLOCK) for start in range(0, len(order), BLOCK)):
-        later = 1 - np.searchsorted(times, times[rows], "right") / len(items)
-        totals += [np.bincount(items[order[rows]], 0.5 ** (later / half_life), count) for half_life in half_lives]
+    totals = np.zeros((len(half_lives), count))
+    for start in range(0, len(order), BLOCK):
+        block = slice(start, start + BLOCK)
+        share_after = 1 - np.searchsorted(times, times[block], "right") / len(items)
+        for total, half_life in zip(totals, half_lives, strict=True):
+            weights = 0.5 ** (share_after / half_life)
+            total += np.bincount(items[order[block]], weights=weights, minlength=count)
     return totals

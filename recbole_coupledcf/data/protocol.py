@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_matrix
 
-from recbole_coupledcf.data.candidates import draw_candidates
+from recbole_coupledcf.data.candidates import candidates_per_target, draw_candidates
 from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.order import sort_within_users
 from recbole_coupledcf.data.splitters import SPLITTERS, Splitter
@@ -15,30 +15,43 @@ from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.options.schema import Options
 
 _NAMES = {TRAIN: "training", VALID: "validation", TEST: "test"}
+_MOST_OUT_OF_ORDER = 0.1  # the share of tested users who may have a training event after their first test event
 
 
-def make_task(events: Events, others: Events, options: Options, notes: list[str]) -> Task:
-    """``events`` are those to split, and ``others`` the rest of their users' events."""
-    timed = options.eval_args.order == "TO" and events.time is not None and bool(events.time.min() < events.time.max())
+def make_task(events: Events, non_positives: Events, options: Options, notes: list[str]) -> Task:
+    """Split the ``events`` and choose their candidates. ``non_positives`` are the rest of their users' events."""
+    timed = options.eval_args.order == "TO" and _has_differing_times(events)
     splitter = choose_splitter(options, timed, options.split_seed)
-    others = others if splitter.timed else replace(others, time=None)
+    if not splitter.timed:
+        non_positives = replace(non_positives, time=None)
     splitter, events = splitter.fitted(events, options, notes)
+
     task, supplied = _split(events, splitter, options, notes)
-    if splitter.timed and events.basket is None and len(supplied) == 2 and not _holds_out_the_latest(task, splitter):
+    is_split_by_files = len(supplied) == 2
+    if splitter.timed and events.basket is None and is_split_by_files and not _holds_out_the_latest(task, splitter):
         notes.append("The held-out items are not their users' latest, so the order of events is not used.")
         splitter = replace(splitter, timed=False)
         task, supplied = _split(events, splitter, options, [])
-    _check_sizes(task, splitter.validates, notes)
-    task.non_positive_pairs = _known_from(task, others, splitter)
+
+    _check_sizes(task, splitter.validates)
+    _add_notes(task, notes)
+    task.non_positive_pairs = _non_positive_pairs(task, non_positives, splitter)
     _add_candidates(task, options, notes)
     task.description = _describe(splitter, supplied, options)
     return task
 
 
+def _has_differing_times(events: Events) -> bool:
+    return events.time is not None and bool(events.time.min() < events.time.max())
+
+
 def choose_splitter(options: Options, timed: bool, seed: int) -> Splitter:
+    """The splitter that ``eval_args.split`` names."""
     args = options.eval_args
     ((kind, setting),) = args.split.items()
-    return SPLITTERS[kind](setting, seed, timed, args.group_by == "user", options.tie_order == "file")
+    per_user = args.group_by == "user"
+    file_order = options.tie_order == "file"
+    return SPLITTERS[kind](setting, seed, timed, per_user, file_order)
 
 
 def _split(events: Events, splitter: Splitter, options: Options, notes: list[str]) -> tuple[Task, list[int]]:
@@ -47,18 +60,21 @@ def _split(events: Events, splitter: Splitter, options: Options, notes: list[str
     task = Task(events, np.zeros(len(events), np.int8), splitter.timed, csr_matrix(events.shape), options.task_kind)
     task.valid_in_history = options.valid_in_history
     task.known_items = options.known_items
-    in_files = {PHASES[name]: supplied_rows(task, options, name, notes) for name in ("valid", "test")}
-    listed = {phase: rows for phase, rows in in_files.items() if rows is not None}
-    parts = {}
-    if events.part is not None:
-        three = len(options.benchmark_filename or ()) == 3 or (events.part == VALID).any()
-        parts = {phase: events.part == phase for phase in [VALID, TEST][not three :]}
-    if parts and not task.kind.splits_each_user:
+
+    listed = {}
+    for name in ("valid", "test"):
+        rows = supplied_rows(task, options, name, notes)
+        if rows is not None:
+            listed[PHASES[name]] = rows
+
+    ready_made = _ready_made_parts(events, options)
+    if ready_made and not task.kind.splits_each_user:
         raise UserError("A cold or time protocol makes its own split, so it cannot go with data that is already split.")
-    task.phase = _phases(events, splitter, parts)
-    if not any((task.pairs(rows) != task.matrix(phase)).nnz for phase, rows in listed.items()):
-        return task, list(parts)  # any files say just what the protocol does
-    if parts or not task.kind.splits_each_user:
+    task.phase = _phases(events, splitter, ready_made)
+    if all(_is_phase(task, phase, rows) for phase, rows in listed.items()):
+        return task, list(ready_made)  # any files say just what the protocol does
+
+    if ready_made or not task.kind.splits_each_user:
         raise UserError(
             "Files of held-out items cannot go with a cold or time protocol, or data that is already split."
         )
@@ -68,7 +84,23 @@ def _split(events: Events, splitter: Splitter, options: Options, notes: list[str
     return task, list(listed)
 
 
+def _ready_made_parts(events: Events, options: Options) -> dict[int, np.ndarray]:
+    """For data that came already split, a mask of the events of each held-out phase."""
+    if events.part is None:
+        return {}
+    has_validation = len(options.benchmark_filename or ()) == 3 or (events.part == VALID).any()
+    phases = [VALID, TEST] if has_validation else [TEST]
+    return {phase: events.part == phase for phase in phases}
+
+
+def _is_phase(task: Task, phase: int, rows: np.ndarray) -> bool:
+    """Whether the events that ``rows`` marks have just the pairs of that phase."""
+    differences = task.pairs(rows) != task.matrix(phase)
+    return differences.nnz == 0
+
+
 def _phases(events: Events, splitter: Splitter, supplied: dict[int, np.ndarray]) -> np.ndarray:
+    """Each event's phase: the one whose ``supplied`` mask marks it, or else the splitter's."""
     phases = np.full(len(events), TRAIN, np.int8)
     for phase, rows in supplied.items():
         phases[rows] = phase
@@ -78,78 +110,98 @@ def _phases(events: Events, splitter: Splitter, supplied: dict[int, np.ndarray])
 
 
 def _holds_out_the_latest(task: Task, splitter: Splitter) -> bool:
-    """Whether it does so for nearly everyone. If it does not, a model that reads order would read the future."""
+    """Whether nearly every user's test events follow their training events.
+
+    If they do not, a model that reads order would read the future.
+    """
     train = task.events.take(task.phase == TRAIN)
-    later = np.asarray(train.time, float) > splitter.starts(task, TEST)[train.users]
-    return len(np.unique(train.users[later])) <= 0.1 * int(np.count_nonzero(task.user_counts(TEST)))
+    test_starts = splitter.starts(task, TEST)
+    after_test_start = np.asarray(train.time, float) > test_starts[train.users]
+    users_out_of_order = len(np.unique(train.users[after_test_start]))
+    tested_users = int(np.count_nonzero(task.user_counts(TEST)))
+    return users_out_of_order <= _MOST_OUT_OF_ORDER * tested_users
 
 
-def _known_from(task: Task, others: Events, splitter: Splitter) -> csr_matrix:
-    """A dislike or a return is hidden once it has happened. What was only shown, with a label of 0, never is."""
-    phase = np.full(len(others), UNUSED, np.int8)
-    for known in (TEST, VALID) if len(others) else ():
-        if not task.timed or others.time is None:
-            phase[:] = known
-        else:
-            phase[others.time < splitter.starts(task, known)[others.users]] = known
-    phase[~(task.warm_users[others.users] & task.warm_items[others.items])] = UNUSED
-    if others.label is not None:
-        phase[others.label == 0] = UNUSED
-    order = np.argsort(phase, kind="stable")  # each pair keeps its earliest
-    keys, first = np.unique(others.pair_keys()[order], return_index=True)
-    rows = order[first]
-    if len(keys):
-        had = task.matrix(*range(UNUSED + 1))[others.users[rows], others.items[rows]]
-        rows = rows[~np.asarray(had).ravel()]
-    return csr_matrix((phase[rows], (others.users[rows], others.items[rows])), shape=task.shape)
+def _non_positive_pairs(task: Task, non_positives: Events, splitter: Splitter) -> csr_matrix:
+    """``[users, items]``: for each pair that has events but no positive, the first phase that hides it."""
+    users = non_positives.users
+    items = non_positives.items
+    hidden_from = _hidden_from(task, non_positives, splitter)
+
+    order = np.argsort(hidden_from, kind="stable")  # each pair keeps its earliest
+    _, first_of_pair = np.unique(non_positives.pair_keys()[order], return_index=True)
+    rows = order[first_of_pair]
+    if len(rows):
+        has_positive = task.matrix(*range(UNUSED + 1))[users[rows], items[rows]]
+        rows = rows[~np.asarray(has_positive).ravel()]
+    return csr_matrix((hidden_from[rows], (users[rows], items[rows])), shape=task.shape)
+
+
+def _hidden_from(task: Task, non_positives: Events, splitter: Splitter) -> np.ndarray:
+    """The first phase that hides each event's item from its user, or ``UNUSED`` if none does.
+
+    A dislike or a return is hidden once it has happened. What was only shown, with a label of 0, never is.
+    """
+    hidden_from = np.full(len(non_positives), UNUSED, np.int8)
+    if not task.timed or non_positives.time is None:
+        hidden_from[:] = VALID
+    elif len(non_positives):
+        for phase in (TEST, VALID):
+            starts = splitter.starts(task, phase)
+            hidden_from[non_positives.time < starts[non_positives.users]] = phase
+
+    is_warm = task.warm_users[non_positives.users] & task.warm_items[non_positives.items]
+    hidden_from[~is_warm] = UNUSED
+    if non_positives.label is not None:
+        hidden_from[non_positives.label == 0] = UNUSED
+    return hidden_from
 
 
 def _describe(splitter: Splitter, supplied: list[int], options: Options) -> str:
     """The split and the candidates that are really used, in words."""
     split = splitter.describe()
     if supplied:
-        files = f"{' and '.join(_NAMES[phase] for phase in supplied)} set from files"
-        split = files if len(supplied) == 2 or not splitter.validates else f"{files}, otherwise {split}"
+        files = " and ".join(_NAMES[phase] for phase in supplied) + " set from files"
+        all_from_files = len(supplied) == 2 or not splitter.validates
+        split = files if all_from_files else f"{files}, otherwise {split}"
     if options.task_kind.predicts_labels:
         return f"{split}; labelled rows"
-    split += f", each with a history of {options.known_items}" * bool(options.known_items)
+
+    if options.known_items:
+        split += f", each with a history of {options.known_items}"
     if options.task_kind.keeps_repeats:
         split += ", repeats kept"
-    split += ", validation left out of the test's histories" * (not options.valid_in_history)
-    ranking = {}
-    for name, mode in options.eval_args.mode:
-        drawn = (
-            "full ranking" if mode == "full" else f"{mode[3:]} {'uniform' if 'uni' in mode else 'popular'} candidates"
-        )
-        ranking[name] = "candidates from a file" if getattr(options, f"{name}_candidates") else drawn
-    return f"{split}; {ranking['test']}" + f" ({ranking['valid']} for validation)" * (len({*ranking.values()}) > 1)
+    if not options.valid_in_history:
+        split += ", validation left out of the test's histories"
+
+    valid = _describe_ranking(options.eval_args.mode.valid, options.valid_candidates)
+    test = _describe_ranking(options.eval_args.mode.test, options.test_candidates)
+    if valid == test:
+        return f"{split}; {test}"
+    return f"{split}; {test} ({valid} for validation)"
 
 
-def _check_sizes(task: Task, validates: bool, notes: list[str]) -> None:
-    counts = np.bincount(task.phase, minlength=4)
+def _describe_ranking(mode: str, candidates_file: str | None) -> str:
+    if candidates_file:
+        return "candidates from a file"
+    if mode == "full":
+        return "full ranking"
+    distribution = "uniform" if mode.startswith("uni") else "popular"
+    return f"{candidates_per_target(mode)} {distribution} candidates"
+
+
+def _check_sizes(task: Task, validates: bool) -> None:
+    """Refuse a split with a phase that is empty or has nothing to score."""
+    counts = np.bincount(task.phase, minlength=UNUSED + 1)
     for phase, name in _NAMES.items():
-        if not counts[phase] and (validates or phase != VALID):
+        is_needed = validates or phase != VALID
+        if is_needed and not counts[phase]:
             raise UserError(
                 f"The {name} set is empty: there are too few interactions. A user needs three to appear in training, "
                 "validation and test."
             )
         if counts[phase] and phase != TRAIN:
             _check_scorable(task, phase)
-    if task.kind.has_unseen_ids:
-        users, items = ((~warm[1:]).sum() for warm in (task.warm_users, task.warm_items))
-        notes.append(
-            f"{users:,} users and {items:,} items are first seen after training. They are reported apart, which "
-            f"leaves {task.targets(TEST).nnz:,} of the {task.matrix(TEST).nnz:,} test pairs for the main figures."
-        )
-    if task.tied_share:
-        notes.append(f"{task.tied_share:.1%} of the test's targets have the same time as an event in their history.")
-    if not counts[VALID]:
-        notes.append("There is no validation set, so the last epoch is kept.")
-    if counts[UNUSED]:
-        notes.append(f"{counts[UNUSED]:,} held-out interactions are not scored: their user and item are both new.")
-    untested = task.shape[0] - 1 - np.count_nonzero(task.user_counts(TEST))
-    if untested and task.kind.splits_each_user and task.kind.ranks_what_follows:
-        notes.append(f"{untested:,} users have no test item. Their interactions are used for training.")
 
 
 def _check_scorable(task: Task, phase: int) -> None:
@@ -163,7 +215,31 @@ def _check_scorable(task: Task, phase: int) -> None:
         raise UserError(f"No user of the {name} set has more than {task.known_items} items. Lower known_items.")
 
 
+def _add_notes(task: Task, notes: list[str]) -> None:
+    """Note what a reader of the results should know about the split."""
+    if task.kind.has_unseen_ids:
+        unseen_users = (~task.warm_users[1:]).sum()
+        unseen_items = (~task.warm_items[1:]).sum()
+        notes.append(
+            f"{unseen_users:,} users and {unseen_items:,} items are first seen after training. "
+            f"They are reported apart, which leaves {task.targets(TEST).nnz:,} of the {task.matrix(TEST).nnz:,} "
+            "test pairs for the main figures."
+        )
+    if task.tied_share:
+        notes.append(f"{task.tied_share:.1%} of the test's targets have the same time as an event in their history.")
+    if not (task.phase == VALID).any():
+        notes.append("There is no validation set, so the last epoch is kept.")
+    if unused := np.count_nonzero(task.phase == UNUSED):
+        notes.append(f"{unused:,} held-out interactions are not scored: their user and item are both new.")
+
+    user_count = task.shape[0] - 1  # without the padding
+    untested = user_count - np.count_nonzero(task.user_counts(TEST))
+    if untested and task.kind.ranks_for_each_user:
+        notes.append(f"{untested:,} users have no test item. Their interactions are used for training.")
+
+
 def _add_candidates(task: Task, options: Options, notes: list[str]) -> None:
+    """Give each phase that ranks against sampled candidates its lists, from a file or drawn."""
     for name, mode in options.eval_args.mode:
         phase = PHASES[name]
         if mode in ("full", "labeled") or not (task.phase == phase).any():
@@ -171,8 +247,12 @@ def _add_candidates(task: Task, options: Options, notes: list[str]) -> None:
         if path := getattr(options, f"{name}_candidates"):
             task.candidates[phase] = supplied_candidates(task, phase, path, options.encoding, notes)
             continue
-        task.candidates[phase] = lists = draw_candidates(task, phase, mode, options.split_seed)
-        if short := (np.diff(lists.indptr) < np.diff(task.targets(phase).indptr) * int(mode[3:])).sum():
+
+        lists = draw_candidates(task, phase, mode, options.split_seed)
+        task.candidates[phase] = lists
+        wanted = np.diff(task.targets(phase).indptr) * candidates_per_target(mode)
+        short = (np.diff(lists.indptr) < wanted).sum()
+        if short:
             notes.append(
                 f"{short:,} users have too few unseen items for {mode} in the {_NAMES[phase]} set, and get them all."
             )

@@ -1,4 +1,4 @@
-"""Held-out items and candidate lists in files: the user's in, ours out."""
+"""Reading held-out items and candidate lists from the user's files, and exporting a split in that form."""
 
 from pathlib import Path
 
@@ -15,11 +15,15 @@ from recbole_coupledcf.options.resolve import SPLIT_OPTIONS, task_settings
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.tables.lists import read_candidates, read_held_out
 
+_LEAST_KNOWN_SHARE = 0.5  # of a file's candidates. Below it, the file is taken to be for other data.
 
-def _numbers(rows: pd.DataFrame, column: str, ids: pd.Index, path: str) -> np.ndarray:
+
+def _id_numbers(rows: pd.DataFrame, column: str, ids: pd.Index, path: str) -> np.ndarray:
+    """The position in ``ids`` of each id in a column of a file. An unknown id is refused."""
     numbers = ids.get_indexer(pd.Index(rows[column].astype(object)))
-    if (numbers < 1).any():
-        row = rows[numbers < 1].iloc[0]
+    is_unknown = numbers < 1
+    if is_unknown.any():
+        row = rows[is_unknown].iloc[0]
         raise UserError(f"{path}, line {row['line']}: {column} {row[column]!r} is not in the data set's interactions.")
     return numbers
 
@@ -28,60 +32,64 @@ def supplied_rows(task: Task, options: Options, name: str, notes: list[str]) -> 
     """Which interactions the user's files hold out for ``name`` (valid or test), or None if they do not say."""
     if path := getattr(options, f"{name}_items"):
         rows = read_held_out(Path(path), encoding=options.encoding, notes=notes)
-    elif path := getattr(options, f"{name}_candidates"):
-        rows = (
-            read_candidates(Path(path), encoding=options.encoding)
-            .dropna(subset="held_out")
-            .drop_duplicates(["user", "held_out"])
-        )
-        if rows.empty:
-            return None
-        rows = rows.assign(item=rows["held_out"])
-    else:
-        return None
-    keys = _numbers(rows, "user", task.events.user_ids, path) * task.shape[1] + _numbers(
-        rows, "item", task.events.item_ids, path
-    )
-    ours = task.events.pair_keys()
-    if (absent := ~np.isin(keys, ours)).any():
+        return _mark_pairs(task, rows, path)
+
+    if path := getattr(options, f"{name}_candidates"):
+        rows = read_candidates(Path(path), encoding=options.encoding)
+        rows = rows.dropna(subset="held_out").drop_duplicates(["user", "held_out"])
+        if not rows.empty:
+            return _mark_pairs(task, rows.assign(item=rows["held_out"]), path)
+    return None
+
+
+def _mark_pairs(task: Task, rows: pd.DataFrame, path: str) -> np.ndarray:
+    """A mask of the events that the ``rows`` of a file list. Where a pair's repeats are kept, it marks the last."""
+    users = _id_numbers(rows, "user", task.events.user_ids, path)
+    items = _id_numbers(rows, "item", task.events.item_ids, path)
+    listed_keys = users * task.shape[1] + items
+    event_keys = task.events.pair_keys()
+
+    absent = ~np.isin(listed_keys, event_keys)
+    if absent.any():
         row = rows[absent].iloc[0]
         raise UserError(
             f"{path}, line {row['line']}: user {row['user']!r} never had item {row['item']!r}. "
             "Held-out pairs must be among the data set's positives. A separate test file goes to `data import --test`."
         )
-    held_out = np.zeros(len(ours), bool)  # where a pair's repeats are kept, only its last
-    listed = np.flatnonzero(np.isin(ours, keys))[::-1]
-    held_out[listed[np.unique(ours[listed], return_index=True)[1]]] = True
+
+    last_first = np.flatnonzero(np.isin(event_keys, listed_keys))[::-1]
+    _, last_of_pair = np.unique(event_keys[last_first], return_index=True)
+    held_out = np.zeros(len(event_keys), bool)
+    held_out[last_first[last_of_pair]] = True
     return held_out
 
 
 def supplied_candidates(task: Task, phase: int, path: str, encoding: str | None, notes: list[str]) -> csr_matrix:
+    """``[users, items]``: the candidates that a file lists, without the held-out items themselves."""
     rows = read_candidates(Path(path), encoding=encoding, notes=notes)
-    users = _numbers(rows, "user", task.events.user_ids, path)
+    users = _id_numbers(rows, "user", task.events.user_ids, path)
     items = task.events.item_ids.get_indexer(pd.Index(rows["item"].astype(object)))
     held_out = task.targets(phase)
-    if (named := rows["held_out"].notna().to_numpy()).any():
-        agrees = np.asarray(
-            held_out[users[named], _numbers(rows[named], "held_out", task.events.item_ids, path)]
-        ).ravel()
-        if not agrees.all():
-            row = rows[named][~agrees].iloc[0]
-            raise UserError(f"{path}, line {row['line']}: item {row['held_out']!r} is not held out for that user.")
+    _check_held_out_items(rows, users, task.events.item_ids, held_out, path)
+
     known = items > 0
-    if known.mean() < 0.5:
+    if known.mean() < _LEAST_KNOWN_SHARE:
         row = rows[~known].iloc[0]
         raise UserError(
             f"{path}: most candidates, such as {row['item']!r} on line {row['line']}, are not in the data set."
         )
     lists = pair_matrix(users[known], items[known], task.shape)
     repeats = known.sum() - lists.nnz
-    lists = lists > held_out
+    lists = lists > held_out  # a set difference
+
     had = task.positives
-    choices = task.pool(phase).sum() - np.diff(had.indptr)
-    if len(bare := np.flatnonzero((np.diff(held_out.indptr) > 0) & (np.diff(lists.indptr) == 0) & (choices > 0))):
-        raise UserError(
-            f"{path} has no candidates for user {task.events.user_ids[bare[0]]!r}, who has a held-out item."
-        )
+    has_target = np.diff(held_out.indptr) > 0
+    has_unseen_items = task.pool(phase).sum() > np.diff(had.indptr)
+    lacking = np.flatnonzero(has_target & has_unseen_items & (np.diff(lists.indptr) == 0))
+    if len(lacking):
+        user = task.events.user_ids[lacking[0]]
+        raise UserError(f"{path} has no candidates for user {user!r}, who has a held-out item.")
+
     if repeats or not known.all():
         notes.append(
             f"{Path(path).name}: {repeats:,} repeated candidates count once, and {(~known).sum():,} that have no "
@@ -92,19 +100,39 @@ def supplied_candidates(task: Task, phase: int, path: str, encoding: str | None,
     return lists
 
 
+def _check_held_out_items(
+    rows: pd.DataFrame, users: np.ndarray, item_ids: pd.Index, held_out: csr_matrix, path: str
+) -> None:
+    """Refuse a list of candidates that names another held-out item than the split's."""
+    names_item = rows["held_out"].notna().to_numpy()
+    if not names_item.any():
+        return
+    rows = rows[names_item]
+    items = _id_numbers(rows, "held_out", item_ids, path)
+    agrees = np.asarray(held_out[users[names_item], items]).ravel()
+    if not agrees.all():
+        row = rows[~agrees].iloc[0]
+        raise UserError(f"{path}, line {row['line']}: item {row['held_out']!r} is not held out for that user.")
+
+
 def export_split(task: Task, options: Options, folder: Path) -> None:
     """Write each phase's pairs and candidates in the form that ``test_items`` and ``test_candidates`` read.
 
     The options beside them are read with them, and restore what the pairs do not say, such as the order of events.
     """
     folder.mkdir(exist_ok=True)
-    kept = {key: value for key, value in task_settings(options).items() if key not in PATH_OPTIONS}
-    write_atomic(folder / SPLIT_OPTIONS, yaml.safe_dump(kept, sort_keys=False))
+    settings = {key: value for key, value in task_settings(options).items() if key not in PATH_OPTIONS}
+    write_atomic(folder / SPLIT_OPTIONS, yaml.safe_dump(settings, sort_keys=False))
+
+    # A byte-order mark keeps the files readable beside data in another encoding.
+    mark = "\ufeff" if options.encoding else ""
     for name, phase in PHASES.items():
-        for kind, matrix in {"items": task.matrix(phase), "candidates": task.candidates.get(phase)}.items():
-            if matrix is not None:
-                users, items = matrix.nonzero()
-                frame = pd.DataFrame({"user_id": task.events.user_ids[users], "item_id": task.events.item_ids[items]})
-                text = frame.to_csv(sep="\t", index=False, lineterminator="\n")
-                # A byte-order mark keeps the file readable beside data in another encoding.
-                write_atomic(folder / f"{name}_{kind}.tsv", "\ufeff" * bool(options.encoding) + text)
+        write_atomic(folder / f"{name}_items.tsv", mark + _as_tsv(task, task.matrix(phase)))
+        if phase in task.candidates:
+            write_atomic(folder / f"{name}_candidates.tsv", mark + _as_tsv(task, task.candidates[phase]))
+
+
+def _as_tsv(task: Task, pairs: csr_matrix) -> str:
+    users, items = pairs.nonzero()
+    frame = pd.DataFrame({"user_id": task.events.user_ids[users], "item_id": task.events.item_ids[items]})
+    return frame.to_csv(sep="\t", index=False, lineterminator="\n")

@@ -19,7 +19,7 @@ PHASES = {"train": TRAIN, "valid": VALID, "test": TEST}
 
 @dataclass
 class Task:
-    """``events`` are grouped by user, and oldest first where ``timed``."""
+    """Events with the ``phase`` of each. They are grouped by user, and oldest first where ``timed``."""
 
     events: Events
     phase: np.ndarray
@@ -28,6 +28,7 @@ class Task:
     """``[users, items]`` that have events but no positive, holding the first phase that hides them, or ``UNUSED``."""
     kind: TaskKind = field(default_factory=TaskKind)
     candidates: dict[int, csr_matrix] = field(default_factory=dict)
+    """For each phase that ranks against sampled candidates, a boolean ``[users, items]`` matrix of them."""
     description: str = ""
     valid_in_history: bool = True
     known_items: int = 0
@@ -44,6 +45,7 @@ class Task:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of users and of items, each with the padding."""
         return self.events.shape
 
     def pairs(self, rows: np.ndarray) -> csr_matrix:
@@ -51,10 +53,12 @@ class Task:
         return pair_matrix(self.events.users[rows], self.events.items[rows], self.shape)
 
     def matrix(self, *phases: int) -> csr_matrix:
-        return self.pairs(np.isin(np.arange(UNUSED + 1), phases)[self.phase])
+        """A boolean ``[users, items]`` matrix of the events in those phases."""
+        is_wanted = np.isin(np.arange(UNUSED + 1), phases)
+        return self.pairs(is_wanted[self.phase])
 
     def of_users(self, users: np.ndarray) -> "Task":
-        """With only those users' events. Everyone keeps their number, and is as warm as before."""
+        """The task with only those users' events. Everyone keeps their number, and is as warm as before."""
         chosen = np.zeros(self.shape[0], bool)
         chosen[users] = True
         rows = chosen[self.events.users]
@@ -64,50 +68,63 @@ class Task:
         return task
 
     @cached_property
-    def given(self) -> np.ndarray:
-        """Marks each held-out user's first ``known_items`` events, which a model is told of and not asked for."""
-        given = np.zeros(len(self.phase), bool)
-        if self.known_items and len(rows := np.flatnonzero(np.isin(self.phase, (VALID, TEST)))):
-            from_end, sizes = positions_from_end(self.events.users[rows])
-            given[rows] = sizes - from_end <= self.known_items
-        return given
+    def known_history(self) -> np.ndarray:
+        """A mask of each held-out user's first ``known_items`` events, which are history and not targets."""
+        known = np.zeros(len(self.phase), bool)
+        if not self.known_items:
+            return known
+        held_out = np.flatnonzero(np.isin(self.phase, (VALID, TEST)))
+        if len(held_out):
+            from_end, sizes = positions_from_end(self.events.users[held_out])
+            known[held_out] = sizes - from_end <= self.known_items
+        return known
 
     def targets(self, phase: int, new: str | None = None) -> csr_matrix:
         """The pairs that a phase scores. After a cut in time, ``new`` picks those of new ``users`` or ``items``."""
-        users = self.events.users
-        items = self.events.items
-        rows = (self.phase == phase) & ~self.given
+        rows = (self.phase == phase) & ~self.known_history
         if self.kind.has_unseen_ids:
-            rows &= (self.warm_users[users] != (new == "users")) & (self.warm_items[items] != (new == "items"))
+            users = ~self.warm_users if new == "users" else self.warm_users
+            items = ~self.warm_items if new == "items" else self.warm_items
+            rows &= users[self.events.users] & items[self.events.items]
         return self.pairs(rows)
 
     @property
     def positives(self) -> csr_matrix:
+        """A boolean ``[users, items]`` matrix of the positives of all phases."""
         return self.pairs(self.labels > 0)
 
-    def _told_until(self, phase: int) -> int:
-        return VALID if phase == TEST and not self.valid_in_history else phase
+    def _history_end(self, phase: int) -> int:
+        """The first phase whose events are not in the histories that a model gets in that phase."""
+        if phase == TEST and not self.valid_in_history:
+            return VALID
+        return phase
 
     def known(self, phase: int, trained: np.ndarray | None = None) -> np.ndarray:
-        """Marks what users had before that phase, of the items that were ``trained``. Past ``UNUSED``, that is all."""
-        trained = self.warm_items if trained is None else trained
-        return ((self.phase < self._told_until(phase)) | self.given) & trained[self.events.items] & (self.labels > 0)
+        """A mask of the positives before that phase, on the items that were ``trained``. Past ``UNUSED``, it is all."""
+        if trained is None:
+            trained = self.warm_items
+        in_history = (self.phase < self._history_end(phase)) | self.known_history
+        return in_history & trained[self.events.items] & (self.labels > 0)
 
     def histories(self, phase: int, trained: np.ndarray | None = None) -> Histories:
-        """The ``known`` events, with the dislikes of that time."""
-        trained = self.warm_items if trained is None else trained
+        """Each user's ``known`` events, with the dislikes of that time."""
+        if trained is None:
+            trained = self.warm_items
         events = self.events.take(self.known(phase, trained))
-        disliked = self.disliked(min(self._told_until(phase), TEST))
+        if not self.timed:
+            events = replace(events, time=None)
+
+        disliked = self.disliked(min(self._history_end(phase), TEST))
         disliked.data &= trained[disliked.indices]
         disliked.eliminate_zeros()
-        return Histories.of(events if self.timed else replace(events, time=None), disliked)
+        return Histories.of(events, disliked)
 
     def training(self) -> "Task":
         """The training events alone, with the dislikes that were known by their end."""
         events = self.events.take(self.phase == TRAIN)
         phase = np.full(len(events), TRAIN, np.int8)
-        others = self.disliked(VALID) * np.int8(VALID)
-        return Task(events, phase, self.timed, others, self.kind.holding_out("events"))
+        dislikes = self.disliked(VALID) * np.int8(VALID)
+        return Task(events, phase, self.timed, dislikes, self.kind.holding_out("events"))
 
     def all_for_training(self) -> "Task":
         """The same events with nothing held out."""
@@ -115,28 +132,37 @@ class Task:
         return replace(self, phase=phase, kind=self.kind.holding_out("events"), candidates={})
 
     def for_model(self) -> "Task":
-        """After a cut in time, the training events with their own users and items renumbered; otherwise itself."""
+        """The task that a model is built on.
+
+        After a cut in time, that is the training events with their own users and items renumbered.
+        """
         if not self.kind.has_unseen_ids:
             return self
-        users, items = (np.r_[0, np.flatnonzero(warm)] for warm in (self.warm_users, self.warm_items))
+        users = np.r_[0, np.flatnonzero(self.warm_users)]
+        items = np.r_[0, np.flatnonzero(self.warm_items)]
         task = self.training()
-        return replace(
-            task, events=task.events.without_unused_ids(), non_positive_pairs=task.non_positive_pairs[users][:, items]
-        )
+        events = task.events.without_unused_ids()
+        return replace(task, events=events, non_positive_pairs=task.non_positive_pairs[users][:, items])
 
     @cached_property
     def tied_share(self) -> float | None:
         """The share of the test's events that have the same time as their user's last earlier one."""
-        if not self.timed or self.events.time is None or not self.kind.ranks_what_follows:
+        times = self.events.time
+        if not self.timed or times is None or not self.kind.ranks_what_follows:
             return None
-        earlier = self.phase < TEST
         tested = self.phase == TEST
-        last = np.full(self.shape[0], -np.inf)
-        np.maximum.at(last, self.events.users[earlier], self.events.time[earlier])
-        return float((self.events.time[tested] == last[self.events.users[tested]]).mean()) if tested.any() else None
+        if not tested.any():
+            return None
+
+        users = self.events.users
+        earlier = self.phase < TEST
+        last_time = np.full(self.shape[0], -np.inf)
+        np.maximum.at(last_time, users[earlier], times[earlier])
+        is_tied = times[tested] == last_time[users[tested]]
+        return float(is_tied.mean())
 
     def disliked(self, phase: int) -> csr_matrix:
-        """What users are known to have disliked or returned by that phase."""
+        """``[users, items]``: what users are known to have disliked or returned by that phase."""
         known = self.non_positive_pairs.copy()
         known.data = known.data <= phase
         known.eliminate_zeros()
@@ -146,7 +172,9 @@ class Task:
         """What a ranking in that phase leaves out: dislikes and, unless repeats count, what the user had before."""
         if not self.kind.hides_history:
             return self.disliked(phase)
-        return (self.pairs((self.phase < phase) | self.given) > self.targets(phase)) + self.disliked(phase)
+        history = self.pairs((self.phase < phase) | self.known_history)
+        history = history > self.targets(phase)  # a set difference, so that no target is hidden
+        return history + self.disliked(phase)
 
     def excluded(self, exclude: str | None) -> csr_matrix:
         """What a served list leaves out: ``all`` of a user's items, the ``history`` that the test hid, or ``none``.
@@ -162,50 +190,65 @@ class Task:
         return self.matrix(*range(UNUSED + 1)) + self.disliked(UNUSED)
 
     def user_counts(self, phase: int) -> np.ndarray:
+        """``[users]``: each user's number of events in a phase."""
         return np.bincount(self.events.users[self.phase == phase], minlength=self.shape[0])
 
     def item_counts(self, phase: int) -> np.ndarray:
+        """``[items]``: each item's number of events in a phase."""
         return np.bincount(self.events.items[self.phase == phase], minlength=self.shape[1])
 
     @cached_property
     def warm_users(self) -> np.ndarray:
+        """A mask of the users that training sees."""
         return self.user_counts(TRAIN) > 0
 
     @cached_property
     def warm_items(self) -> np.ndarray:
-        """The items that training may see, as positives or negatives."""
-        return np.arange(self.shape[1]) > 0 if self.kind.trains_on_every_item else self.item_counts(TRAIN) > 0
+        """A mask of the items that training may see, as positives or negatives."""
+        if self.kind.trains_on_every_item:
+            return np.arange(self.shape[1]) > 0
+        return self.item_counts(TRAIN) > 0
 
     def pool(self, phase: int) -> np.ndarray:
-        """The items that are ranked in a phase."""
-        return self.item_counts(phase) > 0 if self.kind.ranks_new_items else self.warm_items
+        """A mask of the items that are ranked in a phase."""
+        if self.kind.ranks_new_items:
+            return self.item_counts(phase) > 0
+        return self.warm_items
 
     @cached_property
     def hash(self) -> str:
         """A digest of the split and of what it asks. Results with the same hash can be compared."""
-        start = self.pairs_hash + self.kind.hash_suffix
+        suffix = self.kind.hash_suffix
         if self.known_items:
-            start += f" {self.known_items} known"
+            suffix += f" {self.known_items} known"
+
         if self.events.label is not None:
-            return _digest(start + hashlib.sha256(self.labels.astype("i1").tobytes()).hexdigest(), {})
-        if start == self.pairs_hash and not self.disliked(TEST).nnz:
-            return start
-        return _digest(start, {name: self.disliked(PHASES[name]) for name in ("valid", "test")})
+            labels_hash = hashlib.sha256(self.labels.astype("i1").tobytes()).hexdigest()
+            return _digest(self.pairs_hash + suffix + labels_hash, {})
+        if not suffix and not self.disliked(TEST).nnz:
+            return self.pairs_hash
+        return _digest(self.pairs_hash + suffix, {"valid": self.disliked(VALID), "test": self.disliked(TEST)})
 
     @cached_property
     def pairs_hash(self) -> str:
-        parts = {name: self.matrix(phase) for name, phase in PHASES.items()}
-        parts |= {f"candidates {phase}": lists for phase, lists in sorted(self.candidates.items())}
-        return _digest(json.dumps([self.events.user_ids.tolist(), self.events.item_ids.tolist()]), parts)
+        """A digest of the ids, of each phase's pairs and of the candidates."""
+        matrices = {name: self.matrix(phase) for name, phase in PHASES.items()}
+        for phase in sorted(self.candidates):
+            matrices[f"candidates {phase}"] = self.candidates[phase]
+        ids = json.dumps([self.events.user_ids.tolist(), self.events.item_ids.tolist()])
+        return _digest(ids, matrices)
 
 
-def _digest(start: str, matrices: dict[str, csr_matrix]) -> str:
-    digest = hashlib.sha256(start.encode())
+def _digest(text: str, matrices: dict[str, csr_matrix]) -> str:
+    """A digest of a text, and of the names and the positions of entries of some matrices."""
+    digest = hashlib.sha256(text.encode())
     for name, matrix in matrices.items():
-        for part in (name.encode(), matrix.indptr.astype("<i8").data, np.ascontiguousarray(matrix.indices, "<i4").data):
-            digest.update(part)
+        digest.update(name.encode())
+        digest.update(matrix.indptr.astype("<i8").data)
+        digest.update(np.ascontiguousarray(matrix.indices, "<i4").data)
     return digest.hexdigest()[:16]
 
 
 def pair_matrix(users: np.ndarray, items: np.ndarray, shape: tuple[int, int]) -> csr_matrix:
+    """A boolean ``[users, items]`` matrix that marks each pair once."""
     return csr_matrix((np.ones(len(users), bool), (users, items)), shape=shape)

@@ -1,13 +1,12 @@
 """From an attribute file to the columns that a run uses."""
 
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from recbole_coupledcf.data.attributes.schema import Encoding, token_cells
-from recbole_coupledcf.data.attributes.selection import find_title, holds_prose, why_useless, why_useless_text
+from recbole_coupledcf.data.attributes.selection import EMPTY, find_title, holds_prose, why_useless, why_useless_text
 from recbole_coupledcf.data.attributes.table import AttributeTable
 from recbole_coupledcf.data.attributes.text import OFFLINE, as_texts
 from recbole_coupledcf.errors import UserError, unknown
@@ -17,146 +16,244 @@ from recbole_coupledcf.resources import PROPERTIES
 from recbole_coupledcf.tables.atomic import AtomicData, Table
 
 
+def choose_attributes(
+    side: str, files: AtomicData, ids: pd.Index, warm: np.ndarray, options: Options, notes: list[str]
+) -> AttributeTable:
+    """The attributes of users or of items: the columns that the options name, or else all that can help.
+
+    ``warm`` marks the ``ids`` that training sees. ``notes`` gets what is left out, and why.
+    """
+    table: Table | None = getattr(files, side)
+    id_field = getattr(options, f"{side.upper()}_ID_FIELD")
+    wanted = _wanted_columns(side, id_field, options)
+    if table is None:
+        return _without_file(side, wanted, ids, warm, options)
+
+    file_name = table.path.name
+    declared = {name: type for name, type in table.types.items() if name != id_field}
+    unwanted = _unwanted_columns(side, options)
+    for name in [*(wanted or []), *unwanted]:
+        if name not in declared:
+            raise unknown(f"column of {file_name}", name, declared)
+
+    frame = _aligned(table, id_field, ids)
+    cold_start = _cold_start_rows(table, files.inter, id_field)
+    _note_rows_without_events(side, table, frame[id_field].count(), len(cold_start), notes)
+
+    types, reasons = _choose_columns(side, frame[warm], declared, wanted, unwanted, file_name, options)
+    left_out = ", ".join(f"{name} ({reason})" for name, reason in reasons.items())
+    if left_out:
+        notes.append(f"Columns of {file_name} left out: {left_out}. {side}_attributes chooses them.")
+    _truncate_sequences([frame, cold_start], types, options, notes)
+
+    absence = f"{file_name} has no usable column: {left_out or 'only ids'}"
+    encoding = Encoding(options.float_seq_scaling == "rank", options.text_encoder, options.text_size)
+    attributes = AttributeTable.fit(frame[list(types)], types, warm, absence, encoding)
+    attributes.cold_start = cold_start[list(types)]
+    _note_encoding(attributes, frame, notes)
+    return attributes
+
+
+def _wanted_columns(side: str, id_field: str, options: Options) -> Sequence[str] | None:
+    """The columns that ``user_attributes`` or ``item_attributes`` names, or else ``load_col``, or None."""
+    wanted = getattr(options, f"{side}_attributes")
+    loaded = (options.load_col or {}).get(side, "*")
+    if wanted is None and loaded != "*":
+        return [name for name in loaded if name != id_field]
+    return wanted
+
+
+def _unwanted_columns(side: str, options: Options) -> list[str]:
+    unloaded = (options.unload_col or {}).get(side, ())
+    unused = (options.unused_col or {}).get(side, ())
+    return [*unloaded, *unused]
+
+
+def _without_file(
+    side: str, wanted: Sequence[str] | None, ids: pd.Index, warm: np.ndarray, options: Options
+) -> AttributeTable:
+    """A table without attributes, for a side that has no file."""
+    path = dataset_folder(options) / f"{options.dataset}.{side}"
+    # A data set's own YAML may name attributes that this copy, and this model, can do without.
+    if wanted and not (PROPERTIES / "dataset" / f"{path.stem}.yaml").exists():
+        raise UserError(f"{side}_attributes names {wanted[0]!r}, but {path} does not exist.")
+    frame = pd.DataFrame(index=range(len(ids)))
+    return AttributeTable.fit(frame, {}, warm, f"{path} does not exist")
+
+
 def _aligned(table: Table, id_field: str, ids: pd.Index) -> pd.DataFrame:
-    return table.frame.set_index(table.frame[id_field].astype(object)).reindex(ids).reset_index(drop=True)
+    """The table's row for each of the ``ids``, with missing values for an id that it lacks."""
+    by_id = table.frame.set_index(table.frame[id_field].astype(object))
+    return by_id.reindex(ids).reset_index(drop=True)
 
 
-def _is_text(name: str, column: pd.Series, type: str, side: str, chosen: bool, useless: bool, options: Options) -> bool:
-    """``useless`` says that the column cannot help as the type that it has."""
+def _cold_start_rows(table: Table, inter: Table, id_field: str) -> pd.DataFrame:
+    """The rows of the users or items that have no events at all, by their ids.
+
+    One whose events were all filtered out is not among them: it could be recommended to someone who has had it.
+    """
+    listed = table.frame[id_field].cat.categories
+    with_events = inter.frame[id_field].cat.categories
+    ids = listed.difference(with_events)
+    return _aligned(table, id_field, ids).set_index(ids)
+
+
+def _note_rows_without_events(side: str, table: Table, in_task: int, cold_start: int, notes: list[str]) -> None:
+    """Note how many rows of an attribute file are not among the task's users or items."""
+    if cold_start:
+        notes.append(
+            f"{cold_start:,} {side}s in {table.path.name} have no interactions. "
+            f"They are not evaluated, but a model that serves new {side}s keeps them."
+        )
+    filtered_out = len(table.frame) - in_task - cold_start
+    if filtered_out:
+        notes.append(
+            f"{filtered_out:,} {side}s in {table.path.name} have no interactions that count, and are left out."
+        )
+
+
+def _choose_columns(
+    side: str,
+    frame: pd.DataFrame,
+    declared: Mapping[str, str],
+    wanted: Sequence[str] | None,
+    unwanted: Sequence[str],
+    file_name: str,
+    options: Options,
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The type that each used column is read as, and the reason that each other column is left out."""
+    types = {}
+    reasons = {}
+    is_named = wanted is not None
+    for name, declared_type in declared.items():
+        if name in unwanted or (wanted is not None and name not in wanted):
+            reasons[name] = "not chosen"
+            continue
+        type, reason = _judge_column(side, name, frame[name], declared_type, is_named, file_name, options)
+        if reason and not is_named:
+            reasons[name] = reason
+        else:
+            types[name] = type
+
+    if wanted is not None:
+        types = {name: types[name] for name in wanted if name in types}  # in the user's order
+    return types, reasons
+
+
+def _judge_column(
+    side: str, name: str, column: pd.Series, declared: str, is_named: bool, file_name: str, options: Options
+) -> tuple[str, str | None]:
+    """The type that a column is read as, and the reason that it cannot help, if there is one.
+
+    ``is_named`` says that the options name the column. It is then refused if it cannot be used at all.
+    """
+    type = declared.replace("text", "token")
+    reason = why_useless(column, type)
+    if not _is_text(side, name, column, declared, is_named, bool(reason), options):
+        if is_named and reason == EMPTY:
+            raise UserError(f"Column {name!r} of {file_name} is empty. Take it out of {side}_attributes.")
+        return type, reason
+
+    reason = why_useless_text(column, options.text_encoder == OFFLINE)
+    if not reason:
+        return "text", None
+    if is_named and (declared == "text" or options.text_columns):
+        raise UserError(f"{name!r} in {file_name} cannot help: {reason}. Take it out of {side}_attributes.")
+    return type, reason
+
+
+def _is_text(
+    side: str, name: str, column: pd.Series, declared: str, is_named: bool, is_useless: bool, options: Options
+) -> bool:
+    """Whether to read a column as text. ``is_useless`` says that it cannot help as the type that it has."""
     if options.text_columns is not None:
-        return name in options.text_columns and not type.startswith("float")
-    if chosen and type == "token_seq":  # as in RecBole, it is a set of words
+        return name in options.text_columns and not declared.startswith("float")
+    if is_named and declared == "token_seq":  # as in RecBole, it is a set of words
         return False
-    return type == "text" or (type.startswith("token") and useless and holds_prose(name, column, side))
+    if declared == "text":
+        return True
+    return declared.startswith("token") and is_useless and holds_prose(name, column, side)
+
+
+def _truncate_sequences(
+    frames: Sequence[pd.DataFrame], types: Mapping[str, str], options: Options, notes: list[str]
+) -> None:
+    """Apply ``seq_len`` to the frames, in place."""
+    for name, length in (options.seq_len or {}).items():
+        if not types.get(name, "").endswith("_seq"):
+            continue
+        for frame in frames:
+            frame[name] = frame[name].map(lambda values, length=length: values[:length], na_action="ignore")
+        notes.append(f"seq_len keeps the first {length} values of {name}.")
+
+
+def _note_encoding(table: AttributeTable, frame: pd.DataFrame, notes: list[str]) -> None:
+    """Note which attributes are read as text, and which have values that training never sees."""
+    for attribute in table.schema.attributes:
+        if text := attribute.text:
+            notes.append(f"{attribute.name} is read as text, which {text.name} turns into {text.size} numbers.")
+        elif not attribute.is_numeric:
+            _, tokens = token_cells(frame[attribute.name])
+            unseen = tokens.nunique() - len(attribute.values)
+            if unseen:
+                notes.append(f"{unseen:,} values of {attribute.name} occur only outside training and count as missing.")
 
 
 def check_text_columns(files: AtomicData, tables: Iterable[AttributeTable], options: Options) -> None:
     """Refuse options about text that would do nothing."""
-    types = {name: type for table in (files.user, files.item) if table for name, type in table.types.items()}
-    for name in options.text_columns or ():
-        if name not in types:
-            raise unknown("column in text_columns", name, types)
-    used = {attribute.name for table in tables for attribute in table.schema.attributes if attribute.text}
-    if idle := [name for name in options.text_columns or () if name not in used]:
-        raise UserError(
-            f"text_columns names {idle[0]!r}, which is not among the attributes, or holds no text that can help. "
-            "Name it in item_attributes or user_attributes too."
-        )
-    if options.text_encoder != OFFLINE and not used:
+    named = options.text_columns or ()
+    columns: list[str] = []
+    for file in (files.user, files.item):
+        if file:
+            columns.extend(file.types)
+    for name in named:
+        if name not in columns:
+            raise unknown("column in text_columns", name, columns)
+
+    read_as_text: set[str] = set()
+    for table in tables:
+        read_as_text.update(attribute.name for attribute in table.schema.attributes if attribute.text)
+    for name in named:
+        if name not in read_as_text:
+            raise UserError(
+                f"text_columns names {name!r}, which is not among the attributes, or holds no text that can help. "
+                "Name it in item_attributes or user_attributes too."
+            )
+    if options.text_encoder != OFFLINE and not read_as_text:
         raise UserError(
             "text_encoder has no text to encode. Name a column in text_columns, and in item_attributes if that is set."
         )
 
 
-def _judge(
-    side: str, frame: pd.DataFrame, types: dict[str, str], wanted: Sequence[str] | None, unwanted: list[str],
-    path: Path, options: Options,
-) -> dict[str, str]:  # fmt: skip
-    """Why each column that is left out is so. ``types`` gets the type that each is read as."""
-    reasons = {}
-    for name, type in list(types.items()):
-        types[name] = type.replace("text", "token")
-        if name in unwanted or (wanted is not None and name not in wanted):
-            reasons[name] = "not chosen"
-            continue
-        column = frame[name]
-        reason = why_useless(column, types[name])
-        if _is_text(name, column, type, side, wanted is not None, bool(reason), options):
-            if not (reason := why_useless_text(column, options.text_encoder == OFFLINE)):
-                types[name] = "text"
-            elif wanted is None:
-                reasons[name] = reason
-            elif type == "text" or options.text_columns:
-                raise UserError(f"{name!r} in {path.name} cannot help: {reason}. Take it out of {side}_attributes.")
-        elif reason and wanted is None:
-            reasons[name] = reason
-        elif reason == "it is empty":
-            raise UserError(f"Column {name!r} of {path.name} is empty. Take it out of {side}_attributes.")
-    return reasons
-
-
-def _describe_encoding(table: AttributeTable, frame: pd.DataFrame, notes: list[str]) -> None:
-    for attribute in table.schema.attributes:
-        if text := attribute.text:
-            notes.append(f"{attribute.name} is read as text, which {text.name} turns into {text.size} numbers.")
-        elif not attribute.is_numeric and (
-            new := token_cells(frame[attribute.name])[1].nunique() - len(attribute.values)
-        ):
-            notes.append(f"{new:,} values of {attribute.name} occur only outside training and count as missing.")
-
-
-def choose_attributes(
-    side: str, files: AtomicData, ids: pd.Index, warm: np.ndarray, options: Options, notes: list[str]
-) -> AttributeTable:
-    """The columns that the options name, or else all that can help. ``notes`` gets what is left out, and why."""
-    table: Table | None = getattr(files, side)
-    id_field = getattr(options, f"{side.upper()}_ID_FIELD")
-    wanted = getattr(options, f"{side}_attributes")
-    path = table.path if table else dataset_folder(options) / f"{options.dataset}.{side}"
-    listed = (options.load_col or {}).get(side, "*")
-    if wanted is None and listed != "*":
-        wanted = [name for name in listed if name != id_field]
-    if table is None:
-        # A data set's own YAML may name attributes that this copy, and this model, can do without.
-        if wanted and not (PROPERTIES / "dataset" / f"{path.stem}.yaml").exists():
-            raise UserError(f"{side}_attributes names {wanted[0]!r}, but {path} does not exist.")
-        return AttributeTable.fit(pd.DataFrame(index=range(len(ids))), {}, warm, f"{path} does not exist")
-
-    types = {name: type for name, type in table.types.items() if name != id_field}
-    unwanted = [name for listing in (options.unload_col, options.unused_col) for name in (listing or {}).get(side, ())]
-    for name in [*(wanted or []), *unwanted]:
-        if name not in types:
-            raise unknown(f"column of {path.name}", name, types)
-    # One whose events were all filtered out is no newcomer: it could be recommended to someone who has had it.
-    cold_start = table.frame[id_field].cat.categories.difference(files.inter.frame[id_field].cat.categories)
-    frame = _aligned(table, id_field, ids)
-    new_frame = _aligned(table, id_field, cold_start).set_index(cold_start)
-    if len(cold_start):
-        notes.append(
-            f"{len(cold_start):,} {side}s in {path.name} have no interactions. "
-            f"They are not evaluated, but a model that serves new {side}s keeps them."
-        )
-    if idle := len(table.frame) - frame[id_field].count() - len(cold_start):
-        notes.append(f"{idle:,} {side}s in {path.name} have no interactions that count, and are left out.")
-
-    reasons = _judge(side, frame[warm], types, wanted, unwanted, path, options)
-    left_out = ", ".join(f"{name} ({reason})" for name, reason in reasons.items())
-    if left_out:
-        notes.append(f"Columns of {path.name} left out: {left_out}. {side}_attributes chooses them.")
-    types = {name: types[name] for name in dict.fromkeys(types if wanted is None else wanted) if name not in reasons}
-    for name, length in (options.seq_len or {}).items():
-        if types.get(name, "").endswith("_seq"):
-            for rows in (frame, new_frame):
-                rows[name] = rows[name].map(lambda cell, length=length: cell[:length], na_action="ignore")
-            notes.append(f"seq_len keeps the first {length} values of {name}.")
-
-    absence = f"{path.name} has no usable column: {left_out or 'only ids'}"
-    encoding = Encoding(options.float_seq_scaling == "rank", options.text_encoder, options.text_size)
-    result = AttributeTable.fit(frame[list(types)], types, warm, absence, encoding)
-    result.cold_start = new_frame[list(types)]
-    _describe_encoding(result, frame, notes)
-    return result
-
-
 def title_column(table: Table | None, options: Options) -> str | None:
     """The column with a name to show for each item, if the item file has one."""
-    types = {name: type for name, type in (table.types if table else {}).items() if name != options.ITEM_ID_FIELD}
+    types = dict(table.types) if table else {}
+    types.pop(options.ITEM_ID_FIELD, None)
     name = options.title_field or find_title(types)
     if name is not None and name not in types:
         raise unknown("title_field", name, types)
     return name
 
 
+def find_titles(table: Table | None, name: str | None, ids: pd.Index, options: Options) -> list[str] | None:
+    """The title of each of the ``ids``, from the column ``name`` of the item file, if there is one."""
+    if not table or not name:
+        return None
+    frame = _aligned(table, options.ITEM_ID_FIELD, ids)
+    return as_texts(frame[name])
+
+
 def item_columns(table: Table | None, ids: pd.Index, chosen: AttributeTable, options: Options) -> pd.DataFrame:
-    """The item file's cells by id, without vectors and unloaded columns. A text is one string."""
+    """The item file's values by id, without vectors and unloaded columns. A text is one string."""
     if table is None:
         return pd.DataFrame(index=ids[:0])
-    left_out = [options.ITEM_ID_FIELD, *(options.unload_col or {}).get("item", ())]
+    unloaded = (options.unload_col or {}).get("item", ())
+    left_out = [options.ITEM_ID_FIELD, *unloaded]
     names = [name for name, type in table.types.items() if type != "float_seq" and name not in left_out]
     frame = _aligned(table, options.ITEM_ID_FIELD, ids)[names].set_index(ids)
-    texts = [each.name for each in chosen.schema.attributes if each.text and table.types[each.name] == "token_seq"]
-    return frame.assign(**{name: [text or None for text in as_texts(frame[name])] for name in texts})
 
-
-def find_titles(table: Table | None, name: str | None, ids: pd.Index, options: Options) -> list[str] | None:
-    return as_texts(_aligned(table, options.ITEM_ID_FIELD, ids)[name]) if table and name else None
+    texts = {}
+    for attribute in chosen.schema.attributes:
+        if attribute.text and table.types[attribute.name] == "token_seq":
+            texts[attribute.name] = [text or None for text in as_texts(frame[attribute.name])]
+    return frame.assign(**texts)

@@ -13,23 +13,33 @@ from recbole_coupledcf.errors import unknown
 
 _KNOTS = 129  # a rank scale is piecewise linear between this many quantiles
 _RARE = 0.01  # values rarer than this are left out of an attribute's average, to keep it sparse
+_MIDDLE_RANK = 0.5  # for a number that is missing, or that has no others to be ranked among
+_SHOWN_TOKENS = 5  # in the description of an attribute
+_SHOWN_CHARACTERS = 20  # of each of those
 
 
 def token_cells(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
-    """The row and the text of each distinct value in each cell of a token or token_seq column."""
-    cells = column.astype(object).reset_index(drop=True).explode().dropna()
-    pairs = pd.DataFrame({"row": cells.index, "value": cells.to_numpy()}).drop_duplicates()
+    """The row and the text of each token in a token or token_seq column. One that a row repeats counts once."""
+    tokens = column.astype(object).reset_index(drop=True).explode().dropna()
+    pairs = pd.DataFrame({"row": tokens.index, "value": tokens.to_numpy()}).drop_duplicates()
     return pairs["row"].to_numpy(np.int64), pd.Index(pairs["value"], dtype=object)
 
 
-def number_cells(column: pd.Series, length: int | None = None) -> np.ndarray:
-    """``[rows, length]`` from a float or float_seq column, with NaN for what is missing."""
+def number_values(column: pd.Series, length: int | None = None) -> np.ndarray:
+    """``[rows, length]``: the numbers of a float or float_seq column, with NaN for what is missing.
+
+    By default the length is that of the longest value.
+    """
     if column.dtype != object and (length or 1) == 1:
         return column.to_numpy(np.float64, na_value=np.nan)[:, None]
-    cells = [np.atleast_1d(np.nan if cell is None else cell) for cell in column]
-    numbers = np.full((len(cells), length or max(map(len, cells), default=1) or 1), np.nan)
-    for row, cell in zip(numbers, cells, strict=True):
-        row[: len(cell)] = cell[: len(row)]
+
+    vectors = [np.atleast_1d(np.nan if value is None else value) for value in column]
+    if not length:
+        longest = max(map(len, vectors), default=0)
+        length = max(longest, 1)
+    numbers = np.full((len(vectors), length), np.nan)
+    for row, vector in zip(numbers, vectors, strict=True):
+        row[: len(vector)] = vector[:length]
     return numbers
 
 
@@ -37,10 +47,14 @@ def _rank_scale(numbers: np.ndarray) -> list[list[float]]:
     """Knots ``[inputs, outputs]`` that map each number to its rank in [0, 1], so that skew flattens nothing."""
     ordered = np.sort(numbers[~np.isnan(numbers)])
     if not len(ordered) or ordered[0] == ordered[-1]:
-        return [[0.0], [0.5]]
-    knots = np.unique(ordered[np.linspace(0, len(ordered) - 1, _KNOTS).round().astype(int)])
+        return [[0.0], [_MIDDLE_RANK]]
+
+    positions = np.linspace(0, len(ordered) - 1, _KNOTS).round().astype(int)
+    knots = np.unique(ordered[positions])
+    # Twice the middle rank of the numbers that equal each knot.
     ranks = np.searchsorted(ordered, knots, "left") + np.searchsorted(ordered, knots, "right")
-    return [knots.tolist(), ((ranks - ranks[0]) / (ranks[-1] - ranks[0])).tolist()]
+    outputs = (ranks - ranks[0]) / (ranks[-1] - ranks[0])
+    return [knots.tolist(), outputs.tolist()]
 
 
 @dataclass(frozen=True)
@@ -54,10 +68,13 @@ class Encoding:
 
 @dataclass
 class Attribute:
-    """A column per token in ``values``, or per position in ``scales``; then one for "missing" if training had any.
+    """The fitted encoding of one attribute.
+
+    It has a column per token in ``values``, or per position in ``scales``; then one for "missing" if training had any.
+    ``average`` is the mean of those columns in training.
 
     A vector has a ``factor`` for all its positions, which keeps its angles and distances. Its ``scales`` then hold only
-    what stands in for a missing number. A text is the vector that ``text`` makes of it.
+    what is imputed for a missing number. A text is the vector that ``text`` makes of it.
     """
 
     name: str
@@ -71,23 +88,36 @@ class Attribute:
 
     @classmethod
     def fit(cls, name: str, type: str, column: pd.Series, encoding: Encoding) -> "Attribute":
+        """Learn the vocabulary, the scales or the text encoder from training's values."""
         attribute = cls(name, type)
         if type == "text":
             attribute.text = TextEncoder.fit(column, encoding.text_encoder, encoding.text_size)
             attribute.factor = 1.0
             attribute.scales = [[[0.0], [0.0]]] * attribute.text.size
-        elif type == "float_seq" and not encoding.ranks_vectors and (numbers := number_cells(column)).shape[1] > 1:
-            present = pd.DataFrame(numbers)
-            attribute.factor = float((present**2).mean().sum() or 1) ** -0.5  # a typical vector gets length 1
-            attribute.scales = [[[0.0], [mean * attribute.factor]] for mean in present.mean().fillna(0).tolist()]
         elif attribute.is_numeric:
-            attribute.scales = [_rank_scale(position) for position in number_cells(column).T]
+            attribute._fit_scales(number_values(column), encoding)
         else:
-            attribute.values = sorted(token_cells(column)[1].unique())
-        attribute.has_missing = bool(attribute.cells(column)[1].any())
+            _, tokens = token_cells(column)
+            attribute.values = sorted(tokens.unique())
+
+        attribute.has_missing = bool(attribute._missing(column).any())
         average = np.asarray(attribute.encode(column).mean(0)).ravel()
         attribute.average = np.where(abs(average) < _RARE, 0, average).tolist()
         return attribute
+
+    def _fit_scales(self, numbers: np.ndarray, encoding: Encoding) -> None:
+        """Learn a rank scale for each position of ``[rows, positions]`` numbers, or one factor for a whole vector."""
+        is_vector = self.type == "float_seq" and numbers.shape[1] > 1
+        if not is_vector or encoding.ranks_vectors:
+            self.scales = [_rank_scale(position) for position in numbers.T]
+            return
+
+        frame = pd.DataFrame(numbers)  # whose means skip what is missing
+        squared_norm = float((frame**2).mean().sum() or 1)
+        factor = squared_norm**-0.5  # a typical vector gets length 1
+        means = frame.mean().fillna(0).tolist()
+        self.factor = factor
+        self.scales = [[[0.0], [mean * factor]] for mean in means]
 
     @property
     def is_numeric(self) -> bool:
@@ -96,52 +126,71 @@ class Attribute:
 
     @property
     def width(self) -> int:
-        return len(self.values) + len(self.scales) + self.has_missing
+        """Its number of columns."""
+        return len(self.values) + len(self.scales) + int(self.has_missing)
 
     def scaled(self, column: pd.Series) -> np.ndarray:
-        """``[rows, positions]``, with NaN for what is missing."""
-        numbers = self.text.vectors(column) if self.text else number_cells(column, len(self.scales))
+        """``[rows, positions]``: the scaled numbers of a numeric attribute, with NaN for what is missing."""
+        numbers = self.text.vectors(column) if self.text else number_values(column, len(self.scales))
         if self.factor:
             return numbers * self.factor
-        ranks = [np.interp(position, x, y) for position, (x, y) in zip(numbers.T, self.scales, strict=True)]
+
+        ranks = []
+        for position, (inputs, outputs) in zip(numbers.T, self.scales, strict=True):
+            ranks.append(np.interp(position, inputs, outputs))
         return np.where(np.isnan(numbers), np.nan, np.stack(ranks, 1))
 
     def cells(self, column: pd.Series) -> tuple[sparse.csr_matrix, np.ndarray]:
-        """The columns of values or positions, and which rows are missing."""
+        """The encoded rows without the column for "missing", and a mask of the rows that are missing."""
         if self.is_numeric:
             scaled = self.scaled(column)
-            usual = [outputs[0] for _, outputs in self.scales] if self.factor else 0.5
-            return sparse.csr_matrix(np.where(np.isnan(scaled), usual, scaled)), np.isnan(scaled).all(1)
+            absent = np.isnan(scaled)
+            imputed = [outputs[0] for _, outputs in self.scales] if self.factor else _MIDDLE_RANK
+            return sparse.csr_matrix(np.where(absent, imputed, scaled)), absent.all(1)
+
         rows, tokens = token_cells(column)
         codes = pd.Index(self.values, dtype=object).get_indexer(tokens)
-        rows = rows[codes >= 0]
-        codes = codes[codes >= 0]
-        cells = sparse.csr_matrix((np.ones(len(rows)), (rows, codes)), shape=(len(column), len(self.values)))
-        return cells, np.diff(cells.indptr) == 0
+        known = codes >= 0
+        rows = rows[known]
+        codes = codes[known]
+        multi_hot = sparse.csr_matrix((np.ones(len(rows)), (rows, codes)), shape=(len(column), len(self.values)))
+        return multi_hot, np.diff(multi_hot.indptr) == 0
+
+    def _missing(self, column: pd.Series) -> np.ndarray:
+        _, missing = self.cells(column)
+        return missing
 
     def encode(self, column: pd.Series) -> sparse.csr_matrix:
-        """``[rows, width]``. Unknown tokens count as missing; if training had none missing, the average stands in."""
-        cells, missing = self.cells(column)
+        """``[rows, width]``: the encoded rows.
+
+        Unknown tokens count as missing. If training had none missing, the average is imputed for them.
+        """
+        encoded, missing = self.cells(column)
         flags = sparse.csr_matrix(missing[:, None].astype(np.float64))
         if self.has_missing:
-            return sparse.hstack([cells, flags], format="csr")
+            return sparse.hstack([encoded, flags], format="csr")
         if missing.any() and not self.is_numeric:
-            return cells + flags @ sparse.csr_matrix([self.average])
-        return cells
+            return encoded + flags @ sparse.csr_matrix([self.average])
+        return encoded
 
     def describe(self, column: pd.Series) -> dict[str, Any]:
+        """The attribute's row in the table that ``data describe`` prints."""
         if self.text:
             distinct = len(set(as_texts(column)) - {""})
             values = f"{self.text.size} numbers from {self.text.name}"
         elif self.is_numeric:
-            numbers = pd.Series(number_cells(column).ravel()).dropna()
+            numbers = pd.Series(number_values(column).ravel()).dropna()
             distinct = numbers.nunique()
             values = f"{numbers.min():g} to {numbers.max():g}, median {numbers.median():g}"
         else:
-            counts = token_cells(column)[1].value_counts()
-            distinct = len(counts)
-            values = ", ".join([*(token[:20] for token in counts.index[:5]), "..."][: len(counts)])
-        missing = f"{self.cells(column)[1].mean():.1%}"
+            _, tokens = token_cells(column)
+            commonest_first = tokens.value_counts().index
+            distinct = len(commonest_first)
+            values = ", ".join(token[:_SHOWN_CHARACTERS] for token in commonest_first[:_SHOWN_TOKENS])
+            if distinct > _SHOWN_TOKENS:
+                values += ", ..."
+
+        missing = f"{self._missing(column).mean():.1%}"
         return {"attribute": self.name, "type": self.type, "distinct": distinct, "missing": missing, "values": values}
 
 
@@ -153,26 +202,33 @@ class Schema:
 
     @classmethod
     def fit(cls, frame: pd.DataFrame, types: Mapping[str, str], encoding: Encoding | None = None) -> "Schema":
-        return cls([Attribute.fit(name, type, frame[name], encoding or Encoding()) for name, type in types.items()])
+        """Fit an attribute to each column that ``types`` names."""
+        encoding = encoding or Encoding()
+        return cls([Attribute.fit(name, type, frame[name], encoding) for name, type in types.items()])
 
     @classmethod
     def from_json(cls, entries: Sequence[dict[str, Any]], projections: Mapping[str, np.ndarray]) -> "Schema":
-        attributes = [Attribute(**entry) for entry in entries]
-        for number, (attribute, entry) in enumerate(zip(attributes, entries, strict=True)):
+        """The schema that ``to_json`` and ``projections`` describe."""
+        attributes = []
+        for number, entry in enumerate(entries):
+            attribute = Attribute(**entry)
             if text := entry.get("text"):
                 attribute.text = TextEncoder(**text, projection=projections[str(number)])
+            attributes.append(attribute)
         return cls(attributes)
 
     def to_json(self) -> list[dict[str, Any]]:
-        """Everything but the ``projections``."""
-        entries = [{key: value for key, value in vars(each).items() if value is not None} for each in self.attributes]
-        for entry in entries:
-            if text := entry.get("text"):
+        """The attributes as a saved model holds them, with everything but the ``projections``."""
+        entries = []
+        for attribute in self.attributes:
+            entry = {key: value for key, value in vars(attribute).items() if value is not None}
+            if text := attribute.text:
                 entry["text"] = {"name": text.name, "terms": text.terms, "probe": text.probe}
+            entries.append(entry)
         return entries
 
     def projections(self) -> dict[str, np.ndarray]:
-        """Those of the texts' encoders, by the attribute's number."""
+        """The projections of the texts' encoders, by the attribute's number."""
         return {str(number): each.text.projection for number, each in enumerate(self.attributes) if each.text}
 
     @property
@@ -185,13 +241,16 @@ class Schema:
         return self.attributes[self.names.index(name)]
 
     def columns(self, name: str) -> slice:
-        start = sum(attribute.width for attribute in self.attributes[: self.names.index(name)])
+        """Where an attribute's columns are in the encoded matrix."""
+        before = self.attributes[: self.names.index(name)]
+        start = sum(attribute.width for attribute in before)
         return slice(start, start + self[name].width)
 
     def encode(self, frame: pd.DataFrame) -> sparse.csr_matrix:
-        """``[rows, width]``. An attribute that ``frame`` lacks is missing in every row."""
+        """``[rows, width]``: the encoded rows. An attribute that ``frame`` lacks is missing in every row."""
         frame = frame.reindex(columns=self.names)
-        parts = [sparse.csr_matrix((len(frame), 0)), *(each.encode(frame[each.name]) for each in self.attributes)]
+        parts = [sparse.csr_matrix((len(frame), 0))]  # so that there is one even without attributes
+        parts += [attribute.encode(frame[attribute.name]) for attribute in self.attributes]
         matrix = sparse.hstack(parts, format="csr", dtype=np.float32)
         matrix.eliminate_zeros()
         return matrix

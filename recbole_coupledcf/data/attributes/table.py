@@ -13,10 +13,11 @@ from recbole_coupledcf.data.attributes.schema import Encoding, Schema
 
 @dataclass
 class AttributeTable:
-    """Row ``n`` of ``frame``, and of its encoded form ``matrix``, belongs to RecBole's id ``n``; row 0 is the padding.
+    """The attributes of users or of items, as values and as numbers.
 
+    Row ``n`` of ``frame``, and of its encoded form ``matrix``, belongs to RecBole's id ``n``; row 0 is the padding.
     ``warm`` marks the ids that training sees. ``absence`` says why there are no attributes, if there are none.
-    ``cold_start`` has the cells of those who are only in the attribute file, by their ids.
+    ``cold_start`` has the values of those who are only in the attribute file, by their ids.
     """
 
     frame: pd.DataFrame
@@ -39,13 +40,15 @@ class AttributeTable:
         """Learn vocabularies and scales from the warm rows only."""
         schema = Schema.fit(frame[warm], types, encoding)
         rows = schema.encode(frame[1:])
-        matrix = vstack([csr_matrix((1, rows.shape[1]), dtype=rows.dtype), rows], format="csr")
+        padding = csr_matrix((1, rows.shape[1]), dtype=rows.dtype)
+        matrix = vstack([padding, rows], format="csr")
         return cls(frame, schema, matrix, warm, absence, encoding or Encoding())
 
     def refit(self) -> "AttributeTable":
         """The same attributes, learned from every row."""
         types = {attribute.name: attribute.type for attribute in self.schema.attributes}
-        table = AttributeTable.fit(self.frame, types, np.arange(len(self.warm)) > 0, self.absence, self.encoding)
+        all_but_padding = np.arange(len(self.warm)) > 0
+        table = AttributeTable.fit(self.frame, types, all_but_padding, self.absence, self.encoding)
         return replace(table, cold_start=self.cold_start)
 
     def warm_rows(self) -> "AttributeTable":
@@ -55,18 +58,33 @@ class AttributeTable:
         return replace(self, frame=frame, matrix=self.matrix[kept], warm=self.warm[kept])
 
     def text_vectors(self, name: str) -> np.ndarray:
-        """``[rows, size]``, with zeros for a missing text. They are not encoded again, which may need a large model."""
-        return self.matrix[:, self.schema.columns(name)][:, : len(self.schema[name].scales)].toarray()
+        """``[rows, size]``: the vectors of a text attribute, with zeros for a missing text.
+
+        They are not encoded again, which may need a large model.
+        """
+        columns = self.matrix[:, self.schema.columns(name)]
+        size = len(self.schema[name].scales)  # without the column for "missing"
+        return columns[:, :size].toarray()
 
     def column_weights(self, rows: np.ndarray, idf_exponent: float, text_weight: float) -> np.ndarray:
-        """For comparing rows: a value that is rare among ``rows`` counts more, and a text as ``text_weight`` rows."""
+        """``[width]``: the weight of each column when rows are compared.
+
+        A value that is rare among ``rows`` counts more. A text counts as ``text_weight`` times the other attributes of
+        a typical row.
+        """
         matrix = self.matrix[rows].astype(np.float64)
-        weights = (1 + np.log((1 + len(rows)) / (1 + matrix.getnnz(0)))) ** idf_exponent
-        of_text = np.zeros(len(weights), bool)
+        idf = 1 + np.log((1 + len(rows)) / (1 + matrix.getnnz(0)))
+        weights = idf**idf_exponent
+
+        is_text = np.zeros(len(weights), bool)
         for attribute in self.schema.attributes:
-            of_text[self.schema.columns(attribute.name)][: len(attribute.scales)] = bool(attribute.text)
-        typical = np.sqrt((matrix.power(2) @ (weights**2 * ~of_text)).mean()) or 1
-        return np.where(of_text, text_weight * typical, weights)
+            if attribute.text:
+                start = self.schema.columns(attribute.name).start
+                is_text[start : start + len(attribute.scales)] = True
+
+        squared_norms = matrix.power(2) @ (weights**2 * ~is_text)
+        typical_norm = np.sqrt(squared_norms.mean()) or 1
+        return np.where(is_text, text_weight * typical_norm, weights)
 
     @property
     def trained_ids(self) -> np.ndarray:
@@ -78,7 +96,12 @@ def distinct_rows(matrix: csr_matrix) -> tuple[np.ndarray, np.ndarray]:
     """Each row's number among the distinct ones, and the first row with each number. Indices must be sorted."""
     columns = matrix.indices
     values = matrix.data
-    numbers = dict[bytes, int]()
-    keys = (columns[a:b].tobytes() + values[a:b].tobytes() for a, b in pairwise(matrix.indptr.tolist()))
-    profile = np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.int64)
-    return profile, np.unique(profile, return_index=True)[1]
+    number_of: dict[bytes, int] = {}
+    numbers = []
+    for start, end in pairwise(matrix.indptr.tolist()):
+        row = columns[start:end].tobytes() + values[start:end].tobytes()
+        numbers.append(number_of.setdefault(row, len(number_of)))
+
+    profiles = np.array(numbers, dtype=np.int64)
+    _, first_rows = np.unique(profiles, return_index=True)
+    return profiles, first_rows

@@ -16,35 +16,58 @@ from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.tables.prose import UNSPACED
 
 OFFLINE = "tfidf"
-_TERMS = 30_000  # the most frequent are kept
-_CHARACTERS = 2_000  # of each text
+"""The text encoder that counts terms, and so needs no pretrained model."""
+_MAX_TERMS = 30_000  # the most frequent are kept
+_MAX_CHARACTERS = 2_000  # of each text
+_UNSPACED_MARK = "\x1f"  # ends a run of characters in a script without spaces
+_PROBE_TOLERANCE = 1e-3
+_WEAKEST_DIRECTION = 1e-6  # the least singular value that is kept, as a share of the largest
 
 
 def as_texts(column: pd.Series) -> list[str]:
-    return [" ".join(cell) if isinstance(cell, list) else "" if pd.isna(cell) else str(cell) for cell in column]
+    """A column's values as strings. A list of tokens is joined by spaces, and a missing value is empty."""
+    return [_as_text(value) for value in column]
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(value)
+    return "" if pd.isna(value) else str(value)
+
+
+def _truncated_texts(column: pd.Series) -> list[str]:
+    return [text.strip()[:_MAX_CHARACTERS] for text in as_texts(column)]
 
 
 def _terms(texts: Sequence[str]) -> list[list[str]]:
     """Each text's words. A script without spaces gives its characters, and each pair of neighbours."""
-    cells = pc.utf8_lower(pc.utf8_normalize(pa.array(texts, pa.large_string()), "NFKC"))
-    cells = pc.replace_substring_regex(cells, r"[^\pL\pM\pN]+", " ")
-    cells = pc.replace_substring_regex(cells, f"{UNSPACED}+", " \\0\x1f ")
-    return [
-        [term for word in cell.split(" ") if word for term in (_grams(word[:-1]) if word[-1] == "\x1f" else [word])]
-        for cell in cells.to_pylist()
-    ]
+    cleaned = pa.array(texts, pa.large_string())
+    cleaned = pc.utf8_lower(pc.utf8_normalize(cleaned, "NFKC"))
+    cleaned = pc.replace_substring_regex(cleaned, r"[^\pL\pM\pN]+", " ")  # all but letters, marks and digits
+    cleaned = pc.replace_substring_regex(cleaned, f"{UNSPACED}+", f" \\0{_UNSPACED_MARK} ")
+    return [_split_terms(text) for text in cleaned.to_pylist()]
 
 
-def _grams(run: str) -> list[str]:
-    return [*run, *(run[start : start + 2] for start in range(len(run) - 1))]
+def _split_terms(text: str) -> list[str]:
+    """The terms of a text that ``_terms`` has cleaned."""
+    terms: list[str] = []
+    for word in text.split(" "):
+        if not word:
+            continue
+        if word[-1] == _UNSPACED_MARK:
+            terms += _unigrams_and_bigrams(word[:-1])
+        else:
+            terms.append(word)
+    return terms
 
 
-def _cut(column: pd.Series) -> list[str]:
-    return [text.strip()[:_CHARACTERS] for text in as_texts(column)]
+def _unigrams_and_bigrams(run: str) -> list[str]:
+    bigrams = [run[start : start + 2] for start in range(len(run) - 1)]
+    return [*run, *bigrams]
 
 
-def _counts(texts: Sequence[str], **settings: Any) -> tuple[csr_matrix, list[str]]:
-    """One plus the log of how often each text has each term, and the terms."""
+def _term_frequencies(texts: Sequence[str], **settings: Any) -> tuple[csr_matrix, list[str]]:
+    """``[texts, terms]`` with one plus the log of how often each text has each term, and the terms."""
     from sklearn.feature_extraction.text import CountVectorizer  # slow to import
 
     counter = CountVectorizer(analyzer=list, dtype=np.float64, **settings)
@@ -55,16 +78,22 @@ def _counts(texts: Sequence[str], **settings: Any) -> tuple[csr_matrix, list[str
 
 def shares_words(column: pd.Series) -> bool:
     """Whether any term is in two different texts. If none is, counting terms relates no text to another."""
-    return bool(
-        pd.Series([term for terms in _terms(list(set(_cut(column)))) for term in set(terms)]).duplicated().any()
-    )
+    distinct_texts = list(set(_truncated_texts(column)))
+    seen: set[str] = set()
+    for terms in _terms(distinct_texts):
+        if not seen.isdisjoint(terms):
+            return True
+        seen.update(terms)
+    return False
 
 
 @dataclass
 class TextEncoder:
-    """``projection`` takes the counts of ``terms``, or the embeddings of the pretrained model ``name``, to vectors.
+    """A map from texts to short vectors.
 
-    ``probe`` is that model's embedding of a fixed sentence, which shows whether the name still means the same model.
+    ``projection``, of shape ``[features, size]``, takes the counts of ``terms``, or the embeddings of the pretrained
+    model ``name``, to vectors. ``probe`` is that model's embedding of a fixed sentence, which shows whether the name
+    still means the same model.
     """
 
     name: str
@@ -74,48 +103,72 @@ class TextEncoder:
 
     @classmethod
     def fit(cls, column: pd.Series, name: str, size: int) -> "TextEncoder":
+        """Learn at most ``size`` directions from the distinct texts of a column.
+
+        They are kept in half precision, which also rounds away the last digits, in which processors differ.
+        """
+        texts = sorted(set(_truncated_texts(column)) - {""})
+        if name == OFFLINE:
+            return cls._fit_tfidf(texts, size)
+        return cls._fit_pretrained(texts, name, size)
+
+    @classmethod
+    def _fit_tfidf(cls, texts: list[str], size: int) -> "TextEncoder":
         from sklearn.preprocessing import normalize
 
-        texts = sorted(set(_cut(column)) - {""})
-        if name != OFFLINE:
-            model = pretrained.load(name)
-            embeddings = model.embed(texts)
-            shared = normalize(embeddings.mean(0, keepdims=True))  # all point this way, so it tells none apart
-            directions = _directions(embeddings - embeddings @ shared.T @ shared, size)
-            return cls(model.name, [], model.probe.tolist(), directions.astype(np.float16))
-        counts, terms = _counts(texts, min_df=2, max_features=_TERMS)
-        idf = 1 + np.log((1 + len(texts)) / (1 + counts.getnnz(0)))
-        directions = _directions(normalize(counts.multiply(idf).tocsr()), size)
-        # Half precision also rounds away the last digits, in which processors differ.
-        return cls(name, terms, [], (idf[:, None] * directions).astype(np.float16))
+        frequencies, terms = _term_frequencies(texts, min_df=2, max_features=_MAX_TERMS)
+        idf = 1 + np.log((1 + len(texts)) / (1 + frequencies.getnnz(0)))
+        tfidf = normalize(frequencies.multiply(idf).tocsr())
+        projection = idf[:, None] * _main_directions(tfidf, size)
+        return cls(OFFLINE, terms, [], projection.astype(np.float16))
+
+    @classmethod
+    def _fit_pretrained(cls, texts: list[str], name: str, size: int) -> "TextEncoder":
+        from sklearn.preprocessing import normalize
+
+        model = pretrained.load(name)
+        embeddings = model.embed(texts)
+        common = normalize(embeddings.mean(0, keepdims=True))  # all point this way, so it tells none apart
+        without_common = embeddings - embeddings @ common.T @ common
+        projection = _main_directions(without_common, size)
+        return cls(model.name, [], model.probe.tolist(), projection.astype(np.float16))
 
     @property
     def size(self) -> int:
         return self.projection.shape[1]
 
     def vectors(self, column: pd.Series) -> np.ndarray:
-        """``[rows, size]``, each of length 1, or NaN for a text that is empty or has no known term."""
-        codes, distinct = pd.factorize(np.array(_cut(column), dtype=object))
-        features = _counts(distinct, vocabulary=self.terms)[0] if self.name == OFFLINE else self._embed(distinct)
+        """``[rows, size]`` vectors, each of length 1, or NaN for a text that is empty or has no known term."""
+        codes, distinct = pd.factorize(np.array(_truncated_texts(column), dtype=object))
+        if self.name == OFFLINE:
+            features, _ = _term_frequencies(distinct, vocabulary=self.terms)
+        else:
+            features = self._embed(distinct)
+
         vectors = features @ self.projection.astype(np.float64)
         with np.errstate(invalid="ignore"):
-            return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True))[codes]
+            vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        return vectors[codes]
 
     def _embed(self, texts: np.ndarray) -> np.ndarray:
+        """``[texts, dimensions]`` from the pretrained model, with zeros for an empty text."""
         embeddings = np.zeros((len(texts), len(self.probe)))
         present = texts != ""
         if present.any():
             model = pretrained.load(self.name)
-            if len(model.probe) != len(self.probe) or not np.allclose(model.probe, self.probe, atol=1e-3):
+            same_size = len(model.probe) == len(self.probe)
+            if not same_size or not np.allclose(model.probe, self.probe, atol=_PROBE_TOLERANCE):
                 raise UserError(f"The text encoder {self.name} has changed since training. Restore it, or train again.")
             embeddings[present] = model.embed(texts[present].tolist())
         return embeddings
 
 
-def _directions(features: csr_matrix | np.ndarray, size: int) -> np.ndarray:
-    """``[features, at most size]``, the strongest first."""
+def _main_directions(features: csr_matrix | np.ndarray, size: int) -> np.ndarray:
+    """``[features, at most size]``: the right singular vectors of ``[texts, features]``, the strongest first."""
     from sklearn.utils.extmath import randomized_svd
 
+    rank = min(size, *features.shape)
     with threadpool_limits(1):  # so that the result does not depend on --threads
-        _, strengths, directions = randomized_svd(features, min(size, *features.shape), random_state=0)
-    return np.ascontiguousarray(directions[strengths >= 1e-6 * strengths[0]].T)
+        _, singular_values, directions = randomized_svd(features, rank, random_state=0)
+    kept = singular_values >= _WEAKEST_DIRECTION * singular_values[0]
+    return np.ascontiguousarray(directions[kept].T)
