@@ -43,7 +43,8 @@ def test_rows_that_are_no_positives(tmp_path, column, yes, no):
     inter = shop.tables()["inter"].drop(columns=RATING)
     liked = inter.index % 3 > 0
     data = shop.data(shop.write(tmp_path, {"inter": inter.assign(**{column: np.where(liked, yes, no)})}))
-    assert positives(data.task) == pairs_of(inter[liked]) and "240 rows of 0 or less" in " ".join(data.notes)
+    assert positives(data.task) == pairs_of(inter[liked])
+    assert "240 rows of 0 or less" in " ".join(data.notes)
 
 
 def test_stars_in_atomic_files_and_record_labels_all_count(tmp_path):
@@ -66,12 +67,15 @@ def test_a_dislike_is_never_recommended_and_is_hidden_once_it_has_happened(data,
     served = recommender.recommend(k=40)
     assert not set(zip(served["user_id"], served["item_id"], strict=True)) & pairs_of(inter)
     task = shop.data(data, threshold={"rating": 3}, protocol="paper").task
-    liked, disliked = inter[inter[RATING] >= 3], inter[inter[RATING] < 3]
+    liked = inter[inter[RATING] >= 3]
+    disliked = inter[inter[RATING] < 3]
     disliked = disliked[disliked[ITEM].isin(liked[ITEM])]  # an item that nobody likes is not in the catalogue
-    earlier = pairs_of(disliked[disliked[TIME] < disliked[USER].map(liked.groupby(USER)[TIME].max())])
+    test_times = liked.groupby(USER)[TIME].max()
+    earlier = pairs_of(disliked[disliked[TIME] < disliked[USER].map(test_times)])
     users, items = task.hidden(TEST).nonzero()
     hidden = set(zip(task.events.user_ids[users], task.events.item_ids[items], strict=True))
-    assert hidden & pairs_of(disliked) == earlier != pairs_of(disliked)
+    assert hidden & pairs_of(disliked) == earlier
+    assert earlier != pairs_of(disliked)  # some dislikes come after the test's item
     assert task.candidates[TEST].multiply(task.hidden(TEST)).nnz == 0
 
 
@@ -97,16 +101,20 @@ def test_unset_rm_dup_inter_keeps_repeats_as_recbole_does(tmp_path):
     task = shop.data(tmp_path, rm_dup_inter=None).task
     assert pairs_of(again) == shop.pairs(task, TEST) <= shop.pairs(task, TRAIN)
     result = shop.train(tmp_path, tmp_path / "run", "Pop", rm_dup_inter=None, topk=40, valid_metric="Hit@40")
-    assert result.test["hit@40"] == 1 and result.dataset["interactions"] == 720 and "60 repeated" in str(result.notes)
+    assert result.test["hit@40"] == 1
+    assert result.dataset["interactions"] == 720
+    assert "60 repeated" in str(result.notes)
 
 
 @pytest.mark.parametrize("keep", ["first", "last"])
 def test_a_train_and_a_test_file(tmp_path, keep):
     inter = shop.tables()["inter"]
-    train, test = inter[inter.index % 12 < 11], inter[11::12]
+    train = inter[inter.index % 12 < 11]
+    test = inter[11::12]
     shop.write(tmp_path, {"train.inter": train, "test.inter": pd.concat([test, train[:5].assign(**{TIME: 2e9})])})
     data = shop.data(tmp_path, benchmark_filename=["train", "test"], rm_dup_inter=keep)
-    assert shop.pairs(data.task, TEST) == pairs_of(test) and shop.pairs(data.task, VALID) == pairs_of(inter[10::12])
+    assert shop.pairs(data.task, TEST) == pairs_of(test)
+    assert shop.pairs(data.task, VALID) == pairs_of(inter[10::12])
     assert shop.pairs(data.task, TRAIN) >= pairs_of(train[:5])
     assert data.task.description == "test set from files, otherwise leave-one-out in time order; full ranking"
 

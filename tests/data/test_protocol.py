@@ -17,7 +17,8 @@ USER, ITEM, TIME = "user_id:token", "item_id:token", "timestamp:float"
 
 
 def test_the_last_item_tests_and_the_one_before_validates(data):
-    task, by_user = shop.data(data).task, shop.tables()["inter"].groupby(USER)[ITEM]
+    task = shop.data(data).task
+    by_user = shop.tables()["inter"].groupby(USER)[ITEM]
     for phase, place in ((TEST, -1), (VALID, -2)):
         assert shop.pairs(task, phase) == {(user, items.iloc[place]) for user, items in by_user}
 
@@ -43,8 +44,16 @@ def test_repeats_keep_their_first_time(data, tmp_path):
 
 
 def test_without_timestamps_the_split_is_random_and_says_so(tmp_path):
-    dataset = shop.data(shop.write(tmp_path, {"inter": shop.tables()["inter"].drop(columns=TIME)}))
-    assert not dataset.task.timed and "split at random" in " ".join(dataset.notes)
+    inter = shop.tables()["inter"].drop(columns=TIME)
+    dataset = shop.data(shop.write(tmp_path, {"inter": inter}))
+    assert "split at random" in " ".join(dataset.notes)
+
+    # A split in the order of the file would test the same one of every user's 12 rows.
+    tested = shop.pairs(dataset.task, TEST)
+    is_tested = [pair in tested for pair in zip(inter[USER], inter[ITEM], strict=True)]
+    places = inter.groupby(USER).cumcount()[is_tested]
+    assert len(places) == 60
+    assert places.nunique() >= 10
 
 
 @pytest.mark.parametrize("each", [1, 2])
@@ -58,9 +67,8 @@ def test_threshold_and_filters_remove_rows_and_say_so(data):
     liked = inter[inter["rating:float"] >= 3]
     kept = liked[liked.groupby(USER)[ITEM].transform("size") >= 6]
     dataset = shop.data(data, threshold={"rating": 3}, user_inter_num_interval="[6,inf)")
-    assert set().union(*(shop.pairs(dataset.task, phase) for phase in range(3))) == set(
-        zip(kept[USER], kept[ITEM], strict=True)
-    )
+    positives = set().union(*(shop.pairs(dataset.task, phase) for phase in (TRAIN, VALID, TEST)))
+    assert positives == set(zip(kept[USER], kept[ITEM], strict=True))
     assert f"threshold removed {len(inter) - len(liked)}" in " ".join(dataset.notes)
 
 
@@ -71,13 +79,15 @@ def test_threshold_and_filters_remove_rows_and_say_so(data):
 )
 def test_rules_round_as_recbole_does(sizes, shares):
     users = np.arange(len(sizes)).repeat(sizes)
-    phases, groups = splitters.by_ratio(users, shares), [np.flatnonzero(users == user) for user in range(len(sizes))]
+    phases = splitters.by_ratio(users, shares)
+    groups = [np.flatnonzero(users == user) for user in range(len(sizes))]
     for rows in groups:
-        assert np.bincount(phases[rows], minlength=3).cumsum()[:2].tolist() == Dataset._calcu_split_ids(
-            None, len(rows), shares
-        )
+        ends = np.bincount(phases[rows], minlength=3).cumsum()
+        assert ends[:2].tolist() == Dataset._calcu_split_ids(None, len(rows), shares)
+
+    phases = splitters.leave_out(users, valid=True, test=True)
     theirs = Dataset._split_index_by_leave_one_out(None, groups, 2)
-    assert [np.flatnonzero(splitters.leave_out(users, True, True) == phase).tolist() for phase in range(3)] == theirs
+    assert [np.flatnonzero(phases == phase).tolist() for phase in range(3)] == theirs
 
 
 def test_sorting_in_runs_is_a_lexsort():
@@ -90,17 +100,21 @@ def test_candidates_are_distinct_and_never_had(data, mode, size):
     task = shop.data(data, eval_args={"mode": mode}).task
     for lists in task.candidates.values():
         assert set(lists.getnnz(1)[1:]) == {size}
-        assert lists.multiply(task.matrix(TRAIN, VALID, TEST)).nnz == 0 and lists[:, 0].nnz == 0
+        assert lists.multiply(task.matrix(TRAIN, VALID, TEST)).nnz == 0
+        assert lists[:, 0].nnz == 0
     assert len(task.candidates) == 2
 
 
-@pytest.mark.parametrize(("protocol", "side"), [("cold-users", 0), ("cold-items", 1)])
-def test_cold_groups_are_disjoint_and_never_trained_on(data, protocol, side):
+@pytest.mark.parametrize(
+    ("protocol", "axis", "field", "held_out"), [("cold-users", 0, "user_id", 6), ("cold-items", 1, "item_id", 4)]
+)
+def test_cold_groups_are_disjoint_and_never_trained_on(data, protocol, axis, field, held_out):
     training = shop.training(data, protocol=protocol)
     task = training.data.task
-    train, valid, test = (set(task.matrix(phase).nonzero()[side]) for phase in (TRAIN, VALID, TEST))
-    assert len(valid) == len(test) == (6, 4)[side] and not (train & valid or train & test or valid & test)
-    assert {int(n) for batch in training.loader for n in batch[("user_id", "item_id")[side]]} == train
+    train, valid, test = (set(task.matrix(phase).nonzero()[axis]) for phase in (TRAIN, VALID, TEST))
+    assert len(valid) == len(test) == held_out
+    assert not (train & valid or train & test or valid & test)
+    assert {int(n) for batch in training.loader for n in batch[field]} == train
     assert not (task.phase == UNUSED).any()
 
 
@@ -118,12 +132,14 @@ def test_exported_split_comes_back_the_same(data, tmp_path):
 
 
 def test_lists_in_the_authors_form(data, tmp_path):
-    inter, path = shop.tables()["inter"], tmp_path / "test.negative"
+    inter = shop.tables()["inter"]
+    path = tmp_path / "test.negative"
     had = inter[inter[USER] == "u3"][ITEM].tolist()
     a, b = sorted(set(inter[ITEM]) - set(had))[:2]
     path.write_text(f"(u3, {had[0]})\t{a}\t{b}\t{a}\tnever-rated\n")
     dataset = shop.data(data, test_candidates=str(path))
-    assert shop.pairs(dataset.task, TEST) == {("u3", had[0])} and ("u3", had[-1]) in shop.pairs(dataset.task, VALID)
+    assert shop.pairs(dataset.task, TEST) == {("u3", had[0])}
+    assert ("u3", had[-1]) in shop.pairs(dataset.task, VALID)
     assert set(dataset.task.events.item_ids[dataset.task.candidates[TEST].indices]) == {a, b}
     assert "1 repeated candidates count once, and 1 that" in " ".join(dataset.notes)
     path.write_text(f"(u3, {a})\t{b}\n")
@@ -135,12 +151,15 @@ def test_new_users_first_items_are_their_history(tmp_path):
     frames = shop.planted()
     result = shop.train(shop.write(tmp_path, frames), tmp_path / "run", "EASE", protocol="cold-users", known_items=3)
     task = shop.data(tmp_path, protocol="cold-users", known_items=3).task
-    (user, *_), names = task.targets(TEST).nonzero()[0], task.events.item_ids
+    user = task.targets(TEST).nonzero()[0][0]
+    names = task.events.item_ids
     own = frames["inter"][frames["inter"][USER] == int(task.events.user_ids[user])][ITEM].astype(str).tolist()
     assert names[task.histories(TEST).take(np.array([user])).items].tolist() == own[:3]
     assert set(names[task.targets(TEST)[user].indices]) == set(own[3:])
     served = load(result.path).recommend(task.events.user_ids[user], k=9, exclude="history")["item_id"]
-    assert set(own[3:]) <= set(served) and not set(own[:3]) & set(served) and result.test["recall@10"] == 1
+    assert set(own[3:]) <= set(served)
+    assert not set(own[:3]) & set(served)
+    assert result.test["recall@10"] == 1
     assert result.split_hash != shop.data(tmp_path, protocol="cold-users").task.hash
     with pytest.raises(UserError, match="Lower known_items"):
         shop.data(tmp_path, protocol="cold-users", known_items=8)

@@ -25,8 +25,10 @@ def dated(tmp_path_factory):
 def test_one_cut_by_date_share_or_recboles_options(dated):
     path, inter = dated
     times = np.sort(inter[TIME].to_numpy())
-    by_share, cuts = shop.data(path, protocol="time").task, times[[-144, -72]]
-    for phase, rows in enumerate([inter[TIME] < cuts[0], inter[TIME].between(*cuts, "left"), inter[TIME] >= cuts[1]]):
+    by_share = shop.data(path, protocol="time").task
+    cuts = times[[-144, -72]]
+    expected = {TRAIN: inter[TIME] < cuts[0], VALID: inter[TIME].between(*cuts, "left"), TEST: inter[TIME] >= cuts[1]}
+    for phase, rows in expected.items():
         assert shop.pairs(by_share, phase) == pairs_of(inter[rows])
     dates = [str(pd.Timestamp(cut, unit="s").date()) for cut in cuts]
     assert f"validation from {dates[0]}, test from {dates[1]}" in by_share.description
@@ -53,11 +55,13 @@ def test_cuts_that_cannot_be_made(dated, given, message):
 
 
 @pytest.mark.parametrize("model", ["EASE", "CoupledCFPlus", "DeepFM", "Caser"])
-def test_latecomers_are_reported_apart_and_served(dated, tmp_path, model):
+def test_unseen_users_and_items_are_reported_apart_and_served(dated, tmp_path, model):
     path, inter = dated
     result = shop.train(path, tmp_path, model, valid_from="2024-03-21", test_from="2024-03-31", MAX_ITEM_LIST_LENGTH=5)
-    train, test = inter[inter[TIME] < START + 80 * DAY], inter[inter[TIME] >= START + 90 * DAY]
-    known_user, known_item = test[USER].isin(train[USER]), test[ITEM].isin(train[ITEM])
+    train = inter[inter[TIME] < START + 80 * DAY]
+    test = inter[inter[TIME] >= START + 90 * DAY]
+    known_user = test[USER].isin(train[USER])
+    known_item = test[ITEM].isin(train[ITEM])
     assert set(pd.read_csv(tmp_path / "per_user.csv")["user_id"]) == set(test[known_user & known_item][USER])
     users, items = result.breakdown["first_seen"]
     assert users["count"] == test[~known_user & known_item][USER].nunique() > 0
@@ -94,8 +98,10 @@ def test_data_with_baskets_is_split_by_them(tmp_path, columns):
     import_data("shop", rows[["user", "item", "qty", *columns]][::-1], data_path=tmp_path)
     task = shop.data(tmp_path).task
     assert shop.pairs(task, TRAIN) == {("ann", "a"), ("ann", "b"), ("bob", "b"), ("cy", "e")}
-    assert shop.pairs(task, VALID) == {("ann", "a"), ("ann", "c")} and (task.phase == VALID).sum() == 2
-    assert shop.pairs(task, TEST) == {("ann", "a"), ("ann", "d"), ("bob", "b")} and task.hidden(TEST).nnz == 1
+    assert shop.pairs(task, VALID) == {("ann", "a"), ("ann", "c")}
+    assert (task.phase == VALID).sum() == 2
+    assert shop.pairs(task, TEST) == {("ann", "a"), ("ann", "d"), ("bob", "b")}
+    assert task.hidden(TEST).nnz == 1
     result = shop.train(tmp_path, tmp_path / "run", "BuyAgain", topk=1)
     assert (result.protocol, result.dataset["interactions"], result.test["recall@1"]) == ("next-basket", 6, 0.75)
     assert [(group["count"], group["recall@1"]) for group in result.breakdown["repeats"]] == [(2, 1), (1, 0)]
@@ -122,8 +128,10 @@ def test_kept_repeats_are_targets_and_are_not_hidden(tmp_path, given):
     again = inter[::12].assign(**{TIME: 1_800_000_000})
     shop.write(tmp_path, {"inter": pd.concat([inter, again, again])})
     task = shop.data(tmp_path, **given).task
-    assert shop.pairs(task, TEST) == pairs_of(again) and (task.phase == TEST).sum() == 60
-    assert not task.hidden(TEST).nnz and not shop.pairs(shop.data(tmp_path).task, TEST) & pairs_of(again)
+    assert shop.pairs(task, TEST) == pairs_of(again)
+    assert (task.phase == TEST).sum() == 60
+    assert not task.hidden(TEST).nnz
+    assert not shop.pairs(shop.data(tmp_path).task, TEST) & pairs_of(again)
 
 
 def test_equal_times_in_the_order_of_the_file(tmp_path):
@@ -132,7 +140,9 @@ def test_equal_times_in_the_order_of_the_file(tmp_path):
     inter.loc[11:240:12, TIME] += 1
     shop.write(tmp_path, {"inter": inter})
     task = shop.data(tmp_path, tie_order="file").task
-    assert shop.pairs(task, TEST) == pairs_of(inter[11::12]) and shop.pairs(task, VALID) == pairs_of(inter[10::12])
+    assert shop.pairs(task, TEST) == pairs_of(inter[11::12])
+    assert shop.pairs(task, VALID) == pairs_of(inter[10::12])
     hashed = shop.data(tmp_path)
     assert shop.pairs(hashed.task, TEST) != pairs_of(inter[11::12])
-    assert hashed.task.tied_share == pytest.approx(2 / 3) and "66.7% of the test's targets" in " ".join(hashed.notes)
+    assert hashed.task.tied_share == pytest.approx(2 / 3)
+    assert "66.7% of the test's targets" in " ".join(hashed.notes)

@@ -16,7 +16,6 @@ from recbole.utils import InputType
 
 from recbole_coupledcf import CoupledCF, CoupledCFPlus, UserError, load, run
 from recbole_coupledcf.options.own_models import find_model
-from recbole_coupledcf.options.registry import registry
 from recbole_coupledcf.scoring.contract import Queries
 
 # It shares a built-in model's name, and ranks by item number, as no trained model would.
@@ -53,7 +52,8 @@ def file(tmp_path, monkeypatch):
 
 
 def test_a_namesake_is_run_saved_and_loaded_as_itself(cli, data, file, tmp_path):
-    model, folder = f"--model={file}:BPR", tmp_path / "run"
+    model = f"--model={file}:BPR"
+    folder = tmp_path / "run"
     assert cli(model, "--sign=-1", "--shift=100", *shop.flags(data, output=folder))[0] == 0
     out = cli("recommend", folder, model, "--user=u1", "--exclude=none", "--k=2", "--format=csv")[1]
     assert out.splitlines()[1:] == ["u1,i0,1,99.0", "u1,i1,2,98.0"]
@@ -64,7 +64,8 @@ def test_a_namesake_is_run_saved_and_loaded_as_itself(cli, data, file, tmp_path)
 
 
 def test_no_file_imports_code(cli, data, file, tmp_path):
-    folder, settings = tmp_path / "run", tmp_path / "settings.yaml"
+    folder = tmp_path / "run"
+    settings = tmp_path / "settings.yaml"
     subprocess.run([*shop.PROGRAM, f"--model={file}:BPR", *shop.flags(data, output=folder)], check=True, env=shop.ENV)
     (tmp_path / "imported").unlink()
     settings.write_text(f"model: {file}:BPR\n")
@@ -77,7 +78,8 @@ def test_no_file_imports_code(cli, data, file, tmp_path):
         ["explain", folder],
     ):
         status, _, err = cli(*arguments)
-        assert status == 2 and "never makes this program import code" in err
+        assert status == 2
+        assert "never makes this program import code" in err
     settings.write_text(f"models: {{'{file}:BPR': {{epochs: 77}}}}\n")
     assert shop.resolve("BPR", "ml-100k", [settings]).epochs == 300
     assert not (tmp_path / "imported").exists()
@@ -102,7 +104,8 @@ def test_no_file_imports_code(cli, data, file, tmp_path):
 )
 def test_mistakes(cli, data, file, arguments, message):
     status, _, err = cli(*(argument.format(file) for argument in arguments), *shop.flags(data))
-    assert status == 2 and message in err
+    assert status == 2
+    assert message in err
 
 
 def test_a_table_keeps_namesakes_apart_and_notices_an_edit(cli, data, file, tmp_path):
@@ -115,7 +118,8 @@ def test_a_table_keeps_namesakes_apart_and_notices_an_edit(cli, data, file, tmp_
     first = scores()
     assert first == {row: shop.train(data, tmp_path / row, model).test["ndcg@10"] for row, model in expected.items()}
     file.write_text(CODE.replace("self.sign * ", "-self.sign * "))
-    assert scores()["BPR-own1"] != first["BPR-own1"] and len(list((tmp_path / "table/runs").iterdir())) == 3
+    assert scores()["BPR-own1"] != first["BPR-own1"]
+    assert len(list((tmp_path / "table/runs").iterdir())) == 3
 
 
 def test_the_code_digest_follows_the_files_that_a_model_imports(file, tmp_path):
@@ -133,29 +137,36 @@ def test_a_script_without_a_main_guard_benchmarks_its_own_class(data, tmp_path):
     (tmp_path / "script.py").write_text(f"{CODE}\nfrom recbole_coupledcf import benchmark\n{call}")
     env = shop.ENV | {"PYTHONPATH": str(shop.ROOT)}
     done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert done.stdout.count("once") == 1 and "0,BPR,ok" in done.stdout, done.stderr
+    assert done.stdout.count("once") == 1, done.stderr
+    assert "0,BPR,ok" in done.stdout, done.stderr
 
 
-def test_our_own_classes_are_their_entries():
-    assert find_model(CoupledCF) is registry()["CoupledCF"] and find_model(NeuMF) is registry()["NeuMF"]
+@pytest.mark.parametrize("model", [CoupledCF, NeuMF])
+def test_a_built_in_class_means_the_same_as_its_name(model):
+    by_class = shop.resolve(model, "ml-100k").to_dict()
+    assert by_class == shop.resolve(model.__name__, "ml-100k").to_dict()
+    assert by_class["model"] == model.__name__  # a user's class would be module:Class, which no file may name
 
 
 @pytest.mark.parametrize("parent", [CoupledCF, CoupledCFPlus, NeuMF, DeepFM])
 @pytest.mark.parametrize("method", ["forward", "predict"])
 def test_no_fast_path_ignores_an_override(data, tmp_path, parent, method):
     def constant(self, *arguments):
-        return getattr(parent, method)(self, *arguments) * (1 if self.training else 0) + (not self.training) * 0.25
+        scores = getattr(parent, method)(self, *arguments)
+        return scores if self.training else torch.full_like(scores, 0.25)
 
     model = type("Changed", (parent,), {method: constant, "__module__": __name__})
     result = shop.train(data, tmp_path, model)
-    assert result.model == "Changed" and result.test["hit@10"] == 0  # every tie goes against the held-out item
+    assert result.model == "Changed"
+    assert result.test["hit@10"] == 0  # every tie goes against the held-out item
     assert load(result.path, model=model).recommend()["score"].nunique() == 1
 
 
 @pytest.mark.parametrize("parent", [CoupledCFPlus, MultiVAE])
 def test_a_subclass_inherits_options_and_batches(data, tmp_path, parent):
     model = type("Same", (parent,), {"__module__": __name__})
-    ours, theirs = (shop.train(data, tmp_path / m.__name__, m, tuned=False) for m in (parent, model))
+    ours = shop.train(data, tmp_path / "parent", parent, tuned=False)
+    theirs = shop.train(data, tmp_path / "subclass", model, tuned=False)
     assert ours.test == theirs.test
     pd.testing.assert_frame_equal(load(ours.path).recommend(), load(theirs.path, model=model).recommend(), atol=1e-5)
 
@@ -167,11 +178,15 @@ class Counting(GeneralRecommender):
 
     def __init__(self, config, dataset):
         super().__init__(config, dataset)
-        self.weight, self.sums, self.steps = torch.nn.Parameter(torch.ones(1)), np.zeros(self.n_items), 0
-        self.other_parameter_name, self.tags = ["sums", "steps"], dataset.get_item_feature()["tags"]
+        self.weight = torch.nn.Parameter(torch.ones(1))
+        self.sums = np.zeros(self.n_items)
+        self.steps = 0
+        self.other_parameter_name = ["sums", "steps"]
+        self.tags = dataset.get_item_feature()["tags"]
 
     def calculate_loss(self, batch):
-        assert (batch["neg_tags"] == self.tags[batch["neg_item_id"]]).all() and batch["timestamp"].min() > 0
+        assert (batch["neg_tags"] == self.tags[batch["neg_item_id"]]).all()
+        assert batch["timestamp"].min() > 0
         np.add.at(self.sums, batch["item_id"].numpy(), batch["rating"].numpy())
         self.steps += 1
         return self.weight.square().sum()
@@ -185,7 +200,8 @@ def test_other_parameters_are_saved_from_the_best_epoch(data, tmp_path):
     inter = shop.tables()["inter"].groupby("user_id:token").head(10)
     expected = inter.groupby("item_id:token")["rating:float"].sum() + 3  # three steps in the first epoch
     served = load(result.path, model=Counting).recommend("u1", 5, exclude="none")
-    assert result.best_epoch == 1 and served["score"].tolist() == expected.nlargest(5).tolist()
+    assert result.best_epoch == 1
+    assert served["score"].tolist() == expected.nlargest(5).tolist()
 
 
 def test_a_traditional_model_sees_every_batch_once(data, tmp_path):
@@ -218,7 +234,8 @@ class LastItem(SequentialRecommender):
 
     def full_sort_predict(self, batch):
         assert ((batch["timestamp_list"] > 0) == (batch[self.ITEM_SEQ] > 0))[:, 1:].all()
-        return self.gather_indexes(self.items(batch[self.ITEM_SEQ]), batch[self.ITEM_SEQ_LEN] - 1) @ self.items.weight.T
+        last = self.gather_indexes(self.items(batch[self.ITEM_SEQ]), batch[self.ITEM_SEQ_LEN] - 1)
+        return last @ self.items.weight.T
 
     def calculate_loss(self, batch):
         return torch.nn.functional.cross_entropy(self.full_sort_predict(batch), batch[self.POS_ITEM_ID])
@@ -226,4 +243,5 @@ class LastItem(SequentialRecommender):
 
 def test_a_sequential_class_trains_and_serves(tmp_path):
     result = shop.train(shop.write(tmp_path, shop.planted()), tmp_path / "run", LastItem, epochs=10)
-    assert result.test["hit@10"] > 0.8 and len(load(result.path, model=LastItem).recommend("3")) == 10
+    assert result.test["hit@10"] > 0.8
+    assert len(load(result.path, model=LastItem).recommend("3")) == 10

@@ -67,7 +67,8 @@ def test_our_split_stays_the_default_and_a_file_is_told_so(from_text):
     options = from_text("epochs: 5\nn_heads: 2\nkg_embedding_size: 8", reg_weight=1)
     assert (options.eval_args.split, options.eval_args.order) == ({"LS": "valid_and_test"}, "TO")
     assert "does not use: n_heads, kg_embedding_size, reg_weight" in options.notes[0]
-    assert "--protocol=ratio" in options.notes[1] and not from_text("protocol: full").notes
+    assert "--protocol=ratio" in options.notes[1]
+    assert not from_text("protocol: full").notes
     assert from_text("protocol: paper\neval_args: {split: {RS: [8, 1, 1]}}").eval_args.order == "TO"
 
 
@@ -78,34 +79,39 @@ def test_the_files_that_recbole_ships(data):
             assert ("RS" in options.eval_args.split) == (path.name == "overall.yaml"), path
     files = [STOCK / "overall.yaml", STOCK / "dataset/ml-100k.yaml", STOCK / "model/SASRec.yaml"]
     result = shop.run("BPR", "shop", files, shop.QUICK, data_path=data, saved=False)
-    assert result.split_hash == shop.data(data, protocol="ratio").task.hash and result.protocol == "ratio"
+    assert result.split_hash == shop.data(data, protocol="ratio").task.hash
+    assert result.protocol == "ratio"
 
 
 def test_a_search_space_for_other_models_too(tmp_path):
-    (path := tmp_path / "hyper.test").write_text(
+    path = tmp_path / "hyper.test"
+    path.write_text(
         "learning_rate loguniform -8, 0\nmlp_hidden_size choice ['[64, 64]','[128]']\nkl_loss_weight choice [0.4,0.5]\n"
     )
     search = tuning.plan(None, {"model": "BPR", "dataset": "ml-100k"}, path, "tpe", 3, True)
-    assert list(search.space) == ["learning_rate"] and "mlp_hidden_size, kl_loss_weight" in search.base.notes[0]
+    assert list(search.space) == ["learning_rate"]
+    assert "mlp_hidden_size, kl_loss_weight" in search.base.notes[0]
     path.write_text("learning_rat choice [1, 2]\nembedding_size choice [1, 2]")
     with pytest.raises(UserError, match="Did you mean 'learning_rate'"):
         tuning.plan(None, {"model": "BPR", "dataset": "ml-100k"}, path, "tpe", 3, True)
 
 
 def test_the_real_split_is_named_and_travels_with_the_winner(cli, data, tmp_path):
-    said, best = "ratio 70/10/20 of each user in random order; 9 uniform candidates", tmp_path / "search/best.yaml"
+    said = "ratio 70/10/20 of each user in random order; 9 uniform candidates"
+    best = tmp_path / "search/best.yaml"
     flags = shop.flags(data, model="EASE", eval_args="{split: {RS: [7, 1, 2]}, mode: uni9}", split_seed=4)
     _, out, err = cli("tune", "--trials=2", f"--output={best.parent}", *flags)
-    assert said in err.splitlines()[1] and said in out
+    assert said in err.splitlines()[1]
+    assert said in out
     rerun = shop.run(None, "shop", [best], data_path=data, saved=False)
-    assert (rerun.split, rerun.protocol) == (said, "custom") and f"{rerun.test['ndcg@10']:.4f}" in out
+    assert (rerun.split, rerun.protocol) == (said, "custom")
+    assert f"{rerun.test['ndcg@10']:.4f}" in out
     assert resolve(None, "ml-100k", [best], {"protocol": "paper"}).eval_args.split == {"LS": "valid_and_test"}
-    assert [
-        row.options.split_seed for row in Benchmark("Pop,EASE", [best], {"dataset": "ml-100k"}).rows("ml-100k")
-    ] == [4, 4]
-    cli(
-        "benchmark", "--models=Pop", "--seeds=1", f"--config_files={best}", *shop.flags(data, output=tmp_path / "table")
-    )
+
+    rows = Benchmark("Pop,EASE", [best], {"dataset": "ml-100k"}).rows("ml-100k")
+    assert [row.options.split_seed for row in rows] == [4, 4]
+    flags = shop.flags(data, output=tmp_path / "table")
+    cli("benchmark", "--models=Pop", "--seeds=1", f"--config_files={best}", *flags)
     assert rf"\caption{{shop: {said}.}}" in (tmp_path / "table/table.tex").read_text()
 
 

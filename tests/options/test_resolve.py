@@ -68,8 +68,10 @@ def test_precedence_and_merging_by_key(tmp_path, monkeypatch):
     ],
 )
 def test_mistakes_get_a_short_message(cli, argument, message):
-    status, out, err = cli(argument, *([] if "--dataset" in argument else ["--dataset=ml-100k"]))
-    assert (status, out, err.count("\n")) == (2, "", 1) and message in err
+    dataset = [] if "--dataset" in argument else ["--dataset=ml-100k"]
+    status, out, err = cli(argument, *dataset)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
 
 
 def test_help_and_mistakes_do_not_import_torch():
@@ -87,7 +89,9 @@ for command in {commands}:
 sys.exit("torch" in sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=shop.ROOT, capture_output=True, text=True)
-    assert done.returncode == 0 and "Did you mean 'benchmark'" in done.stderr and "--time_limit" in done.stdout
+    assert done.returncode == 0
+    assert "Did you mean 'benchmark'" in done.stderr
+    assert "--time_limit" in done.stdout
 
 
 def test_options_are_typed_and_frozen():

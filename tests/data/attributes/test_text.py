@@ -1,3 +1,5 @@
+"""Text attributes: which columns are text, and their encoders, against scikit-learn and a tiny real model."""
+
 import json
 import sqlite3
 import sys
@@ -61,7 +63,8 @@ def test_texts_with_a_common_word_are_nearest_in_any_script(texts):
 
 
 def test_an_import_tells_prose_from_names_and_codes(tmp_path):
-    frames, numbers = worded(), range(90)
+    frames = worded()
+    numbers = range(90)
     words = frames["item"]["title:token"]
     items = pd.DataFrame(
         {
@@ -119,16 +122,20 @@ def test_held_out_items_do_not_shape_the_encoder(tmp_path):
     held_out = first.task.events.item_ids[~table.warm][1:].astype(int)
     frames["item"].loc[held_out, "title:token"] = "tent whisk secret words"
     second = shop.data(shop.write(tmp_path / "b", frames), protocol="cold-items").attributes["item"]
-    assert (table.matrix != second.matrix)[table.warm].nnz == 0 < (table.matrix != second.matrix).nnz
+    differences = table.matrix != second.matrix
+    assert differences[table.warm].nnz == 0
+    assert differences.nnz > 0
 
 
 @pytest.mark.parametrize("model", ["CoupledCFPlus", "AttributeCosine", "DeepFM", "FwFM", "CoupledCF"])
 def test_new_items_are_ranked_by_their_text(tmp_path, model):
     data = shop.write(tmp_path, worded())
     split = {"protocol": "cold-items", "eval_args": {"split": {"cold_items": [0.6, 0.2, 0.2]}}}
-    learning = {} if model == "AttributeCosine" else {"epochs": 3 if model == "FwFM" else 15, "learning_rate": 0.02}
+    epochs = 3 if model == "FwFM" else 15
+    learning = {} if model == "AttributeCosine" else {"epochs": epochs, "learning_rate": 0.02}
     result = shop.train(data, tmp_path / "run", model, topk=[3, 10], **split, **learning)
-    assert result["test"]["hit@3"] > 0.65 > 0.5 > result["popularity"]["hit@3"]
+    assert result["test"]["hit@3"] > 0.65
+    assert result["popularity"]["hit@3"] < 0.5
 
 
 @pytest.mark.parametrize("model", ["CoupledCFPlus", "AttributeCosine"])
@@ -143,7 +150,8 @@ def test_serving_encodes_a_new_text_as_training_did(tmp_path, model):
     for source in (new, tmp_path / "new.csv"):
         # The user with the item's number shares its topic.
         scores = served.recommend(held_out, k=99, new_items=source, exclude="none").set_index("item_id")["score"]
-        assert scores["copy"] == pytest.approx(scores[held_out]) and scores["blank"] == scores["foreign"]
+        assert scores["copy"] == pytest.approx(scores[held_out])
+        assert scores["blank"] == scores["foreign"]
         assert scores["copy"] != scores["blank"]
 
 
@@ -158,7 +166,8 @@ def test_a_sequential_model_and_explain_take_text(tmp_path, cli):
     assert len(load(folder).recommend("1")) == 10
     folder = shop.train(data, tmp_path / "b", "CoupledCFPlus").path
     status, out, _ = cli("explain", folder, "--user=1", "--item=1")
-    assert status == 0 and "item title" in out
+    assert status == 0
+    assert "item title" in out
 
 
 @pytest.fixture
@@ -187,7 +196,8 @@ def encoder(tmp_path, monkeypatch):
 def test_a_run_embeds_on_its_device_and_any_other_then_has_the_same_vectors(data, encoder, monkeypatch):
     name, save = encoder
     save(0)
-    model, used = pretrained.load(name), []
+    model = pretrained.load(name)
+    used = []
     encode = model.model.encode
 
     def encode_anywhere(texts, device, **settings):
@@ -199,12 +209,14 @@ def test_a_run_embeds_on_its_device_and_any_other_then_has_the_same_vectors(data
     monkeypatch.setattr("recbole_coupledcf.runtime.process.using_device", lambda *arguments: nullcontext())
     with runtime(shop.options(data)):
         on_gpu = model.embed(["oven"])
-    assert (model.embed(["oven", "kettle"])[0] == on_gpu).all() and used == ["cuda:1", "cpu"]
+    assert (model.embed(["oven", "kettle"])[0] == on_gpu).all()
+    assert used == ["cuda:1", "cpu"]
 
 
 def test_a_pretrained_encoder(tmp_path, encoder, monkeypatch):
     name, save = encoder
-    frames, reference = worded(), save(0)
+    frames = worded()
+    reference = save(0)
     titles = frames["item"]["title:token"]
     folder = shop.train(shop.write(tmp_path, frames), tmp_path / "run", "AttributeCosine", text_encoder=name).path
     vectors = load(folder).model.items.schema["title"].text.vectors(titles)
