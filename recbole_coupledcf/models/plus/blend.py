@@ -1,4 +1,4 @@
-"""The few weights with which CoupledCFPlus joins its parts, and how they are fitted."""
+"""The blend: the few weights with which CoupledCFPlus joins the terms of its score, and how they are fitted."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,25 +12,31 @@ from recbole_coupledcf.models.plus.counts import POPULARITIES
 from recbole_coupledcf.models.plus.history_features import REPEAT_FEATURES, VIEWS
 from recbole_coupledcf.runtime.devices import upload
 
-_HIDDEN = 8
-_FITTED = ("terms", "repeat_in", "repeat_out")
-_STEPS = 50
-_PULL = 2.0  # towards the first weights, against a loss that is summed over the targets
+_REPEAT_HIDDEN_SIZE = 8
+_FITTED = ("terms", "repeat_in", "repeat_out")  # the buffers that a fit changes
+_STEPS = 50  # of L-BFGS
+_L2 = 2.0  # a penalty on the distance from the initial weights, against a loss that is summed over the targets
 TERMS = (1, VIEWS, 1, 4, VIEWS, POPULARITIES, 4)
+"""The width of each field of ``Weights``."""
 COLLABORATIVE_SCALE = 50
 LIKENESS_SCALE = 8
 
 
 class Weights(NamedTuple):
-    """``[users, terms]`` each."""
+    """The blend's weights for some users, each ``[users, terms]``."""
 
     learned: Tensor
     links: Tensor
+    """For the links under each view."""
     neighbours: Tensor
-    priors: Tensor
+    """For the share of a new item's neighbours that the user has had."""
+    low_rank: Tensor
+    """For the four estimates of the user's SVD vector."""
     tastes: Tensor
+    """For the likeness under each view."""
     popularity: Tensor
     curves: Tensor
+    """For the linear and the logarithmic part of ``f``, and then of ``g``."""
 
 
 @dataclass(frozen=True)
@@ -38,127 +44,147 @@ class BlendExamples:
     """Some users' candidates ``[n, k]``, with the terms of each score kept apart, as ``[n, terms, k]``."""
 
     lengths: Tensor
+    """``[n]``: the length of each user's history."""
     learned: Tensor
     collaborative_scores: Tensor
-    """What the links say under each view, the share of a new item's stand-ins that the user had, and the priors."""
-    alike: Tensor
+    """The links under each view, the share of a new item's neighbours that the user had, and the low-rank terms."""
+    likeness: Tensor
     popularity: Tensor
     repeated: Tensor
-    """The candidates that their user has had, as places among all ``n * k``."""
-    repeats: Tensor
+    """The candidates that their user has had, as positions among all ``n * k``."""
+    repeat_features: Tensor
+    """``[repeated, REPEAT_FEATURES]``."""
     targets: Tensor
-    """A weight for each candidate that is a target."""
-    rivals: Tensor
-    """Marks the candidates that the targets should outrank."""
+    """``[n, k]``: a weight for each candidate that is a target, and 0 for the others."""
+    negatives: Tensor
+    """``[n, k]``: a mask of the candidates that the targets should outrank."""
 
 
-def _squashed(x: Tensor) -> Tensor:
+def _signed_log(x: Tensor) -> Tensor:
     return x.abs().log1p().copysign(x)
 
 
 class Blend(nn.Module):
-    """``a learned + f(collaborative) + g(alike) + w . popularity + repeat``, where ``f`` and ``g`` are a line plus a
-    log.
+    """A small ranker whose score is ``a * learned + f(collaborative) + g(likeness) + w . popularity + repeat``.
 
-    Each weight is a line in the log of the history's length, within the ``lengths`` that it was fitted on. ``repeat``
-    is a small network for the items that the user has had. Until it is fitted, the blend is the learned score.
+    ``f`` and ``g`` are each a linear term plus a logarithmic one. Each weight is linear in the log of the history's
+    length, within the ``lengths`` that it was fitted on. ``repeat`` is a small network for the items that the user has
+    had. Until it is fitted, the blend is the learned score.
     """
 
     terms: Tensor
+    """``[2, sum(TERMS)]``: each weight's intercept and slope."""
     repeat_in: Tensor
     repeat_out: Tensor
     lengths: Tensor
+    """The least, mean and greatest log of a history's length."""
 
     def __init__(self) -> None:
         super().__init__()
-        for name, tensor in zip(_FITTED, self._first(), strict=True):
+        for name, tensor in zip(_FITTED, self._initial_buffers(), strict=True):
             self.register_buffer(name, tensor)
-        self.register_buffer("lengths", torch.zeros(3))  # the least, mean and greatest log
+        self.register_buffer("lengths", torch.zeros(3))
 
     @staticmethod
-    def _first() -> list[Tensor]:
+    def _initial_buffers() -> list[Tensor]:
         terms = torch.zeros(2, sum(TERMS))
-        first = Weights(*terms[:1].split(TERMS, 1))
-        for weights in (first.learned, first.links, first.tastes):
+        intercepts = Weights(*terms[:1].split(TERMS, 1))
+        for weights in (intercepts.learned, intercepts.links, intercepts.tastes):
             weights[0, 0] = 1
-        first.neighbours.fill_(0.1)  # about a strong link, for a rehearsal that has no new items
-        hidden = np.random.default_rng(0).normal(0, 0.3, (REPEAT_FEATURES + 1, _HIDDEN))
-        return [terms, torch.tensor(hidden, dtype=torch.float32), torch.zeros(sum(hidden.shape))]
+        intercepts.neighbours.fill_(0.1)  # about a strong link, for an inner hold-out that has no new items
+
+        repeat_inputs = REPEAT_FEATURES + 1  # with a constant
+        repeat_in = np.random.default_rng(0).normal(0, 0.3, (repeat_inputs, _REPEAT_HIDDEN_SIZE))
+        repeat_out = torch.zeros(repeat_inputs + _REPEAT_HIDDEN_SIZE)
+        return [terms, torch.tensor(repeat_in, dtype=torch.float32), repeat_out]
 
     def weights(self, lengths: Tensor) -> Weights:
+        """The weights for users whose histories have those ``lengths [users]``."""
         low, mean, high = self.lengths
         activity = lengths.log1p().clamp(low, high) - mean
-        return Weights(*(self.terms[0] + activity[:, None] * self.terms[1]).split(TERMS, 1))
+        weights = self.terms[0] + activity[:, None] * self.terms[1]
+        return Weights(*weights.split(TERMS, 1))
 
     def repeat(self, features: Tensor) -> Tensor:
+        """The repeat term ``[pairs]`` of ``features [pairs, REPEAT_FEATURES]``: a linear model plus one tanh layer."""
         features = F.pad(features, (0, 1), value=1.0)
-        return torch.cat([features, (features @ self.repeat_in).tanh()], 1) @ self.repeat_out
+        hidden = (features @ self.repeat_in).tanh()
+        return torch.cat([features, hidden], 1) @ self.repeat_out
 
-    def join(self, weights: Weights, scores: Tensor, collaborative: Tensor, alike: Tensor | None) -> Tensor:
-        """Add the two curves to ``scores [users, items]``, which hold the weighted learned score and popularity."""
-        curves = weights.curves.split(1, 1)
-        scores = scores.addcmul_(curves[0], collaborative).addcmul_(
-            curves[1], _squashed(COLLABORATIVE_SCALE * collaborative)
-        )
-        return (
-            scores
-            if alike is None
-            else scores.addcmul_(curves[2], alike).addcmul_(curves[3], _squashed(LIKENESS_SCALE * alike))
-        )
+    def join(self, weights: Weights, scores: Tensor, collaborative: Tensor, likeness: Tensor | None) -> Tensor:
+        """Add ``f`` and ``g`` to ``scores [users, items]``, which hold the weighted learned score and popularity."""
+        f_linear, f_log, g_linear, g_log = weights.curves.split(1, 1)
+        scores.addcmul_(f_linear, collaborative)
+        scores.addcmul_(f_log, _signed_log(COLLABORATIVE_SCALE * collaborative))
+        if likeness is not None:
+            scores.addcmul_(g_linear, likeness)
+            scores.addcmul_(g_log, _signed_log(LIKENESS_SCALE * likeness))
+        return scores
 
     def forward(self, examples: BlendExamples) -> Tensor:
+        """The scores ``[n, k]`` of the examples."""
         weights = self.weights(examples.lengths)
-        collaborative, alike, popular = (
-            (own[:, None] @ terms)[:, 0]
-            for terms, own in (
-                (examples.collaborative_scores, torch.cat([weights.links, weights.neighbours, weights.priors], 1)),
-                (examples.alike, weights.tastes),
-                (examples.popularity, weights.popularity),
-            )
-        )
-        scores = self.join(weights, popular.addcmul(weights.learned, examples.learned), collaborative, alike)
-        return scores.flatten().index_add(0, examples.repeated, self.repeat(examples.repeats)).view_as(scores)
+        collaborative_weights = torch.cat([weights.links, weights.neighbours, weights.low_rank], 1)
+        collaborative = _weighted_sum(collaborative_weights, examples.collaborative_scores)
+        likeness = _weighted_sum(weights.tastes, examples.likeness)
+        popularity = _weighted_sum(weights.popularity, examples.popularity)
 
-    def cover(self, lengths: np.ndarray) -> None:
-        """Say how long the histories are that it will be fitted on."""
+        scores = self.join(weights, popularity.addcmul(weights.learned, examples.learned), collaborative, likeness)
+        with_repeats = scores.flatten().index_add(0, examples.repeated, self.repeat(examples.repeat_features))
+        return with_repeats.view_as(scores)
+
+    def set_length_range(self, lengths: np.ndarray) -> None:
+        """Record how long the histories are that the blend will be fitted on."""
         logs = np.log1p(lengths)
         self.lengths.copy_(torch.tensor([logs.min(), logs.mean(), logs.max()]))
 
     def unfitted(self) -> Tensor:
-        return _flat(self._first())
+        """The initial weights, in the form of ``flat``."""
+        return _flat(self._initial_buffers())
 
     def flat(self) -> Tensor:
         """A copy of the weights that are fitted, end to end and on the CPU."""
         return _flat([self.get_buffer(name).cpu() for name in _FITTED])
 
     def assign(self, flat: Tensor) -> None:
-        present = {name: self.get_buffer(name) for name in _FITTED}
-        for (name, like), part in zip(present.items(), flat.split([t.numel() for t in present.values()]), strict=True):
-            setattr(self, name, part.view_as(like).to(like.device).clone())
+        """Replace the weights with those in ``flat``, through which a gradient can flow."""
+        buffers = [self.get_buffer(name) for name in _FITTED]
+        parts = flat.split([buffer.numel() for buffer in buffers])
+        for name, buffer, part in zip(_FITTED, buffers, parts, strict=True):
+            setattr(self, name, part.view_as(buffer).to(buffer.device).clone())
 
     @torch.enable_grad()
     def fit(self, examples: BlendExamples) -> None:
-        """Continue from the present weights, to lift each target above its user's rivals."""
+        """Fit the weights from where they stand, with a softmax loss of each target against its user's negatives."""
         from scipy.optimize import minimize  # not needed to serve
         from threadpoolctl import threadpool_limits
 
         device = self.terms.device
-        present = self.flat()
-        total = examples.targets.sum()
-        start = self.unfitted().to(device)
+        start = self.flat().double().numpy()
+        total_weight = examples.targets.sum()
+        initial = self.unfitted().to(device)
 
-        def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-            self.assign(flat := upload(values.astype(np.float32), device).requires_grad_())
+        def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+            flat = upload(values.astype(np.float32), device).requires_grad_()
+            self.assign(flat)
             scores = self(examples)
-            rivals = scores.masked_fill(~examples.rivals, -1e9).logsumexp(1, keepdim=True)
-            missed = (F.softplus(rivals - scores) * examples.targets).sum()
-            value = (missed + _PULL * (flat - start).square().sum()) / total
-            both = torch.cat([value.detach()[None], *torch.autograd.grad(value, flat)]).cpu().double().numpy()
+            negative_logsumexp = scores.masked_fill(~examples.negatives, -1e9).logsumexp(1, keepdim=True)
+            ranking_loss = (F.softplus(negative_logsumexp - scores) * examples.targets).sum()
+            penalty = _L2 * (flat - initial).square().sum()
+            loss = (ranking_loss + penalty) / total_weight
+
+            (gradient,) = torch.autograd.grad(loss, flat)
+            both = torch.cat([loss.detach()[None], gradient]).cpu().double().numpy()  # one copy from the device
             return both[0], both[1:]
 
         with threadpool_limits(1, "blas"):  # or SciPy's threads and torch's would spin against each other
-            found = minimize(loss, present.double().numpy(), jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})
-        self.assign(torch.tensor(found.x, dtype=torch.float32))
+            result = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": _STEPS})
+        self.assign(torch.tensor(result.x, dtype=torch.float32))
+
+
+def _weighted_sum(weights: Tensor, terms: Tensor) -> Tensor:
+    """The sums ``[n, k]`` of ``terms [n, terms, k]`` with each user's ``weights [n, terms]``."""
+    return (weights[:, None] @ terms)[:, 0]
 
 
 def _flat(tensors: list[Tensor]) -> Tensor:

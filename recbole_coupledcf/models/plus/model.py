@@ -1,4 +1,4 @@
-"""CoupledCFPlus: how it trains. ``nn/plus.py`` has the network."""
+"""The RecBole model CoupledCFPlus, which holds the training events and the loss. ``network.py`` has its network."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -29,76 +29,100 @@ from recbole_coupledcf.scoring.contract import Items, Queries
 
 _HELD_OUT_USERS = 5000
 _HELD_OUT_BASKETS = 20_000  # repeats have more weights to fit, and any last basket left in would flatter popularity
-_SHUFFLES = 1 << 30  # random keys, among which the events of one moment each draw one
-_BUSY_USER_POWER = -0.3  # an event's weight, as a power of its user's events
+_TIE_BREAKS = 1 << 30  # each of some tied events draws a random number below this
+_BUSY_USER_POWER = -0.3  # an event's weight in the loss, as a power of the length of its user's history
+_PRIOR_SCALE_WITH_MIXER = 0.5  # the multiple of log popularity in the score, which is 1 without the mixer
 
 
 class CoupledCFPlus(AttributeRecommender):
-    """Predicts each interaction from those before it, with a sampled softmax.
+    """A model that predicts each interaction from those before it, with a sampled softmax.
 
-    Item ids are hidden at random during training, so that attributes alone can stand in for a new item.
+    Item ids are hidden at random during training, so that a new item can be scored from its attributes alone.
     """
 
     network: PlusNetwork
     options: PlusOptions
     histories: Histories
     marks: Tensor
+    """``[events, 2]``: the buckets of each event's time gap and rating, as in ``mixer.py``. Empty without a mixer."""
     event_weights: Tensor
-    counted = tuple(f"network.{name}" for name in ("counts.", "new_users.", "log_popularity", "latest"))
-    """What is computed from the data, and so anew in an update."""
+    """``[events]``: each event's weight in the loss, which is 0 while the event is held out."""
+    counted = ("network.counts.", "network.new_users.", "network.log_popularity", "network.latest")
+    """The prefixes of the state that is computed from the data, and so is computed anew in an update."""
 
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
-        network = self.network
-        table = self.tables["item"]
         kind = kind_of(dataset)
         self.predicts_labels = kind.predicts_labels
-        self.window_length = self.options.history_length if network.mixer else 0
+        self.window_length = self.options.history_length if self.network.mixer else 0
         self._task = getattr(dataset, "training_task", None)
         self._run_options = getattr(config, "options", None)
-        self.histories = histories = histories_of(dataset)
-        events = np.bincount(histories.items, minlength=len(self.items))
-        self.candidates = CandidateSampler(events, table.warm, self.options.softmax_candidates)
+        self.histories = histories_of(dataset)
+
+        item_counts = np.bincount(self.histories.items, minlength=len(self.items))
+        self.candidates = CandidateSampler(item_counts, self.tables["item"].warm, self.options.softmax_candidates)
         if not self.predicts_labels:
-            logs = np.log((events + 1) / (events + 1)[table.warm].mean()) * (0.5 if network.mixer else 1)
-            network.log_popularity[1:] = torch.from_numpy(logs[1:])
-        rows = dataset.inter_matrix("csr") if self.predicts_labels else histories.matrix(len(events))
-        network.new_users.fit(rows, self.users, self.items, self.options.new_user_l2)
-        del rows
-        network.latest.copy_(torch.from_numpy(histories.latest(network.summed)))
+            self._fit_prior(item_counts)
+        self._fit_closed_forms(dataset)
+
+        self.timeline = Timeline(self.histories, len(item_counts), hides=kind.hides_history)
+        event_count = len(self.histories.items)
+        marks_per_event = 2 if self.network.mixer else 0
+        self.register_buffer("marks", torch.zeros(event_count, marks_per_event, dtype=torch.int8), persistent=False)
+        self.register_buffer("event_weights", torch.zeros(event_count), persistent=False)
+        self._columns = self._event_columns()
+        for block in self.timeline.blocks():
+            self._set_weights_and_marks(block, torch.arange(block.events.start, block.events.stop), trained_on=True)
+
+    def adjust(self, options: PlusOptions, config: Config, dataset: Any) -> PlusOptions:
+        """Turn off the reading of the latest events, and the blend, where the task has no use for them."""
+        ranks = not kind_of(dataset).predicts_labels
+        # Where held-out items are drawn at random, a user's latest items say nothing special about them.
+        timed = getattr(dataset, "timed", config["eval_args"]["order"] == "TO")
+        history_length = options.history_length if timed and ranks else 0
+        blend = options.blend and hasattr(dataset, "training_task") and ranks
+        return options.model_copy(update={"history_length": history_length, "blend": blend})
+
+    def _fit_prior(self, item_counts: np.ndarray) -> None:
+        """Set each item's prior to a multiple of its log popularity, relative to the mean of the trained items."""
+        smoothed = item_counts + 1
+        mean = smoothed[self.tables["item"].warm].mean()
+        scale = _PRIOR_SCALE_WITH_MIXER if self.network.mixer else 1
+        prior = np.log(smoothed / mean) * scale
+        self.network.log_popularity[1:] = torch.from_numpy(prior[1:])
+
+    def _fit_closed_forms(self, dataset: Any) -> None:
+        """Fit the other parts of the network that are counted or solved for, and not learned by gradient."""
+        network = self.network
+        histories = self.histories
+        interactions = dataset.inter_matrix("csr") if self.predicts_labels else histories.matrix(len(self.items))
+        network.new_users.fit(interactions, self.users, self.items, self.options.new_user_l2)
+        del interactions
+
+        network.latest.copy_(torch.from_numpy(histories.latest(network.sum_length)))
         if network.mixer:
             network.mixer.fit_ratings(histories)
         if network.counts:
-            network.counts.fit(histories, table, self.options, self.device)
-        self.timeline = Timeline(histories, len(events), hides=kind.hides_history)
-        marks = torch.zeros(len(histories.items), 2 if network.mixer else 0, dtype=torch.int8)
-        self.register_buffer("marks", marks, persistent=False)
-        self.register_buffer("event_weights", torch.zeros(len(marks)), persistent=False)
-        self._columns = self._event_columns()
-        for block in self.timeline.blocks():
-            self._describe_events(block, torch.arange(block.events.start, block.events.stop), trained_on=True)
-
-    def adjust(self, options: PlusOptions, config: Config, dataset: Any) -> PlusOptions:
-        ranks = not kind_of(dataset).predicts_labels
-        # Where held-out items are drawn at random, a user's latest items say nothing special about them.
-        timed = getattr(dataset, "timed", config["eval_args"]["order"] == "TO") and ranks
-        blend = options.blend and hasattr(dataset, "training_task") and ranks
-        return options.model_copy(update={"history_length": options.history_length * timed, "blend": blend})
+            network.counts.fit(histories, self.tables["item"], self.options, self.device)
 
     def _event_columns(self) -> dict[str, Tensor]:
-        """What an epoch's order and marks are made from, in the order of the ``histories``."""
+        """The columns ``[events]`` that an epoch's order and marks are made from, in the order of ``histories``."""
         values = self.histories.values
-        columns = {"item": self.histories.items} | {name: values[name] for name in ("time", "basket") if name in values}
+        columns = {"item": self.histories.items}
+        for name in ("time", "basket"):
+            if name in values:
+                columns[name] = values[name]
         if self.network.mixer and "rating" in values:
             edges = self.network.mixer.rating_edges.numpy()
             blocks = (part.values["rating"] for _, _, part in self.histories.blocks())
             columns["rating"] = np.concatenate([rating_marks(ratings, edges).astype(np.int8) for ratings in blocks])
         return {name: torch.from_numpy(np.require(column, requirements="W")) for name, column in columns.items()}
 
-    def _describe_events(self, block: Block, order: Tensor, trained_on: Tensor | bool) -> None:
-        """Set the weights and marks of a block, whose events now stand in that ``order``."""
-        lengths = self.timeline.starts.diff()[block.owners]
-        self.event_weights[block.events] = lengths.double() ** _BUSY_USER_POWER * trained_on
+    def _set_weights_and_marks(self, block: Block, order: Tensor, trained_on: Tensor | bool) -> None:
+        """Set ``event_weights`` and ``marks`` for a block whose events now stand in that ``order``."""
+        history_lengths = self.timeline.starts.diff()[block.owners]
+        self.event_weights[block.events] = history_lengths.double() ** _BUSY_USER_POWER * trained_on
+
         marks = self.marks[block.events]
         if self.network.mixer and "time" in self._columns:
             marks[1:, 0] = gap_marks(self._columns["time"][order], block.owners, torch)
@@ -107,95 +131,123 @@ class CoupledCFPlus(AttributeRecommender):
 
     @cached_property
     def inner_holdout(self) -> InnerHoldout | None:
-        """None without a blend, or with too few events to hold any out."""
+        """The training events that the blend is fitted on. None without a blend, or with too few to hold any out."""
         if not (self.network.blend and self._task and self._run_options):
             return None
-        most = _HELD_OUT_BASKETS if "basket" in self.histories.values else _HELD_OUT_USERS
-        task, asked = inner_split(self._task, self._run_options, most)
-        return (
-            InnerHoldout(task, asked, self.users, self.items, self.tables["item"], self.options) if len(asked) else None
-        )
+        most_users = _HELD_OUT_BASKETS if "basket" in self.histories.values else _HELD_OUT_USERS
+        task, test_users = inner_split(self._task, self._run_options, most_users)
+        if len(test_users) == 0:
+            return None
+        return InnerHoldout(task, test_users, self.users, self.items, self.tables["item"], self.options)
 
     def begin_epoch(self, holding_out: bool) -> None:
-        """Leave out the rehearsal's events or take them in, and put events of one moment in a new order."""
+        """Leave the inner hold-out's events out of training or take them in, and shuffle events with equal times."""
         if self.predicts_labels:
             return
         device = self.marks.device
         self._columns = {name: column.to(device) for name, column in self._columns.items()}
-        withheld = (
-            self.inner_holdout.withheld if holding_out and self.inner_holdout else np.zeros(len(self.marks), bool)
-        )
+        if holding_out and self.inner_holdout:
+            all_held_out = self.inner_holdout.held_out
+        else:
+            all_held_out = np.zeros(len(self.marks), bool)
+
         for block in self.timeline.blocks():
-            left_out = upload(withheld[block.events], device)
-            order = self._sort_keys(block, left_out).sort(stable=True).indices
-            trained_on = ~left_out[order]
+            held_out = upload(all_held_out[block.events], device)
+            order = self._sort_keys(block, held_out).sort(stable=True).indices
+            trained_on = ~held_out[order]
             order += block.events.start
             self.timeline.arrange(block, self._columns["item"][order], trained_on)
-            self._describe_events(block, order, trained_on)
+            self._set_weights_and_marks(block, order, trained_on)
 
-    def _sort_keys(self, block: Block, left_out: Tensor) -> Tensor:
-        """Keys that put each user's ``left_out`` events last, so that no other event is predicted from them."""
-        keys = 2 * block.owners + left_out
+    def _sort_keys(self, block: Block, held_out: Tensor) -> Tensor:
+        """Keys that put each user's ``held_out`` events last, so that no other event is predicted from them.
+
+        If ties are shuffled, the keys also put the events of one basket, or else of one time, in a random order.
+        """
         moments = self._columns.get("basket", self._columns.get("time"))
-        if moments is None or not (self.network.mixer and self._run_options and self._run_options.tie_order != "file"):
-            return keys
-        moments = moments[block.events]
-        changes = (moments[1:] != moments[:-1]) | (block.owners[1:] != block.owners[:-1])
-        numbers = F.pad(changes.long(), (1, 0)).cumsum(0)
-        # A user's moments have consecutive numbers. Each user is moved up by their start, to leave room for a shift.
-        starts = self.timeline.starts
-        places = starts[block.owners] + numbers + left_out * starts.diff()[block.owners]
-        return places * _SHUFFLES + torch.randint_like(places, _SHUFFLES)
+        shuffles_ties = self.network.mixer and self._run_options and self._run_options.tie_order != "file"
+        if moments is None or not shuffles_ties:
+            return 2 * block.owners + held_out
 
-    def _vectors_before(self, users: Tensor, ends: Tensor) -> Tensor:
-        earlier, own = self.timeline.before(users, ends, self.network.history_length)
-        latest = self.timeline.items[earlier] * own
+        moments = moments[block.events]
+        begins_group = (moments[1:] != moments[:-1]) | (block.owners[1:] != block.owners[:-1])
+        tie_groups = F.pad(begins_group.long(), (1, 0)).cumsum(0)
+        # A user's groups have consecutive numbers. Adding the user's start leaves room after them, into which the
+        # held-out events are shifted by the length of the history.
+        starts = self.timeline.starts
+        positions = starts[block.owners] + tie_groups + held_out * starts.diff()[block.owners]
+        return positions * _TIE_BREAKS + torch.randint_like(positions, _TIE_BREAKS)
+
+    def _user_vectors_before(self, users: Tensor, ends: Tensor) -> Tensor:
+        """The vectors ``[n, width]`` of ``users [n]``, from their events before the timeline's events ``ends [n]``."""
+        earlier, is_own = self.timeline.before(users, ends, self.network.history_length)
+        latest = self.timeline.items[earlier] * is_own
         marks = self.marks[earlier].long()
         return self.network.user_vectors(self.users.take(users), self.items, latest, marks)
 
     def _pair_scores(self, users: Tensor, items: Tensor) -> Tensor:
-        """In training, this is the learned score alone, which has a gradient."""
+        """The scores ``[n]`` of pairs. In training, they are the learned scores alone, which have a gradient."""
         if self.predicts_labels:
             return super()._pair_scores(users, items)
         if self.training:
-            vectors, prior = self.network.item_vectors(self.items.take(items))
-            return (self._vectors_before(users, self.timeline.starts[users + 1]) * vectors).sum(1) + prior
-        users, owners = users.unique(return_inverse=True)
-        return self._scorer().pair_scores(Queries(users), owners, Items(items))
+            item_vectors, prior = self.network.item_vectors(self.items.take(items))
+            user_vectors = self._user_vectors_before(users, self.timeline.starts[users + 1])
+            return (user_vectors * item_vectors).sum(1) + prior
+        distinct_users, owners = users.unique(return_inverse=True)
+        return self._scorer().pair_scores(Queries(distinct_users), owners, Items(items))
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
+        """The loss of a batch of labelled pairs, of windows, or of single events."""
         if self.predicts_labels:
             return F.binary_cross_entropy_with_logits(self.predict(interaction), interaction[self.LABEL])
         if WINDOW in interaction:
             return self.window_loss(interaction[WINDOW])
+        events = self._events_of(interaction)
+        user_vectors = self._user_vectors_before(self.timeline.owners(events), events)
+        return self._softmax_loss(user_vectors, events[:, None], self.event_weights[events])
+
+    def _events_of(self, interaction: Interaction) -> Tensor:
+        """The positions in the timeline of a batch's positive pairs."""
         if TRAINING_ROW in interaction:  # our training set is grouped by user, like the timeline
-            events = interaction[TRAINING_ROW]
-        else:
-            positive = interaction[self.LABEL] > 0 if self.LABEL in interaction else slice(None)
-            events = self.timeline.find(interaction[self.USER_ID][positive], interaction[self.ITEM_ID][positive])
-        vectors = self._vectors_before(self.timeline.owners(events), events)
-        return self._loss(vectors, events[:, None], self.event_weights[events])
+            return interaction[TRAINING_ROW]
+        users = interaction[self.USER_ID]
+        items = interaction[self.ITEM_ID]
+        if self.LABEL in interaction:
+            positive = interaction[self.LABEL] > 0
+            users = users[positive]
+            items = items[positive]
+        return self.timeline.find(users, items)
 
     def window_loss(self, window: Tensor) -> Tensor:
-        inputs = (window - 1).clamp(min=0)
+        """The loss of predicting the events in ``window [windows, positions]``, where 0 is padding."""
+        inputs = (window - 1).clamp(min=0)  # the event before each target
         users = self.users.take(self.timeline.owners(window[:, 0]))
-        vectors = self.network.window_vectors(users, self.items, self.timeline.items[inputs], self.marks[inputs].long())
-        return self._loss(vectors, window, (self.event_weights[window] * window.sign()).flatten())
+        input_items = self.timeline.items[inputs]
+        user_vectors = self.network.window_vectors(users, self.items, input_items, self.marks[inputs].long())
+        weights = self.event_weights[window] * window.sign()
+        return self._softmax_loss(user_vectors, window, weights.flatten())
 
-    def _loss(self, vectors: Tensor, events: Tensor, weights: Tensor) -> Tensor:
-        """``events [windows, positions]`` are the targets of the users' ``vectors``."""
+    def _softmax_loss(self, user_vectors: Tensor, events: Tensor, weights: Tensor) -> Tensor:
+        """The weighted mean loss of ranking each event's item above a sample of candidates that the batch shares.
+
+        ``events [windows, positions]`` are the targets of ``user_vectors [n, width]`` and have ``weights [n]``, where
+        ``n = windows * positions``.
+        """
         targets = self.timeline.items[events.flatten()]
-        (drawn, log_chances) = self.candidates.draw()
-        items = self.items.take(torch.cat([targets, drawn]))
-        shown = torch.rand(len(items), device=drawn.device) >= self.options.item_id_dropout
-        (own, shared), (own_prior, prior) = (
-            part.split([len(targets), len(drawn)])
-            for part in self.network.item_vectors(replace(items, ids=items.ids * shown))
-        )
-        bias = prior - log_chances
+        candidates, log_probabilities = self.candidates.draw()
+        items = self.items.take(torch.cat([targets, candidates]))
+        keeps_id = torch.rand(len(items), device=candidates.device) >= self.options.item_id_dropout
+        item_vectors, priors = self.network.item_vectors(replace(items, ids=items.ids * keeps_id))
+
+        sizes = [len(targets), len(candidates)]
+        target_vectors, candidate_vectors = item_vectors.split(sizes)
+        target_priors, candidate_priors = priors.split(sizes)
+
+        bias = candidate_priors - log_probabilities  # the logQ correction for sampling
         compiled = softmax_kernel_fits(self.network.q, len(targets))
         if self.network.mixer:
-            bias = self.timeline.without_own_items(events, drawn, bias, compiled)
-        scores = (vectors * own).sum(1) + own_prior
+            bias = self.timeline.without_own_items(events, candidates, bias, compiled)
+
+        scores = (user_vectors * target_vectors).sum(1) + target_priors
         weights = weights / weights.sum().clamp(min=1e-6)
-        return softmax_loss(vectors, scores, targets, weights, drawn, shared, bias, compiled)
+        return softmax_loss(user_vectors, scores, targets, weights, candidates, candidate_vectors, bias, compiled)

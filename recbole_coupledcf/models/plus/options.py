@@ -9,6 +9,8 @@ from recbole_coupledcf.options.values import ANY_CASE, NUMBER, Natural, Number, 
 
 
 class PlusOptions(NetworkOptions):
+    """The options that CoupledCFPlus has beyond those of every network."""
+
     attribute_size: Natural
     item_offsets: bool
     history_length: Natural
@@ -23,4 +25,5 @@ class PlusOptions(NetworkOptions):
 
     @property
     def mixes(self) -> bool:
+        """Whether the network reads the latest events with the mixer."""
         return self.history_reader == "mixing" and self.history_length > 0
