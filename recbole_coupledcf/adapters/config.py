@@ -13,17 +13,21 @@ from recbole_coupledcf.runtime.devices import choose_device
 
 
 class ResolvedConfig(Config):
-    """Reads no file and no ``sys.argv``, evaluates no text, and leaves ``CUDA_VISIBLE_DEVICES`` alone."""
+    """A RecBole ``Config`` whose values all come from ``options``.
+
+    It reads no file and no ``sys.argv``, evaluates no text, and leaves ``CUDA_VISIBLE_DEVICES`` alone. The methods
+    below override the steps in which RecBole's own would.
+    """
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        values = options.to_dict() | {
-            "repeatable": options.task_kind.keeps_repeats or options.spec.family == "sequential"
-        }
-        if options.spec.family != "sequential":
+        sequential = options.spec.family == "sequential"
+        values = options.to_dict() | {"repeatable": options.task_kind.keeps_repeats or sequential}
+        if not sequential:
             values["transform"] = None
         if options.task_kind.predicts_labels:  # RecBole has GAUC only for rankings
             values["metrics"] = ["AUC"]
+
         try:
             super().__init__(options.spec.model_class(), options.dataset, config_dict=values)
             self.batch_transform = construct_transform(self)  # which names fields that the model then looks up
@@ -46,5 +50,5 @@ class ResolvedConfig(Config):
         self.internal_config_dict = {"MODEL_TYPE": model_class.type}
 
     def _init_device(self) -> None:
-        # RecBole's own distributed mode stays off: `nn.distributed` follows torchrun instead.
+        # RecBole's own distributed mode stays off: `runtime.distributed` follows torchrun instead.
         self.final_config_dict.update(single_spec=True, local_rank=0, device=choose_device(self.options))

@@ -26,4 +26,6 @@ def epoch_of(loader: Any, device: torch.device) -> Epoch:
     """The next epoch of one of our loaders, or of anything else that yields batches."""
     if hasattr(loader, "epoch"):
         return loader.epoch()
-    return Epoch(len(loader), (batch.to(device).interaction for batch in loader))
+    steps = len(loader)
+    draws = (batch.to(device).interaction for batch in loader)  # each draw is a whole batch
+    return Epoch(steps, draws)

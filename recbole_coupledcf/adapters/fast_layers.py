@@ -1,4 +1,7 @@
-"""Giving a built-in model layers that compute the same, faster. Parameters and their names stay as they are."""
+"""Faster layers for RecBole's built-in models, which compute the same. Parameters and their names stay as they are.
+
+In the shapes, ``n`` is the batch and ``size`` the width of an embedding, which is 1 in a first-order (linear) term.
+"""
 
 from functools import partial
 from typing import Any
@@ -12,40 +15,47 @@ from recbole_coupledcf.nn import layers
 
 
 def use_faster_layers(model: nn.Module, compiled: bool) -> None:
+    """Replace the model's layers in place. ``compiled`` says whether its embeddings may use the compiled kernels."""
     for name, module in list(model.named_modules(remove_duplicate=False)):
-        if (faster := _faster(module)) is not module:
+        faster = _faster_form(module)
+        if faster is not module:
             model.set_submodule(name, faster)
         if isinstance(faster, layers.Embedding):
             faster.compiled = compiled
-        if not isinstance(module, ContextRecommender | FMFirstOrderLinear):
-            continue
-        if getattr(module, "token_seq_field_names", None):
-            combine = _summed_fields if isinstance(module, FMFirstOrderLinear) else _mean_fields
-            module.embed_token_seq_fields = partial(combine, module)
-        if getattr(module, "float_seq_field_names", None):
-            module.embed_float_seq_fields = partial(_mean_vectors, module)
+        if isinstance(module, ContextRecommender | FMFirstOrderLinear):
+            _use_faster_pooling(module)
 
 
-def _faster(layer: nn.Module) -> nn.Module:
-    """Our form of one of torch's layers, on the very same parameters."""
-    faster: nn.Module = layer
+def _faster_form(layer: nn.Module) -> nn.Module:
+    """Our form of one of torch's or RecBole's layers, on the very same parameters; or else the layer itself."""
     if type(layer) is nn.Dropout:
-        faster = layers.Dropout(layer.p, layer.inplace)
-    elif type(layer) is nn.Linear:
-        faster = layers.Linear(1, 1)
-        faster.weight = layer.weight
-        faster.bias = layer.bias
-        faster.out_features, faster.in_features = layer.weight.shape
-    elif type(layer) is nn.Embedding and not hasattr(layer, "bias"):  # GRU4RecCPR gives one a bias
-        faster = layers.Embedding.from_pretrained(layer.weight, padding_idx=layer.padding_idx)
-        faster.weight = layer.weight
-    elif type(layer) in (FMEmbedding, FLEmbedding):
-        faster = _FieldEmbedding(layer)
-    return faster
+        return layers.Dropout(layer.p, layer.inplace)
+
+    if type(layer) is nn.Linear:
+        linear = layers.Linear(1, 1)
+        linear.weight = layer.weight
+        linear.bias = layer.bias
+        linear.out_features, linear.in_features = layer.weight.shape
+        return linear
+
+    if type(layer) is nn.Embedding and not hasattr(layer, "bias"):  # GRU4RecCPR gives one a bias
+        embedding = layers.Embedding.from_pretrained(layer.weight, padding_idx=layer.padding_idx)
+        embedding.weight = layer.weight
+        return embedding
+
+    if type(layer) in (FMEmbedding, FLEmbedding):
+        return _FieldEmbedding(layer)
+    return layer
 
 
 class _FieldEmbedding(nn.Module):
-    """RecBole's one table for many fields. Its own copies the fields' offsets from the host in every step."""
+    """RecBole's one table ``E`` for many fields, with the fields' offsets kept on the device.
+
+    RecBole's own layers copy the offsets from the host in every step. For field ``f``::
+
+        token field:    out[f] = E[offset[f] + token[f]]
+        numeric field:  out[f] = value[f] * E[offset[f] + bucket[f]]
+    """
 
     offsets: Tensor
 
@@ -53,32 +63,72 @@ class _FieldEmbedding(nn.Module):
         super().__init__()
         self.embedding = stock.embedding
         self.numeric = isinstance(stock, FLEmbedding)
-        self.register_buffer("offsets", torch.tensor(stock.offsets).long().to(stock.embedding.weight.device), False)
+        offsets = torch.tensor(stock.offsets).long().to(stock.embedding.weight.device)
+        self.register_buffer("offsets", offsets, persistent=False)
 
-    def forward(self, cells: Tensor) -> Tensor:
-        if self.numeric:  # each value comes with its bucket
-            return cells[..., :1] * self.embedding(cells[..., 1].long() + self.offsets)
-        return self.embedding(cells + self.offsets)
+    def forward(self, inputs: Tensor) -> Tensor:
+        """``[n, fields, size]``, from tokens ``[n, fields]`` or from values with their buckets ``[n, fields, 2]``."""
+        if not self.numeric:
+            return self.embedding(inputs + self.offsets)
+        values = inputs[..., :1]
+        buckets = inputs[..., 1].long()
+        return values * self.embedding(buckets + self.offsets)
 
 
-def _mean_fields(model: Any, fields: list[Tensor]) -> Tensor:
-    """RecBole's mean over each multi-valued field, without an embedding for every padded place."""
+def _use_faster_pooling(module: Any) -> None:
+    """Replace the methods that pool a ``token_seq`` or ``float_seq`` field into one embedding."""
+    if getattr(module, "token_seq_field_names", None):
+        pool = _sum_token_fields if isinstance(module, FMFirstOrderLinear) else _mean_token_fields
+        module.embed_token_seq_fields = partial(pool, module)
+    if getattr(module, "float_seq_field_names", None):
+        module.embed_float_seq_fields = partial(_mean_float_fields, module)
+
+
+def _mean_token_fields(model: Any, fields: list[Tensor]) -> Tensor:
+    """RecBole's mean over each multi-valued field, without an embedding for every padded place.
+
+    Each field is ``[n, length]``, padded with 0, and has a table ``E_f``. The result is ``[n, fields, size]``::
+
+        out[f] = (sum of E_f[token] over the field's tokens) / max(number of tokens, 1)
+    """
     means = []
     for table, tokens in zip(model.token_seq_embedding_table, fields, strict=True):
         present = tokens.sign().float()
-        means.append(table.sum_bags(tokens, present / present.sum(1, keepdim=True).clamp_(min=1)))
+        counts = present.sum(1, keepdim=True).clamp_(min=1)
+        means.append(table.sum_bags(tokens, present / counts))
     return torch.stack(means, 1)
 
 
-def _summed_fields(model: Any, fields: list[Tensor]) -> Tensor:
-    pairs = zip(model.token_seq_embedding_table, fields, strict=True)
-    return torch.stack([table.sum_bags(tokens, tokens.sign().float()) for table, tokens in pairs], 1).sum(
-        1, keepdim=True
-    )
+def _sum_token_fields(model: Any, fields: list[Tensor]) -> Tensor:
+    """RecBole's first-order term of the multi-valued fields.
+
+    Each field is ``[n, length]``, padded with 0, and has a table ``E_f``. The result is ``[n, 1, size]``::
+
+        out = sum of E_f[token] over all fields f and their tokens
+    """
+    sums = []
+    for table, tokens in zip(model.token_seq_embedding_table, fields, strict=True):
+        present = tokens.sign().float()
+        sums.append(table.sum_bags(tokens, present))
+    return torch.stack(sums, 1).sum(1, keepdim=True)
 
 
-def _mean_vectors(model: Any, fields: list[Tensor]) -> Tensor:
-    """RecBole's mean over each float_seq, without a constant from the host. Every row has all positions, in order."""
-    pairs = zip(model.float_seq_embedding_table, fields, strict=True)
-    means = torch.stack([cells[..., 0] @ table(cells[0, :, 1].long()) / cells.shape[1] for table, cells in pairs], 1)
-    return means.sum(1, keepdim=True) if isinstance(model, FMFirstOrderLinear) else means
+def _mean_float_fields(model: Any, fields: list[Tensor]) -> Tensor:
+    """RecBole's mean over each ``float_seq`` field, without a constant from the host.
+
+    Each field is ``[n, length, 2]``, values with their buckets, and has a table ``E_f``. The result is
+    ``[n, fields, size]``, or for a first-order term its sum over the fields, ``[n, 1, size]``::
+
+        out[f] = (sum of value[p] * E_f[bucket[p]] over the positions p) / length
+    """
+    means = []
+    for table, field in zip(model.float_seq_embedding_table, fields, strict=True):
+        values = field[..., 0]
+        buckets = field[0, :, 1].long()  # every row has all positions, in order
+        length = field.shape[1]
+        means.append(values @ table(buckets) / length)
+
+    by_field = torch.stack(means, 1)
+    if isinstance(model, FMFirstOrderLinear):
+        return by_field.sum(1, keepdim=True)
+    return by_field

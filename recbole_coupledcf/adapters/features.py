@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,109 +11,177 @@ from recbole.data import Interaction
 from recbole.utils import FeatureSource, FeatureType
 from scipy.sparse import csr_matrix
 
+from recbole_coupledcf.data.attributes.schema import Attribute
 from recbole_coupledcf.data.attributes.table import AttributeTable
 from recbole_coupledcf.data.events import PADDING
 
 log = logging.getLogger(__name__)
-_SHORT_ROW = 128
-_BINS = 10
-_TEXT_FIELDS = 16  # a text's strongest directions, for a model whose cost grows with the square of its fields
+
 TRAINING_ROW = ":training row"  # in a batch without negatives: each pair's row in the training set
 ROW_SUFFIX = ":row"  # after an id field's name: the true id, where the field itself says 0 for a new user or item
 
+_SHORT_ROW = 128  # a row with at most this many entries is never cut
+_UNCUT_QUANTILE = 0.99  # nor is one up to this quantile of the rows' lengths
+_BINS = 10  # for each number, where a model takes only tokens
+_TEXT_FIELDS = 16  # a text's strongest directions, for a model whose cost grows with the square of its fields
+
+_Field = tuple[str, str, torch.Tensor, list[str]]
+"""A feature field's name, its RecBole type, its values ``[n, length]`` and its vocabulary."""
+
 
 def padded(matrix: csr_matrix) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each row's columns, numbered from 1, and its values, both padded with zeros.
+    """Each row's columns, numbered from 1, and its values: both ``[rows, longest row]``, padded with zeros.
 
     Every row is as long as the longest, so one that is far longer than the rest keeps only its most common columns.
     """
+    matrix = _cut_long_rows(matrix)
     lengths = np.diff(matrix.indptr)
-    if lengths.max() > (limit := max(_SHORT_ROW, int(np.quantile(lengths, 0.99, method="lower")))):
-        log.info(
-            f"{(lengths > limit).sum():,} rows of attributes keep their {limit:,} most common values for this model."
-        )
-        rows = np.arange(len(lengths)).repeat(lengths)
-        order = np.lexsort([-matrix.getnnz(0)[matrix.indices], rows])
-        kept = order[np.arange(len(rows)) - matrix.indptr[rows] < limit]
-        matrix = csr_matrix((matrix.data[kept], (rows[kept], matrix.indices[kept])), shape=matrix.shape)
-        lengths = np.diff(matrix.indptr)
-    filled = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+    width = max(lengths.max(), 1)
+    filled = np.arange(width) < lengths[:, None]
+
     columns = np.zeros(filled.shape, np.int64)
-    values = np.zeros(filled.shape, np.float32)
     columns[filled] = matrix.indices + 1
+    values = np.zeros(filled.shape, np.float32)
     values[filled] = matrix.data
     return torch.from_numpy(columns), torch.from_numpy(values)
 
 
-def _fields(
-    table: AttributeTable, scalar_fields: bool, only_tokens: bool
-) -> Iterator[tuple[str, str, torch.Tensor, list[str]]]:
-    """Each field's name, type, ``[n, length]`` cells and vocabulary."""
+def _cut_long_rows(matrix: csr_matrix) -> csr_matrix:
+    """The matrix with only the most common columns in each row that is far longer than the rest."""
+    lengths = np.diff(matrix.indptr)
+    usual_length = int(np.quantile(lengths, _UNCUT_QUANTILE, method="lower"))
+    limit = max(_SHORT_ROW, usual_length)
+    if lengths.max() <= limit:
+        return matrix
+
+    long_rows = (lengths > limit).sum()
+    log.info(f"{long_rows:,} rows of attributes keep their {limit:,} most common values for this model.")
+
+    rows = np.arange(len(lengths)).repeat(lengths)
+    column_counts = matrix.getnnz(0)
+    order = np.lexsort([-column_counts[matrix.indices], rows])  # row by row, the most common column first
+    within_limit = np.arange(len(rows)) - matrix.indptr[rows] < limit
+    kept = order[within_limit]
+    return csr_matrix((matrix.data[kept], (rows[kept], matrix.indices[kept])), shape=matrix.shape)
+
+
+def _feature_fields(table: AttributeTable, scalar_fields: bool, only_tokens: bool) -> Iterator[_Field]:
+    """The fields that stand for one side's attributes."""
     for attribute in table.schema.attributes:
         name = attribute.name
-        type = attribute.type.replace("text", "float_seq")
+        field_type = attribute.type.replace("text", "float_seq")
         if not attribute.is_numeric:
-            yield name, type, padded(attribute.cells(table.frame[name])[0])[0], attribute.values
+            token_numbers = padded(_encoded(table, attribute))[0]
+            yield name, field_type, token_numbers, attribute.values
             continue
-        if not attribute.text:
-            values = torch.tensor(attribute.cells(table.frame[name])[0].toarray()).float()
-        elif scalar_fields:
-            values = torch.tensor(table.text_vectors(name)[:, :_TEXT_FIELDS])
-        else:  # RecBole takes the mean over a vector's positions, which would leave next to nothing of it
-            values = torch.tensor(table.text_vectors(name)) * attribute.text.size
+
+        values = _numeric_values(table, attribute, scalar_fields)
         if only_tokens:  # RecBole's sequential layers fail on most numeric fields, so each number becomes its bin
-            edges = values[torch.from_numpy(table.warm)].quantile(torch.arange(1, _BINS) / _BINS, dim=0)
-            bins = torch.searchsorted(edges.T.contiguous(), values.T.contiguous()).T
-            tokens = [f"{position}:{number}" for position in range(values.shape[1]) for number in range(_BINS)]
-            yield name, type.replace("float", "token"), 1 + bins + _BINS * torch.arange(values.shape[1]), tokens
-        elif scalar_fields and type == "float_seq":
-            yield from ((f"{name}[{n}]", "float", values[:, n, None], []) for n in range(values.shape[1]))
+            token_numbers, vocabulary = _quantile_bins(values, table.warm)
+            yield name, field_type.replace("float", "token"), token_numbers, vocabulary
+        elif scalar_fields and field_type == "float_seq":
+            for position in range(values.shape[1]):
+                yield f"{name}[{position}]", "float", values[:, position, None], []
         else:
-            yield name, type, values, []
+            yield name, field_type, values, []
+
+
+def _encoded(table: AttributeTable, attribute: Attribute) -> csr_matrix:
+    """One attribute's encoded values, with a row for each user or item."""
+    return attribute.cells(table.frame[attribute.name])[0]
+
+
+def _numeric_values(table: AttributeTable, attribute: Attribute, scalar_fields: bool) -> torch.Tensor:
+    """``[n, length]``: the numbers of a numeric attribute, or the vectors of a text."""
+    if not attribute.text:
+        return torch.tensor(_encoded(table, attribute).toarray()).float()
+
+    vectors = table.text_vectors(attribute.name)
+    if scalar_fields:
+        return torch.tensor(vectors[:, :_TEXT_FIELDS])
+    # RecBole takes the mean over a vector's positions, which would leave next to nothing of it.
+    return torch.tensor(vectors) * attribute.text.size
+
+
+def _quantile_bins(values: torch.Tensor, warm: np.ndarray) -> tuple[torch.Tensor, list[str]]:
+    """The tokens ``[n, length]``, numbered from 1, of the bins that ``values`` fall into, and their vocabulary.
+
+    Each position has bins of its own, between the quantiles of the ``warm`` rows.
+    """
+    length = values.shape[1]
+    quantiles = torch.arange(1, _BINS) / _BINS
+    edges = values[torch.from_numpy(warm)].quantile(quantiles, dim=0)
+    bins = torch.searchsorted(edges.T.contiguous(), values.T.contiguous()).T
+    vocabulary = [f"{position}:{number}" for position, number in product(range(length), range(_BINS))]
+    return 1 + bins + _BINS * torch.arange(length), vocabulary
 
 
 def add_feature_fields(dataset: Any, scalar_fields: bool, only_tokens: bool) -> None:
-    """Set ``user_feat`` and ``item_feat``. A name already taken gets its side in front, as in ``item.region``."""
+    """Set ``user_feat`` and ``item_feat``. A name already taken gets its side in front, as in ``item.region``.
+
+    With ``scalar_fields``, each position of a vector is a field of its own. With ``only_tokens``, numbers are binned.
+    """
     for side, id_field in (("user", dataset.uid_field), ("item", dataset.iid_field)):
         columns = {id_field: torch.arange(dataset.num(id_field))}
-        for name, type, cells, tokens in _fields(dataset.attributes[side], scalar_fields, only_tokens):
-            field = f"{side}.{name}" if name in (*dataset.field2type, dataset.label_field) else name
-            dataset.set_field_property(field, FeatureType(type), FeatureSource(side), length := cells.shape[1])
-            if type.startswith("float"):
+        fields = _feature_fields(dataset.attributes[side], scalar_fields, only_tokens)
+        for name, field_type, values, vocabulary in fields:
+            taken = name in dataset.field2type or name == dataset.label_field
+            field = f"{side}.{name}" if taken else name
+            length = values.shape[1]
+            dataset.set_field_property(field, FeatureType(field_type), FeatureSource(side), length)
+
+            if field_type.startswith("float"):
                 # RecBole multiplies a value by its bucket's embedding. A bucket per position keeps them apart.
-                cells = torch.stack([cells, torch.arange(1.0, length + 1).expand_as(cells)], -1)
+                buckets = torch.arange(1.0, length + 1).expand_as(values)
+                values = torch.stack([values, buckets], -1)
                 dataset.field2bucketnum[field] = length + 1
                 dataset.config["numerical_features"].append(field)
             else:
-                dataset.field2id_token[field] = np.array([PADDING, *tokens], dtype=object)
-                dataset.field2token_id[field] = {token: number for number, token in enumerate([PADDING, *tokens])}
-            columns[field] = cells if type.endswith("_seq") else cells[:, 0]
+                tokens = [PADDING, *vocabulary]
+                dataset.field2id_token[field] = np.array(tokens, dtype=object)
+                dataset.field2token_id[field] = {token: number for number, token in enumerate(tokens)}
+            columns[field] = values if field_type.endswith("_seq") else values[:, 0]
+
         setattr(dataset, f"{side}_feat", Interaction(columns))
 
 
 def true_ids(batch: Interaction, field: str) -> torch.Tensor:
-    return batch[field + ROW_SUFFIX] if field + ROW_SUFFIX in batch else batch[field]
+    """A batch's user or item ids, including those of cold-start rows, for which the ``field`` itself may say 0."""
+    row_field = field + ROW_SUFFIX
+    return batch[row_field] if row_field in batch else batch[field]
 
 
 class Joiner:
     """Builds batches of ids with their feature fields, from tensors that stay on the device."""
 
     def __init__(self, dataset: Any, device: torch.device) -> None:
-        self.fields = dataset.uid_field, dataset.iid_field
-        self.features: list[dict[str, torch.Tensor]] = [{}, {}]
-        for index, (name, features) in enumerate((("user", dataset.user_feat), ("item", dataset.item_feat))):
-            if features is not None:
-                self.features[index] = features.to(device).interaction
-            if features is not None and dataset.config.options.spec.family == "context":
-                self.features[index][self.fields[index] + ROW_SUFFIX] = self.features[index][self.fields[index]]
-                # The id embedding of someone never trained on is noise. The padding id is at least the same for all.
-                self.features[index][self.fields[index]] = torch.from_numpy(dataset.attributes[name].trained_ids).to(
-                    device
-                )
+        self.fields = (dataset.uid_field, dataset.iid_field)
+        self.features = [
+            _device_features(dataset, "user", dataset.uid_field, device),
+            _device_features(dataset, "item", dataset.iid_field, device),
+        ]
 
     def __call__(self, users: torch.Tensor | None, items: torch.Tensor | None = None) -> Interaction:
+        """The batch of ``users [n]`` and ``items [n]``. A side that is None is left out."""
         columns: dict[str, torch.Tensor] = {}
-        for field, features, ids in zip(self.fields, self.features, (users, items), strict=True):
-            if ids is not None:
-                columns |= {field: ids} | {name: column.index_select(0, ids) for name, column in features.items()}
+        for id_field, features, ids in zip(self.fields, self.features, (users, items), strict=True):
+            if ids is None:
+                continue
+            columns[id_field] = ids
+            for name, column in features.items():  # which may replace the ids
+                columns[name] = column.index_select(0, ids)
         return Interaction(columns)
+
+
+def _device_features(dataset: Any, side: str, id_field: str, device: torch.device) -> dict[str, torch.Tensor]:
+    """One side's feature fields on the device, by name."""
+    features = getattr(dataset, f"{side}_feat")
+    if features is None:
+        return {}
+
+    columns = features.to(device).interaction
+    if dataset.config.options.spec.family == "context":
+        columns[id_field + ROW_SUFFIX] = columns[id_field]
+        # The embedding of an id that was never trained on is noise. The padding id is at least the same for all.
+        columns[id_field] = torch.from_numpy(dataset.attributes[side].trained_ids).to(device)
+    return columns

@@ -1,4 +1,4 @@
-"""Watching and steering a model whose code is not ours: the last steps of a score, and its tables of histories."""
+"""Hooks into a model whose code is not ours: to see the last steps of a score, and to swap its history tables."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,13 +10,18 @@ from torch.overrides import TorchFunctionMode
 
 from recbole_coupledcf.data.history import Histories
 
-_PRODUCTS = (torch.matmul, torch.mm, Tensor.matmul, Tensor.mm, Tensor.__matmul__)
+_MATMULS = (torch.matmul, torch.mm, Tensor.matmul, Tensor.mm, Tensor.__matmul__)
+_PRODUCTS = (*_MATMULS, torch.nn.functional.linear)
 
 Tables = Callable[[Histories], dict[str, Any]]
+"""From a batch of histories to their rows in a model's per-user tables, by the tables' attribute names."""
 
 
 class _BatchRows:
-    """Stands in for a table with a row for each user, which a model indexes with the users of its batch."""
+    """A substitute for a table with a row for each user, which a model indexes with the users of its batch.
+
+    It holds only that batch's rows, and returns them whatever the index.
+    """
 
     def __init__(self, rows: Any) -> None:
         self.rows = rows
@@ -27,13 +32,15 @@ class _BatchRows:
 
 
 @contextmanager
-def swapped(model: Any, tables: dict[str, Any]) -> Iterator[None]:
-    kept = {name: vars(model)[name] for name in tables}
-    vars(model).update({name: _BatchRows(rows) for name, rows in tables.items()})
+def swapped_tables(model: Any, tables: dict[str, Any]) -> Iterator[None]:
+    """Make the model read one batch's rows, ``tables``, in place of its own tables of the same names."""
+    attributes = vars(model)
+    originals = {name: attributes[name] for name in tables}
+    attributes.update({name: _BatchRows(rows) for name, rows in tables.items()})
     try:
         yield
     finally:
-        vars(model).update(kept)
+        attributes.update(originals)
 
 
 class _LastSigmoid(TorchFunctionMode):
@@ -51,35 +58,41 @@ class _LastSigmoid(TorchFunctionMode):
 
 
 def before_sigmoid(predict: Callable[[Any], Tensor], batch: Any) -> tuple[Tensor, bool]:
-    """``predict(batch)``, flat, without its final sigmoid, which would round the best scores to a tie at 1.
+    """``predict(batch)``, flat and without its final sigmoid, and whether it had one.
 
-    Also whether it had one.
+    The sigmoid would round the best scores to a tie at 1.
     """
     with _LastSigmoid() as last:
         scores = predict(batch)
-    if last.logits is not None and last.output is not None:
-        same = scores.data_ptr() == last.output.data_ptr() and scores.numel() == last.output.numel()
-        if same and scores.is_contiguous() and last.output.is_contiguous():
-            return last.logits.reshape(-1), True
+    if last.logits is not None and last.output is not None and _same_elements(scores, last.output):
+        return last.logits.reshape(-1), True
     return scores.reshape(-1), False
+
+
+def _same_elements(first: Tensor, second: Tensor) -> bool:
+    """Whether two tensors view the same memory in the same order, whatever their shapes."""
+    same_memory = first.data_ptr() == second.data_ptr() and first.numel() == second.numel()
+    return same_memory and first.is_contiguous() and second.is_contiguous()
 
 
 class LastProduct(TorchFunctionMode):
     """Remembers the last matrix product that gave a row for each user and a column for each item."""
 
     sides: tuple[Tensor, Tensor] | None = None
+    """The product's user vectors ``[users, size]`` and item vectors ``[items, size]``."""
 
-    def __init__(self, users: int, items: int) -> None:
+    def __init__(self, user_count: int, item_count: int) -> None:
         super().__init__()
-        self.users = users
-        self.items = items
+        self.user_count = user_count
+        self.item_count = item_count
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if func in (*_PRODUCTS, torch.nn.functional.linear) and len(args) > 1 and args[1].dim() == 2:
-            users = args[0]
-            items = args[1].T if func in _PRODUCTS else args[1]
-            # A few models have a last row for a mask.
-            if result.numel() == self.users * len(items) and len(items) - self.items in (0, 1):
-                self.sides = users.reshape(self.users, -1), items[: self.items]
+        if func in _PRODUCTS and len(args) > 1 and args[1].dim() == 2:
+            user_vectors = args[0]
+            item_vectors = args[1].T if func in _MATMULS else args[1]
+            covers_users = result.numel() == self.user_count * len(item_vectors)
+            covers_items = len(item_vectors) - self.item_count in (0, 1)  # a few models have a last row for a mask
+            if covers_users and covers_items:
+                self.sides = (user_vectors.reshape(self.user_count, -1), item_vectors[: self.item_count])
         return result

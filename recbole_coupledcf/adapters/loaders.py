@@ -1,5 +1,6 @@
-"""Training batches."""
+"""The loaders of training batches, and the choice among them."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,40 +20,55 @@ from recbole_coupledcf.adapters.windows import FixedShapeWindowLoader, WindowLoa
 from recbole_coupledcf.data.task import Task
 from recbole_coupledcf.errors import UserError
 
-_NEGATIVES_AT_ONCE = 1 << 22
+_ROWS_AT_ONCE = 1 << 22  # negatives are drawn together for about this many rows of batches
 
 
 class TensorLoader:
     """The batches of RecBole's ``TrainDataLoader``, cut from tensors on the device, with negatives drawn in bulk."""
 
     def __init__(self, config: ResolvedConfig, dataset: TaskDataset, sampler: DirectSampler | None) -> None:
+        options = config.options
         self.config = config
         self.dataset = dataset
         self.sampler = sampler
         self.device = config["device"]
-        options = config.options
-        self.users, self.items = (
-            dataset.inter_feat[field].to(self.device) for field in (dataset.uid_field, dataset.iid_field)
-        )
-        fields = [options.RATING_FIELD, options.TIME_FIELD] * ("event_values" in options.spec.inputs)
-        if dataset.task_kind.predicts_labels:
-            fields.append(options.LABEL_FIELD)
-        self.rows = torch.arange(len(self.users), device=self.device)  # those that are trained on
-        self._all_rows: torch.Tensor | None = None
-        self.values = {name: dataset.inter_feat[name].to(self.device) for name in fields if name in dataset.inter_feat}
+
+        self.users = dataset.inter_feat[dataset.uid_field].to(self.device)
+        self.items = dataset.inter_feat[dataset.iid_field].to(self.device)
+        self.values = self._event_values()
         self.join = Joiner(dataset, self.device)
-        self.negatives = options.train_neg_sample_args.sample_num if options.train_neg_sample_args else 0
+        self.rows = torch.arange(len(self.users), device=self.device)  # those that are trained on
+        self._all_rows: torch.Tensor | None = None  # what `rows` was before `focus`
+
+        sampling = options.train_neg_sample_args
+        self.negatives = sampling.sample_num if sampling else 0
         self.pairwise = config["MODEL_INPUT_TYPE"] == InputType.PAIRWISE
-        self.rows_per_positive = max(self.negatives + (not self.pairwise), 1)
-        self.step = max(options.train_batch_size // self.rows_per_positive, 1)
+        # A pairwise row holds a positive and a negative. Otherwise each of them is a row of its own.
+        self.rows_per_positive = max(self.negatives, 1) if self.pairwise else self.negatives + 1
+        self.positives_per_batch = max(options.train_batch_size // self.rows_per_positive, 1)
+
+    def _event_values(self) -> dict[str, torch.Tensor]:
+        """The events' ratings, times and labels, as far as the model reads them and the data has them."""
+        options = self.config.options
+        fields = []
+        if "event_values" in options.spec.inputs:
+            fields += [options.RATING_FIELD, options.TIME_FIELD]
+        if self.dataset.task_kind.predicts_labels:
+            fields.append(options.LABEL_FIELD)
+
+        events = self.dataset.inter_feat
+        return {name: events[name].to(self.device) for name in fields if name in events}
 
     def __len__(self) -> int:
-        return -(-len(self.rows) // self.step)
+        return math.ceil(len(self.rows) / self.positives_per_batch)
 
     def focus(self, wanted: np.ndarray, share: float, random: np.random.Generator) -> None:
         """From now on, give only the ``wanted`` events and a ``share`` of the others."""
-        self._all_rows = rows = self.rows if self._all_rows is None else self._all_rows
-        self.rows = rows[torch.from_numpy(wanted | (random.random(len(wanted)) < share)).to(self.device)[rows]]
+        if self._all_rows is None:
+            self._all_rows = self.rows
+        sampled = random.random(len(wanted)) < share
+        kept = torch.from_numpy(wanted | sampled).to(self.device)
+        self.rows = self._all_rows[kept[self._all_rows]]
 
     def __iter__(self) -> Iterator[Interaction]:
         return self.epoch().batches()
@@ -61,45 +77,66 @@ class TensorLoader:
         return Epoch(len(self), self._draws(), self._gather)
 
     def _draws(self) -> Iterator[Draw]:
-        """Each has a column for every positive: its training row, its user, its item, and then its negatives."""
+        """An epoch's draws, each ``[3 + negatives, positives]``.
+
+        There is a column for every positive: its training row, its user, its item, and then its negatives.
+        """
         order = self.rows
         if self.config.options.shuffle:
             order = order[torch.randperm(len(order), device=self.device)]
-        for rows in order.split(self.step * max(_NEGATIVES_AT_ONCE // (self.step * self.rows_per_positive), 1)):
+
+        rows_per_batch = self.positives_per_batch * self.rows_per_positive
+        batches_at_once = max(_ROWS_AT_ONCE // rows_per_batch, 1)
+        for rows in order.split(self.positives_per_batch * batches_at_once):
             users = self.users[rows]
-            negatives = users.new_empty(len(rows), self.negatives)
-            if self.sampler:
-                by_user = users.int().argsort(stable=True)
-                negatives[by_user] = self.sampler.draw(users[by_user], self.negatives)
+            negatives = self._draw_negatives(users)
             table = torch.cat([rows[None], users[None], self.items[rows][None], negatives.T])
-            for columns in table.split(self.step, 1):
+            for columns in table.split(self.positives_per_batch, 1):
                 yield {"columns": columns}
+
+    def _draw_negatives(self, users: torch.Tensor) -> torch.Tensor:
+        """``[len(users), negatives]`` items. The sampler gets the users sorted, because that is faster."""
+        negatives = users.new_empty(len(users), self.negatives)
+        if self.sampler:
+            by_user = users.int().argsort(stable=True)
+            negatives[by_user] = self.sampler.draw(users[by_user], self.negatives)
+        return negatives
 
     def _for_each_row(self, values: torch.Tensor) -> torch.Tensor:
         """A value for each positive, repeated for the rows that it makes."""
         return torch.cat([values] * self.rows_per_positive)
 
     def _gather(self, draw: Draw) -> Interaction:
+        """The batch that a draw stands for."""
         columns = draw["columns"]
-        batch = self._batch(columns[0], self._for_each_row(columns[1]), columns[2:])
+        rows = columns[0]
+        users = self._for_each_row(columns[1])
+        items = columns[2:]
+
+        batch = self._batch(rows, users, items)
         for name, values in self.values.items():
-            batch[name] = self._for_each_row(values[columns[0]])
+            batch[name] = self._for_each_row(values[rows])
         return batch
 
     def _batch(self, rows: torch.Tensor, users: torch.Tensor, items: torch.Tensor) -> Interaction:
-        """``items [1 + negatives, positives]``, and a user for each row of the batch."""
+        """A batch's ids and feature fields, laid out as RecBole's are.
+
+        ``rows`` is ``[positives]``, ``items`` is ``[1 + negatives, positives]``, and ``users`` has a user for each row
+        of the batch.
+        """
         if not self.negatives:
             batch = self.join(users, items[0])
             batch[TRAINING_ROW] = rows
         elif self.pairwise:
             batch = self.join(users, self._for_each_row(items[0]))
-            negative = self.join(None, items[1:].flatten())
-            negative.add_prefix(self.config["NEG_PREFIX"])
-            batch.update(negative)
+            negatives = self.join(None, items[1:].flatten())
+            negatives.add_prefix(self.config["NEG_PREFIX"])
+            batch.update(negatives)
         else:
             batch = self.join(users, items.flatten())
-            batch[self.dataset.label_field] = labels = torch.zeros(len(users), device=self.device)
-            labels[: len(rows)].fill_(1)
+            labels = torch.zeros(len(users), device=self.device)
+            labels[: len(rows)].fill_(1)  # the positives come first
+            batch[self.dataset.label_field] = labels
         return batch
 
 
@@ -109,11 +146,13 @@ class PrefixLoader(TensorLoader):
     def __init__(self, config: ResolvedConfig, dataset: TaskDataset, sampler: DirectSampler | None) -> None:
         super().__init__(config, dataset, sampler)
         self.prefixes = Prefixes(config, dataset.histories, self.device)
-        self.rows = self.rows[self.rows > self.prefixes.offsets[self.users]]
+        has_prefix = self.rows > self.prefixes.offsets[self.users]
+        self.rows = self.rows[has_prefix]
 
     def _batch(self, rows: torch.Tensor, users: torch.Tensor, items: torch.Tensor) -> Interaction:
         batch = super()._batch(rows, users, items)
-        batch.update(Interaction(self.prefixes.before(users, self._for_each_row(rows))))
+        lists = self.prefixes.before(users, self._for_each_row(rows))
+        batch.update(Interaction(lists))
         return self.config.batch_transform(self.dataset, batch)
 
 
@@ -124,23 +163,27 @@ def train_loader(config: ResolvedConfig, dataset: TaskDataset, task: Task, windo
     """
     options = config.options
     spec = options.spec
-    sampling = options.train_neg_sample_args
+    device = config["device"]
     if "order" in spec.needs and dataset.histories.lengths.max() < 2:
         raise UserError(f"{spec.name} has nothing to learn from: no user has two training events.")
+
     if window_length:
-        kind = WindowLoader if config["device"].type == "cpu" else FixedShapeWindowLoader
-        return kind(dataset.histories, window_length, options.train_batch_size, config["device"])
+        loader_class = WindowLoader if device.type == "cpu" else FixedShapeWindowLoader
+        return loader_class(dataset.histories, window_length, options.train_batch_size, device)
     if spec.loss == "per_user":
         return UserDataLoader(config, dataset, None, shuffle=True)
+
+    sampling = options.train_neg_sample_args
+    dynamic = bool(sampling and sampling.dynamic)
     if spec.built_in and spec.negatives and not sampling and not task.kind.predicts_labels:
         raise UserError(f"{spec.name} cannot learn without negatives. Set train_neg_sample_args.")
-    sampler = DirectSampler(task, sampling.distribution, sampling.alpha, config["device"]) if sampling else None
-    dynamic = sampling and sampling.dynamic
     if dynamic and spec.family == "context" and "feature_fields" in spec.inputs:
         raise UserError("RecBole's dynamic negatives score candidates with the wrong item's attributes. Turn them off.")
+    if dynamic and spec.family == "sequential":
+        raise UserError("Dynamic negatives are not available for sequential models. Turn them off.")
+
+    sampler = DirectSampler(task, sampling.distribution, sampling.alpha, device) if sampling else None
     if spec.family == "sequential":
-        if dynamic:
-            raise UserError("Dynamic negatives are not available for sequential models. Turn them off.")
         return PrefixLoader(config, dataset, sampler)
     if dynamic or not options.tuned:
         return TrainDataLoader(config, dataset, sampler, shuffle=options.shuffle)
@@ -148,7 +191,7 @@ def train_loader(config: ResolvedConfig, dataset: TaskDataset, task: Task, windo
 
 
 class HostScores:
-    """A model as RecBole's dynamic negatives need it: they pick among candidates that are on the host."""
+    """A model whose scores come back to the host, where RecBole's dynamic negatives pick among the candidates."""
 
     def __init__(self, model: Any, device: torch.device) -> None:
         self.model = model

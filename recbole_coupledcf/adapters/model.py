@@ -13,7 +13,7 @@ from recbole_coupledcf.adapters.config import ResolvedConfig
 from recbole_coupledcf.adapters.dataset import TaskDataset
 from recbole_coupledcf.adapters.fast_layers import use_faster_layers
 from recbole_coupledcf.adapters.loaders import train_loader
-from recbole_coupledcf.adapters.scoring import RecBoleScorer, SequentialScorer, depth
+from recbole_coupledcf.adapters.scoring import RecBoleScorer, SequentialScorer, definition_depth
 from recbole_coupledcf.data.prepared import PreparedData
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.options.schema import Options
@@ -22,17 +22,25 @@ from recbole_coupledcf.runtime.memory import AllocationGuard, require_memory
 from recbole_coupledcf.scoring.contract import Scorer
 from recbole_coupledcf.scoring.unseen_ids import WithUnseenIds
 
-# How a value in a model's `other_parameter` comes back from its tensor.
-_OTHER = {"tensor": lambda tensor: tensor, "array": lambda tensor: tensor.cpu().numpy(), "number": Tensor.item}
-_TRAINING_CODE = ("forward", "calculate_loss")
+# How a value in a model's `other_parameter` comes back from its tensor, for each `_value_kind`.
+_FROM_TENSOR = {
+    "tensor": lambda tensor: tensor,
+    "array": lambda tensor: tensor.cpu().numpy(),
+    "number": Tensor.item,
+}
+_TRAINING_METHODS = ("forward", "calculate_loss")
+_SCORING_METHODS = ("forward", "predict", "full_sort_predict")
 
 
 class BuiltModel:
-    """``module`` is the RecBole model. The same options and data always build the same one."""
+    """A RecBole model, ``module``, with its configuration and data set.
+
+    The same options and data always build the same one.
+    """
 
     def __init__(self, options: Options, data: PreparedData, trains: bool = True) -> None:
-        self.options = options
         spec = options.spec
+        self.options = options
         self.config = ResolvedConfig(options)
         self.device: torch.device = self.config["device"]
         if "order" in spec.needs and not data.task.timed:
@@ -40,30 +48,30 @@ class BuiltModel:
                 f"{spec.name} reads the order of events, and this split has none. It needs times, and a protocol in "
                 "time order such as full."
             )
+
         self.data = data
         self._own_data = data.for_model()
         self.dataset = TaskDataset(self.config, self._own_data)
+
         self.seed(options.seed)
         self.module: Any = self._construct(trains and not spec.closed_form).to(self.device)
         if spec.built_in and options.tuned:
             use_faster_layers(self.module, options.compiled_kernel)
-        learns_in_loss = depth(self.module, "calculate_loss") < depth(self.module, "other_parameter")
-        if spec.closed_form and not spec.built_in and learns_in_loss:
-            # RecBole shows such a model every batch once, and some count them.
-            for batch in self.loader():
-                self.module.calculate_loss(batch.to(self.device))
+        if spec.closed_form and not spec.built_in:
+            self._show_every_batch()
 
     def _construct(self, trains: bool) -> Any:
+        """A new instance of the model's class, unless it would not fit in memory or refuses the options."""
         spec = self.options.spec
         items = self.dataset.item_num
+        needed_bytes = spec.bytes_per_item_pair * items**2
         remedy = "EASE and CoupledCFPlus need far less; or keep fewer items with item_inter_num_interval."
-        require_memory(
-            spec.bytes_per_item_pair * items**2, torch.device("cpu"), f"{spec.name} on {items - 1:,} items", remedy
-        )
+        require_memory(needed_bytes, torch.device("cpu"), f"{spec.name} on {items - 1:,} items", remedy)
+
         rows = self.dataset.user_num if spec.loss == "per_user" else len(self.dataset) * (1 + spec.negatives)
         try:
-            batch = min(self.options.train_batch_size, rows) * trains
-            guard = AllocationGuard(spec.name, self.device, batch)
+            batch_size = min(self.options.train_batch_size, rows) if trains else 0
+            guard = AllocationGuard(spec.name, self.device, batch_size)
             with DrawOnHost(), guard, redirect_stdout(sys.stderr):  # a few models print
                 return spec.model_class()(self.config, self.dataset)
         except (ValueError, AssertionError, NotImplementedError) as error:  # RecBole's ways to refuse an option
@@ -71,67 +79,100 @@ class BuiltModel:
                 raise
             raise UserError(f"RecBole refuses these options of {spec.name}: {error}") from error
         except TypeError as error:
-            if unset := [key for key in self.options.spec.defaults if self.config[key] is None]:
+            unset = [key for key in spec.defaults if self.config[key] is None]
+            if unset:
                 error.add_note(f"Options without a value: {', '.join(unset)}. Set them, or declare default_options.")
             raise
+
+    def _show_every_batch(self) -> None:
+        """Pass every batch once to a closed form that has a loss of its own, as RecBole does. Some count them."""
+        base_depth = definition_depth(self.module, "other_parameter")  # that of RecBole's base class
+        if definition_depth(self.module, "calculate_loss") < base_depth:
+            for batch in self.loader():
+                self.module.calculate_loss(batch.to(self.device))
 
     def seed(self, seed: int) -> None:
         init_seed(seed, self.options.reproducibility)
 
+    def _is_up_to_date(self, shortcut: str, methods: tuple[str, ...]) -> bool:
+        """Whether no class below the one that defines ``shortcut`` overrides the ``methods`` that it stands for."""
+        depth = definition_depth(self.module, shortcut)
+        return all(depth <= definition_depth(self.module, method) for method in methods)
+
     def loader(self) -> Any:
-        """Windows, if the model has a loss for them that no subclass has outdated; or else RecBole's rows."""
-        current = depth(self.module, "window_loss") <= min(depth(self.module, name) for name in _TRAINING_CODE)
-        windows = current and self.options.tuned and not self.options.train_neg_sample_args
-        length = getattr(self.module, "window_length", self.config["MAX_ITEM_LIST_LENGTH"]) if windows else 0
-        return train_loader(self.config, self.dataset, self._own_data.task, length)
+        """The training loader.
+
+        It gives windows if the model has a loss for them that no subclass has outdated, or else RecBole's rows.
+        """
+        has_window_loss = self._is_up_to_date("window_loss", _TRAINING_METHODS)
+        window_length = 0
+        if has_window_loss and self.options.tuned and not self.options.train_neg_sample_args:
+            window_length = getattr(self.module, "window_length", self.config["MAX_ITEM_LIST_LENGTH"])
+        return train_loader(self.config, self.dataset, self._own_data.task, window_length)
 
     def scorer(self) -> Scorer:
-        """For all the ids of the data."""
+        """A scorer for all the ids of the data, including those that the model was not built on."""
+        scorer = self._own_scorer()
         if self._own_data is self.data:
-            return self._own_scorer()
-        return WithUnseenIds(
-            self._own_scorer(), *((table.warm, table.matrix) for table in self.data.attributes.values())
-        )
+            return scorer
+        users = self.data.attributes["user"]
+        items = self.data.attributes["item"]
+        return WithUnseenIds(scorer, (users.warm, users.matrix), (items.warm, items.matrix))
 
     def _own_scorer(self) -> Scorer:
-        """The model's own, unless a subclass has changed how it predicts; or else the one for any RecBole model."""
-        module = self.module.eval()
-        if depth(module, "make_scorer") <= min(
-            depth(module, name) for name in ("forward", "predict", "full_sort_predict")
-        ):
-            return module.make_scorer()
-        kind = SequentialScorer if self.options.spec.family == "sequential" else RecBoleScorer
-        return kind(module, self.dataset, self.options, self.device)
+        """A scorer for the ids that the model was built on.
 
-    def _outside_state(self, for_training: bool = True) -> dict[str, Any]:
+        It is the model's own, unless a subclass has changed how it predicts, or else the one for any RecBole model.
+        """
+        module = self.module.eval()
+        if self._is_up_to_date("make_scorer", _SCORING_METHODS):
+            return module.make_scorer()
+        scorer_class = SequentialScorer if self.options.spec.family == "sequential" else RecBoleScorer
+        return scorer_class(module, self.dataset, self.options, self.device)
+
+    def _extra_state(self, for_training: bool = True) -> dict[str, Any]:
+        """What the model keeps outside its ``state_dict``, by attribute name."""
         names = self.options.spec.training_state if for_training else ()
         return self.module.other_parameter() | {name: getattr(self.module, name) for name in names}
 
     def weights(self, for_training: bool = False) -> dict[str, Tensor]:
-        """A copy of the ``state_dict``, of the numbers in RecBole's ``other_parameter``, and perhaps of more."""
+        """A copy, on the CPU, of the ``state_dict`` and of the numbers in RecBole's ``other_parameter``.
+
+        ``for_training`` adds the model's ``training_state``. Outside the ``state_dict``, a key is ``kind:name``.
+        """
         tensors = dict(self.module.state_dict())
-        for name, value in self._outside_state(for_training).items():
-            if kind := _kind(value):
-                tensors[f"{kind}:{name}"] = value if kind == "tensor" else torch.from_numpy(np.array(value))
+        for name, value in self._extra_state(for_training).items():
+            kind = _value_kind(value)
+            if kind == "tensor":
+                tensors[f"{kind}:{name}"] = value
+            elif kind is not None:
+                tensors[f"{kind}:{name}"] = torch.from_numpy(np.array(value))
         return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}
 
     def load_weights(self, weights: dict[str, Tensor]) -> None:
+        """Put back what ``weights()`` returned."""
         # Graph models and DMF keep vectors computed from the previous weights.
-        other = {name: None for name, value in self.module.other_parameter().items() if _kind(value) == "tensor"}
-        state = {}
+        stale = [name for name, value in self.module.other_parameter().items() if _value_kind(value) == "tensor"]
+        extra_state: dict[str, Any] = dict.fromkeys(stale)
+
+        state_dict = {}
         for key, tensor in weights.items():
             kind, _, name = key.partition(":")
-            if kind in _OTHER and name in self._outside_state():
-                other[name] = _OTHER[kind](tensor.to(self.device, copy=True))
+            if kind in _FROM_TENSOR and name in self._extra_state():
+                extra_state[name] = _FROM_TENSOR[kind](tensor.to(self.device, copy=True))
             else:
-                state[key] = tensor
-        self.module.load_state_dict(state)
-        self.module.load_other_parameter(other)
+                state_dict[key] = tensor
+
+        self.module.load_state_dict(state_dict)
+        self.module.load_other_parameter(extra_state)
 
 
-def _kind(value: Any) -> str | None:
+def _value_kind(value: Any) -> str | None:
+    """Whether a value is a ``tensor``, an ``array`` or a ``number``. None if no dense tensor can hold it."""
     if isinstance(value, Tensor):
         return None if value.is_sparse else "tensor"
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":  # booleans, integers or floats
         return "array"
-    return "number" if isinstance(value, int | float | np.number) else None
+    if isinstance(value, int | float | np.number):
+        return "number"
+    return None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from recbole_coupledcf.adapters.dataset import TaskDataset
 from recbole_coupledcf.adapters.features import Joiner
-from recbole_coupledcf.adapters.intercept import LastProduct, Tables, before_sigmoid, swapped
+from recbole_coupledcf.adapters.intercept import LastProduct, Tables, before_sigmoid, swapped_tables
 from recbole_coupledcf.adapters.sequences import Prefixes
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.options.schema import Options
@@ -25,53 +25,82 @@ from recbole_coupledcf.scoring.contract import Factors, Items, Queries, Scorer, 
 
 Batches = Callable[[Tensor, Tensor | None], Interaction]
 """From the numbers of some queries, and perhaps an item for each, to the model's input."""
-_AT_TEST = ("inverse_itemseq",)
+
+_TEST_TRANSFORMS = ("inverse_itemseq",)  # the other transforms only make training targets
+_USERS_TO_COMPARE = 8  # whose scores show whether a subclass has changed its history tables
+_BIAS_TOLERANCE = 1e-4  # how much an item's bias may differ between users, as a share of the largest dot product
 
 
-def depth(model: object, method: str) -> float:
-    """How many steps up the model's classes the method is defined."""
-    return next((steps for steps, kind in enumerate(type(model).__mro__) if method in vars(kind)), math.inf)
+def definition_depth(model: object, method: str) -> float:
+    """How many steps up the model's classes the method is defined: 0 in its own class, infinity in none."""
+    for steps, model_class in enumerate(type(model).__mro__):
+        if method in vars(model_class):
+            return steps
+    return math.inf
+
+
+class _Product(NamedTuple):
+    """Scores taken apart as ``users [n, size] @ items [m, size].T + residual [n, m]``."""
+
+    users: Tensor
+    items: Tensor
+    residual: Tensor
 
 
 class RecBoleScorer(Scorer):
-    """Through ``full_sort_predict``, unless the model has none or a subclass has changed ``predict`` since."""
+    """Scores with a RecBole model's own methods.
+
+    It calls ``full_sort_predict``, unless the model has none or a subclass has changed ``predict`` since.
+    """
 
     def __init__(self, model: Any, dataset: TaskDataset, options: Options, device: torch.device) -> None:
         super().__init__(device)
+        spec = options.spec
         self.model = model
         self.dataset = dataset
         self.join = Joiner(dataset, device)
         self.items = torch.arange(dataset.item_num, device=device)
-        self.whole_rows = depth(model, "full_sort_predict") <= depth(model, "predict")
-        self._fast_ranker = options.spec.fast_ranker if options.tuned else None
-        self._step = 0
-        fills = options.spec.history_tables if self.whole_rows else None
-        self._tables: Tables | None = resolve_name(fills)(model, dataset) if fills else None
+        self.whole_rows = definition_depth(model, "full_sort_predict") <= definition_depth(model, "predict")
+        self._fast_ranker = spec.fast_ranker if options.tuned else None
+        self._pairs_per_step = 0  # measured on first use
+
+        self._tables: Tables | None = None
+        if self.whole_rows and spec.history_tables:
+            self._tables = resolve_name(spec.history_tables)(model, dataset)
         self.reads_history = bool(self._tables)
-        if self._tables and not options.spec.built_in and not self._tables_agree():
+        if self._tables and not spec.built_in and not self._tables_agree():
             self._tables = None
             self.reads_history = False
 
     def _tables_agree(self) -> bool:
-        """Whether a subclass has left its parent's tables as they were, so that ours may stand in for them."""
-        users = np.flatnonzero(self.dataset.histories.lengths)[:8]
+        """Whether a subclass has left its parent's tables as they were, so that ours may replace them."""
+        histories = self.dataset.histories
+        users = np.flatnonzero(histories.lengths)[:_USERS_TO_COMPARE]
         queries = Queries(torch.from_numpy(users).to(self.device))
         try:
-            given = self.scores(replace(queries, history=self.dataset.histories.take(users)))
+            with_our_tables = self.scores(replace(queries, history=histories.take(users)))
         except (AttributeError, LookupError, TypeError, ValueError, RuntimeError):
             return False
-        return torch.allclose(given, self.scores(queries), rtol=1e-3, atol=1e-4)
+        return torch.allclose(with_our_tables, self.scores(queries), rtol=1e-3, atol=1e-4)
 
     @cached_property
     def _ranker(self) -> Callable[[Tensor], Tensor] | None:
-        return resolve_name(self._fast_ranker)(self.model, self.join, self.items) if self._fast_ranker else None
+        """The model's fast form of full ranking, from users ``[n]`` to scores ``[n, items]``, if it has one."""
+        if not self._fast_ranker:
+            return None
+        return resolve_name(self._fast_ranker)(self.model, self.join, self.items)
 
     def _batches(self, queries: Queries) -> Batches:
+        """The function that makes the model's input for some of these queries."""
         return lambda owners, items: self.join(queries.users[owners], items)
 
     def _refuse_unread(self, queries: Queries, items: Items | None) -> None:
-        refuse_given(history=None if self.reads_history else queries.history, attributes=queries.attributes)
-        refuse_given(attributes=items and items.attributes)
+        """Refuse a history or attributes that the model would ignore."""
+        if not self.reads_history:
+            refuse_given(history=queries.history)
+        refuse_given(attributes=queries.attributes)
+        if items is not None:
+            refuse_given(attributes=items.attributes)
 
     @torch.no_grad()
     def scores(self, queries: Queries, items: Items | None = None) -> Tensor:
@@ -80,69 +109,106 @@ class RecBoleScorer(Scorer):
             return self.scores(queries)[:, items.rows]
         if self._ranker:
             return self._ranker(queries.users)
+
         owners = torch.arange(len(queries.users), device=self.device)
-        count = len(self.items)
         if self.whole_rows:
-            with swapped(self.model, self._tables(queries.history) if self._tables and queries.history else {}):
-                scores = self._call(self.model.full_sort_predict, self._batches(queries)(owners, None))
-            scores = scores.to(self.device, copy=True)  # a model may return scores that it keeps
-        else:
-            scores = self._predict(queries, owners.repeat_interleave(count), self.items.repeat(len(owners)))
-        return (scores if scores.is_floating_point() else scores.double()).view(len(owners), -1)
+            scores = self._predict_rows(queries, owners)
+        else:  # every query with every item
+            item_count = len(self.items)
+            scores = self._predict_pairs(queries, owners.repeat_interleave(item_count), self.items.repeat(len(owners)))
+
+        if not scores.is_floating_point():
+            scores = scores.double()
+        return scores.view(len(owners), -1)
 
     @torch.no_grad()
     def pair_scores(self, queries: Queries, owners: Tensor, items: Items) -> Tensor:
         if self.whole_rows:  # a model that can score a whole row is often far slower pair by pair
             return super().pair_scores(queries, owners, items)
         self._refuse_unread(queries, items)
-        return self._predict(queries, owners, items.rows)
+        return self._predict_pairs(queries, owners, items.rows)
 
-    def _product(self, queries: Queries) -> tuple[Tensor, Tensor, Tensor] | None:
-        """The two sides of the last product over all items that scoring computes, and what the scores add to it."""
-        with LastProduct(len(queries.users), len(self.items)) as last:
-            scores = self.scores(queries)
-        return last.sides and (*last.sides, scores - last.sides[0] @ last.sides[1].T)
+    def _predict_rows(self, queries: Queries, owners: Tensor) -> Tensor:
+        """``[len(owners) * items]`` scores from ``full_sort_predict``, on the queries' histories if they have any."""
+        tables = self._tables(queries.history) if self._tables and queries.history else {}
+        with swapped_tables(self.model, tables):
+            make_batch = self._batches(queries)
+            scores = self._call(self.model.full_sort_predict, make_batch(owners, None))
+        del tables  # before the scores are copied
+        return scores.to(self.device, copy=True)  # a model may return scores that it keeps
 
-    @cached_property
-    def _item_side(self) -> Tensor | None:
-        """The items' vectors and biases, if those alone give the scores of two groups of users."""
-        users = torch.from_numpy(np.flatnonzero(self.dataset.histories.lengths)).to(self.device)
-        if not self.whole_rows or self.dataset.config.options.spec.closed_form or self._fast_ranker:
-            return None
-        if not ((one := self._product(Queries(users[:3]))) and (other := self._product(Queries(users[-5:])))):
-            return None
-        rest = torch.cat([one[2], other[2]])[:, 1:]
-        size = (one[0] @ one[1].T).abs().max()
-        if not torch.equal(one[1], other[1]) or not (rest - rest[0]).abs().max() <= 1e-4 * size:
-            return None
-        return torch.cat([one[1], one[2][0, :, None].nan_to_num(neginf=0)], 1)
+    def _predict_pairs(self, queries: Queries, owners: Tensor, items: Tensor) -> Tensor:
+        """``[pairs]`` scores from ``predict``, in blocks that fit in memory."""
+        make_batch = self._batches(queries)
 
-    @torch.no_grad()
-    def factors(self, queries: Queries, items: Items) -> Factors | None:
-        if self._item_side is None or not (product := self._product(queries)):
-            return None
-        return Factors(F.pad(product[0], (0, 1), value=1.0), self._item_side[items.rows])
+        def score(rows: slice) -> Tensor:
+            return self._call(self.model.predict, make_batch(owners[rows], items[rows]))
 
-    @torch.no_grad()
-    def item_vectors(self, items: Items) -> Tensor | None:
-        return None if self._item_side is None else self._item_side[items.rows, :-1]
+        if not self._pairs_per_step:
+            self._pairs_per_step = pairs_per_step(self.device, bytes_per_pair(score))
+        blocks = in_blocks(score, len(owners), self._pairs_per_step)
+        return torch.cat(list(blocks)).to(self.device)
 
     def _call(self, predict: Callable[[Any], Tensor], batch: Interaction) -> Tensor:
+        """``predict(batch)``, flat and without a final sigmoid. ``gives_logits`` notes whether it had one."""
         scores, self.gives_logits = before_sigmoid(predict, batch)
         return scores
 
-    def _predict(self, queries: Queries, owners: Tensor, items: Tensor) -> Tensor:
-        batches = self._batches(queries)
+    def _product(self, queries: Queries) -> _Product | None:
+        """The two sides of the last product over all items that scoring computes, and what the scores add to it."""
+        with LastProduct(len(queries.users), len(self.items)) as last:
+            scores = self.scores(queries)
+        if last.sides is None:
+            return None
+        users, items = last.sides
+        return _Product(users, items, scores - users @ items.T)
 
-        def score(rows: slice) -> Tensor:
-            return self._call(self.model.predict, batches(owners[rows], items[rows]))
+    @cached_property
+    def _item_factors(self) -> Tensor | None:
+        """``[items, size + 1]``: the items' vectors and biases, if those alone give two groups of users' scores."""
+        if not self.whole_rows or self.dataset.config.options.spec.closed_form or self._fast_ranker:
+            return None
 
-        self._step = self._step or pairs_per_step(self.device, bytes_per_pair(score))
-        return torch.cat(list(in_blocks(score, len(owners), self._step))).to(self.device)
+        users = torch.from_numpy(np.flatnonzero(self.dataset.histories.lengths)).to(self.device)
+        first = self._product(Queries(users[:3]))
+        if first is None:
+            return None
+        second = self._product(Queries(users[-5:]))
+        if second is None or not torch.equal(first.items, second.items):
+            return None
+
+        residuals = torch.cat([first.residual, second.residual])[:, 1:]  # without the padding item
+        spread = (residuals - residuals[0]).abs().max()
+        largest_product = (first.users @ first.items.T).abs().max()
+        same_for_all_users = spread <= _BIAS_TOLERANCE * largest_product  # false for NaN too
+        if not same_for_all_users:
+            return None
+
+        biases = first.residual[0, :, None].nan_to_num(neginf=0)
+        return torch.cat([first.items, biases], 1)
+
+    @torch.no_grad()
+    def factors(self, queries: Queries, items: Items) -> Factors | None:
+        if self._item_factors is None:
+            return None
+        product = self._product(queries)
+        if product is None:
+            return None
+        user_factors = F.pad(product.users, (0, 1), value=1.0)  # the 1 multiplies an item's bias
+        return Factors(user_factors, self._item_factors[items.rows])
+
+    @torch.no_grad()
+    def item_vectors(self, items: Items) -> Tensor | None:
+        if self._item_factors is None:
+            return None
+        return self._item_factors[items.rows, :-1]
 
 
 class SequentialScorer(RecBoleScorer):
-    """RecBole's sequential models cannot take an empty list, so someone without a history scores 0 for every item."""
+    """Scores with one of RecBole's sequential models, from each query's history.
+
+    They cannot take an empty list, so someone without a history scores 0 for every item.
+    """
 
     def __init__(self, model: Any, dataset: TaskDataset, options: Options, device: torch.device) -> None:
         super().__init__(model, dataset, options, device)
@@ -150,6 +216,7 @@ class SequentialScorer(RecBoleScorer):
         self.config = dataset.config
 
     def _history(self, queries: Queries) -> Histories:
+        """The histories that the queries carry, or else their users' training events."""
         return queries.history or self.dataset.histories.take(queries.users.cpu().numpy())
 
     def _prefixes(self, queries: Queries) -> Prefixes:
@@ -158,23 +225,30 @@ class SequentialScorer(RecBoleScorer):
 
     def _batches(self, queries: Queries) -> Batches:
         prefixes = self._prefixes(queries)
-        lists = prefixes.before(torch.arange(len(queries.users), device=self.device), prefixes.offsets[1:])
+        all_owners = torch.arange(len(queries.users), device=self.device)
+        lists = prefixes.before(all_owners, prefixes.offsets[1:])
+        # An empty list gets item 1, and its scores are zeroed afterwards.
         lists[prefixes.length_field].clamp_(min=1)
         lists[self.model.ITEM_SEQ][:, 0].clamp_(min=1)
 
-        def batch(owners: Tensor, items: Tensor | None) -> Interaction:
-            found = self.join(queries.users[owners], torch.zeros_like(owners) if items is None else items)
-            found.update(Interaction({name: column[owners] for name, column in lists.items()}))
-            # The other transforms only make training targets.
-            return self.config.batch_transform(self.dataset, found) if self.config["transform"] in _AT_TEST else found
+        def make_batch(owners: Tensor, items: Tensor | None) -> Interaction:
+            if items is None:
+                items = torch.zeros_like(owners)
+            batch = self.join(queries.users[owners], items)
+            batch.update(Interaction({name: column[owners] for name, column in lists.items()}))
+            if self.config["transform"] in _TEST_TRANSFORMS:
+                return self.config.batch_transform(self.dataset, batch)
+            return batch
 
-        return batch
+        return make_batch
 
     def _has_history(self, queries: Queries) -> Tensor:
         return upload(self._history(queries).lengths > 0, self.device)
 
     def scores(self, queries: Queries, items: Items | None = None) -> Tensor:
-        return super().scores(queries, items).masked_fill_(~self._has_history(queries)[:, None], 0)
+        scores = super().scores(queries, items)
+        return scores.masked_fill_(~self._has_history(queries)[:, None], 0)
 
     def pair_scores(self, queries: Queries, owners: Tensor, items: Items) -> Tensor:
-        return super().pair_scores(queries, owners, items).masked_fill_(~self._has_history(queries)[owners], 0)
+        scores = super().pair_scores(queries, owners, items)
+        return scores.masked_fill_(~self._has_history(queries)[owners], 0)
