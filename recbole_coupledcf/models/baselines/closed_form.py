@@ -1,4 +1,4 @@
-"""What the baselines that are complete once they are built share."""
+"""The base class and the scorer of the baselines that need no gradient steps."""
 
 from typing import Any
 
@@ -17,9 +17,10 @@ from recbole_coupledcf.scoring.contract import Items, Queries, Scorer, refuse_gi
 
 
 class ClosedForm(GeneralRecommender):
-    """Subclasses give ``scores(queries) -> [n, items]``, and ``new_item_scores`` if they serve new items.
+    """A baseline that is complete once it is built.
 
-    Scores are computed on the model's device. Only the queries' few events or attributes are prepared on the host.
+    Subclasses give ``scores``, and ``new_item_scores`` if they serve new items. Scores are computed on the model's
+    device. Only the queries' few events or attributes are prepared on the host.
     """
 
     input_type = InputType.POINTWISE
@@ -30,31 +31,38 @@ class ClosedForm(GeneralRecommender):
         super().__init__(config, dataset)
         self.placeholder = nn.Parameter(torch.zeros(1))  # RecBole's trainer cannot build an optimiser without one
         self.histories: Histories = dataset.histories
-        self.interactions = self.histories.matrix(self.n_items)
+        self.interactions = self.histories.matrix(self.n_items)  # `[users, items]` counts of training events
         self.spec = entry_of(self)
-        self.tables = attribute_tables(dataset, entry_of(self))
+        self.tables = attribute_tables(dataset, self.spec)
 
     def history(self, queries: Queries) -> Histories:
+        """The histories that the queries carry, or else their users' training events."""
         return queries.history or self.histories.take(queries.users.cpu().numpy())
 
     def scores(self, queries: Queries) -> Tensor:
+        """``[queries, items]`` scores of all the model's items."""
         raise NotImplementedError
 
     def new_item_scores(self, queries: Queries, attributes: sparse.csr_matrix) -> Tensor:
+        """``[queries, m]`` scores of items that are known only by their ``attributes [m, width]``."""
         raise NotImplementedError
 
     def make_scorer(self) -> Scorer:
         return _ClosedFormScorer(self)
 
     def full_sort_predict(self, interaction: Interaction) -> Tensor:
-        return self.make_scorer().scores(Queries(interaction[self.USER_ID])).reshape(-1)
+        queries = Queries(interaction[self.USER_ID])
+        return self.make_scorer().scores(queries).reshape(-1)
 
     def predict(self, interaction: Interaction) -> Tensor:
         users, owners = interaction[self.USER_ID].unique(return_inverse=True)
-        return self.make_scorer().pair_scores(Queries(users), owners, Items(interaction[self.ITEM_ID]))
+        items = Items(interaction[self.ITEM_ID])
+        return self.make_scorer().pair_scores(Queries(users), owners, items)
 
 
 class _ClosedFormScorer(Scorer):
+    """A closed form's scores in its ``precision``. It refuses a history or attributes that the model cannot use."""
+
     def __init__(self, model: ClosedForm) -> None:
         super().__init__(model.device)
         self.model = model
@@ -62,10 +70,11 @@ class _ClosedFormScorer(Scorer):
         self.reads_history = "history" in model.spec.inputs
 
     def scores(self, queries: Queries, items: Items | None = None) -> Tensor:
-        refuse_given(
-            history=None if self.reads_history else queries.history,
-            attributes=None if "new_users" in self.serves else queries.attributes,
-        )
+        if not self.reads_history:
+            refuse_given(history=queries.history)
+        if "new_users" not in self.serves:
+            refuse_given(attributes=queries.attributes)
+
         if items is None:
             scores = self.model.scores(queries)
         elif items.attributes is not None and "new_items" in self.serves:

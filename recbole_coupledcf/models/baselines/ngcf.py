@@ -6,7 +6,10 @@ from recbole.model.general_recommender.ngcf import NGCF as StockNGCF
 
 
 class NGCF(StockNGCF):
-    """RecBole 1.2.0 makes a new dropout layer in every pass, and a new layer is always in training mode."""
+    """RecBole's NGCF, with a message dropout of 0 outside training.
+
+    RecBole 1.2.0 makes a new dropout layer in every pass, and a new layer is always in training mode.
+    """
 
     def __init__(self, config: Any, dataset: Any) -> None:
         super().__init__(config, dataset)

@@ -1,4 +1,4 @@
-"""The models whose epoch is more than one pass with one loss, as RecBole trains them."""
+"""Schedules for the models whose epoch is more than one pass with one loss, as RecBole trains them."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -13,7 +13,7 @@ from recbole_coupledcf.training.epoch_runner import EpochRunner
 
 
 class RecVAESchedule(EpochRunner):
-    """Some passes for the encoder, then some for the decoder."""
+    """RecVAE's epoch: some passes for the encoder, then some for the decoder."""
 
     def parameter_groups(self) -> list[Iterable[Tensor]]:
         if distributed.size() > 1:
@@ -21,37 +21,58 @@ class RecVAESchedule(EpochRunner):
         return [self.model.encoder.parameters(), self.model.decoder.parameters()]
 
     def passes(self, loader: Any, epoch: int, progress: bool) -> float:
-        def train(encoder: bool, times: int) -> float:
-            self.optimizer = self.optimizers[not encoder]
-            loss = partial(self.loss, encoder_flag=encoder)
-            return sum(self.one_pass(loader, loss, f"Epoch {epoch}" * progress) for _ in range(times))
+        config = self.built.config
+        title = f"Epoch {epoch}" if progress else ""
+        encoder_optimizer, decoder_optimizer = self.optimizers
 
-        train(True, self.built.config["n_enc_epochs"])
+        self.optimizer = encoder_optimizer
+        encoder_loss = partial(self.loss, encoder_flag=True)
+        for _ in range(config["n_enc_epochs"]):
+            self.one_pass(loader, encoder_loss, title)
         self.model.update_prior()
-        return train(False, self.built.config["n_dec_epochs"])
+
+        self.optimizer = decoder_optimizer
+        decoder_loss = partial(self.loss, encoder_flag=False)
+        return sum(self.one_pass(loader, decoder_loss, title) for _ in range(config["n_dec_epochs"]))
 
 
 class NCLSchedule(EpochRunner):
-    """Clusters the embeddings every few epochs, and leaves the clusters' loss out while it warms up."""
+    """NCL's epoch: it clusters the embeddings every few epochs, and leaves the clusters' loss out while it warms up."""
 
     def passes(self, loader: Any, epoch: int, progress: bool) -> float:
         config = self.built.config
         if (epoch - 1) % config["m_step"] == 0 or self.model.user_centroids is None:
             self.model.e_step()
-        terms = slice(-1 if epoch <= config["warm_up_step"] else None)
-        return self.one_pass(loader, lambda batch: self.loss(batch)[terms], f"Epoch {epoch}" * progress)
+
+        warming_up = epoch <= config["warm_up_step"]
+
+        def loss(batch: Any) -> tuple[Tensor, ...]:
+            terms = self.loss(batch)  # the clusters' is the last
+            return terms[:-1] if warming_up else terms
+
+        title = f"Epoch {epoch}" if progress else ""
+        return self.one_pass(loader, loss, title)
 
 
 class S3RecSchedule(EpochRunner):
-    """Pretrains before the first epoch. RecBole takes a second run for the rest, with a pickle between the two."""
+    """S3Rec's epochs: it pretrains before the first, and fine-tunes in all of them.
+
+    RecBole takes a second run for the fine-tuning, with a pickle between the two.
+    """
 
     def passes(self, loader: Any, epoch: int, progress: bool) -> float:
         if epoch == 1 and not self.continues:
-            for _ in range(self.built.config["pretrain_epochs"]):
-                self.one_pass(loader, self.loss, "Pretraining" * progress)
-            self.start_optimizers()
-            self.first_loss = None
+            self._pretrain(loader, progress)
         if self.model.train_stage == "pretrain":
             self.model.train_stage = "finetune"
             self.model.loss_fct = BPRLoss() if self.model.loss_type == "BPR" else nn.CrossEntropyLoss()
         return super().passes(loader, epoch, progress)
+
+    def _pretrain(self, loader: Any, progress: bool) -> None:
+        title = "Pretraining" if progress else ""
+        for _ in range(self.built.config["pretrain_epochs"]):
+            self.one_pass(loader, self.loss, title)
+
+        # Fine-tuning has another loss, so it starts afresh.
+        self.start_optimizers()
+        self.first_loss = None

@@ -12,11 +12,15 @@ from torch import Tensor
 
 
 class DIEN(StockDIEN):
-    """Its second loss tells each item of a history from a random one. Its scores do not depend on those."""
+    """RecBole's DIEN, which here draws its own list of negative items.
+
+    Its second loss tells each item of a history from a random one. Its scores do not depend on those.
+    """
 
     def calculate_loss(self, interaction: Interaction) -> Tensor:
         items = interaction[self.ITEM_SEQ]
-        interaction[self.NEG_ITEM_SEQ] = torch.randint_like(items, 1, self.n_items) * items.sign()
+        negatives = torch.randint_like(items, 1, self.n_items)
+        interaction[self.NEG_ITEM_SEQ] = negatives * items.sign()  # padded as the items are
         return super().calculate_loss(interaction)
 
     def predict(self, interaction: Interaction) -> Tensor:
@@ -25,16 +29,21 @@ class DIEN(StockDIEN):
 
 
 class FEARec(StockFEARec):
+    """RecBole's FEARec, with a faster index of the rows that share a target."""
+
     def get_same_item_index(self, dataset: Any) -> dict[int, np.ndarray]:
         """The rows that have a history, by their item. RecBole's way takes time by the square of the rows.
 
         RecBole 1.2.0 draws from several rows until it finds another history. So if all are equal, only one is kept.
         """
-        rows = np.flatnonzero(dataset.inter_feat[self.ITEM_SEQ_LEN].numpy())
-        histories = dataset.inter_feat[self.ITEM_SEQ].numpy()
-        groups = pd.Series(rows).groupby(dataset.inter_feat[self.ITEM_ID].numpy()[rows]).indices
-        index = {}
-        for item, positions in groups.items():
-            own = rows[positions]
-            index[item] = own[:1] if (histories[own] == histories[own[0]]).all() else own
-        return index
+        events = dataset.inter_feat
+        histories = events[self.ITEM_SEQ].numpy()
+        rows = np.flatnonzero(events[self.ITEM_SEQ_LEN].numpy())
+        targets = events[self.ITEM_ID].numpy()[rows]
+
+        rows_by_item = {}
+        for item, positions in pd.Series(rows).groupby(targets).indices.items():
+            item_rows = rows[positions]
+            all_equal = (histories[item_rows] == histories[item_rows[0]]).all()
+            rows_by_item[item] = item_rows[:1] if all_equal else item_rows
+        return rows_by_item

@@ -20,7 +20,12 @@ _MAX_CROSSES = 20_000_000
 
 
 class Crosses(nn.Module):
-    """A weight for every pair of a user's attribute column and an item's."""
+    """A weight for every pair of a user's attribute column and an item's::
+
+        crosses(u, i) = sum over the columns a and b of user[u, a] * W[a, b] * item[i, b]
+
+    ``W`` has the shape ``shape``, with a first row and column for padding, and is stored flat in ``table``.
+    """
 
     user_columns: Tensor
     user_values: Tensor
@@ -31,29 +36,36 @@ class Crosses(nn.Module):
         super().__init__()
         if users.shape[1] * items.shape[1] > _MAX_CROSSES:
             raise UserError(f"WideDeep would need over {_MAX_CROSSES:,} crosses. Set attribute_crosses=false.")
-        self.shape = users.shape[1] + 1, items.shape[1] + 1
+
+        self.shape = (users.shape[1] + 1, items.shape[1] + 1)
         self.table = Embedding.from_pretrained(torch.zeros(self.shape[0] * self.shape[1], 1), freeze=False)
         for side, matrix in (("user", users), ("item", items)):
-            for name, tensor in zip(("columns", "values"), padded(matrix), strict=True):
-                self.register_buffer(f"{side}_{name}", tensor, persistent=False)
+            columns, values = padded(matrix)
+            self.register_buffer(f"{side}_columns", columns, persistent=False)
+            self.register_buffer(f"{side}_values", values, persistent=False)
 
     def forward(self, users: Tensor, items: Tensor) -> Tensor:
-        cells = self.user_columns.index_select(0, users)[..., None] * self.shape[1]
-        cells = cells + self.item_columns.index_select(0, items)[:, None]
-        values = self.user_values.index_select(0, users)[..., None] * self.item_values.index_select(0, items)[:, None]
-        return self.table.sum_bags(cells.flatten(1), values.flatten(1))[:, 0]
+        """``[n]``: the crosses of the pairs of ``users [n]`` and ``items [n]``."""
+        user_columns = self.user_columns.index_select(0, users)
+        user_values = self.user_values.index_select(0, users)
+        item_columns = self.item_columns.index_select(0, items)
+        item_values = self.item_values.index_select(0, items)
+
+        # Both are `[n, the user's columns, the item's columns]`.
+        table_rows = user_columns[..., None] * self.shape[1] + item_columns[:, None]
+        values = user_values[..., None] * item_values[:, None]
+        return self.table.sum_bags(table_rows.flatten(1), values.flatten(1))[:, 0]
 
     def block(self, users: Tensor) -> Tensor:
-        """``[len(users), items]``."""
-        rows = F.embedding_bag(
-            self.user_columns[users],
-            self.table.weight.view(self.shape),
-            mode="sum",
-            per_sample_weights=self.user_values[users],
+        """``[n, items]``: the crosses of ``users [n]`` with every item, as ``(user W) item'``."""
+        weights = self.table.weight.view(self.shape)
+        user_vectors = F.embedding_bag(
+            self.user_columns[users], weights, mode="sum", per_sample_weights=self.user_values[users]
         )
-        return F.embedding_bag(
-            self.item_columns, rows.T.contiguous(), mode="sum", per_sample_weights=self.item_values
-        ).T
+        by_item = F.embedding_bag(
+            self.item_columns, user_vectors.T.contiguous(), mode="sum", per_sample_weights=self.item_values
+        )
+        return by_item.T
 
 
 class WideDeep(StockWideDeep):
@@ -61,12 +73,19 @@ class WideDeep(StockWideDeep):
 
     def __init__(self, config: Config, dataset: Any) -> None:
         super().__init__(config, dataset)
-        self.ids = [config[f"{side}_ID_FIELD"] for side in ("USER", "ITEM")]
-        users, items = (table.matrix for table in attribute_tables(dataset, entry_of(self)).values())
-        self.crosses = Crosses(users, items) if config["attribute_crosses"] and users.nnz and items.nnz else None
+        self.user_field = config["USER_ID_FIELD"]
+        self.item_field = config["ITEM_ID_FIELD"]
+
+        tables = attribute_tables(dataset, entry_of(self))
+        users = tables["user"].matrix
+        items = tables["item"].matrix
+        has_crosses = config["attribute_crosses"] and users.nnz and items.nnz
+        self.crosses = Crosses(users, items) if has_crosses else None
 
     def forward(self, interaction: Interaction) -> Tensor:
         logits = super().forward(interaction)
-        if not self.crosses:
+        if self.crosses is None:
             return logits
-        return logits + self.crosses(*(true_ids(interaction, field) for field in self.ids))
+        users = true_ids(interaction, self.user_field)
+        items = true_ids(interaction, self.item_field)
+        return logits + self.crosses(users, items)
