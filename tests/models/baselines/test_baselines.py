@@ -1,4 +1,4 @@
-"""The rivals that read a history, against RecBole's classes and plain references."""
+"""The baselines that read a history, against RecBole's classes and plain references."""
 
 from collections import defaultdict
 
@@ -33,19 +33,26 @@ def scores_at_test(training):
 
 
 def weighted(history, weight):
-    return np.bincount(history[::-1], [weight(age) for age in range(len(history))], 41) if history else np.zeros(41)
+    """A history as a row over the items, in which an event counts ``weight(age)``."""
+    row = np.zeros(41)
+    for age, item in enumerate(reversed(history)):
+        row[item] += weight(age)
+    return row
 
 
 def test_ease_is_recboles_and_reads_the_validation_item(data):
     training = shop.training(data, "EASE", reg_weight=5)
-    weights, task = np.asarray(EASE(training.built.config, training.built.dataset).item_similarity), training.data.task
+    task = training.data.task
+    stock = EASE(training.built.config, training.built.dataset)
+    weights = np.asarray(stock.item_similarity)
     np.testing.assert_allclose(scores_at_test(training), task.matrix(TRAIN, VALID) @ weights, atol=1e-5)
+
     without = shop.training(data, "EASE", reg_weight=5, valid_in_history=False)
     np.testing.assert_allclose(scores_at_test(without), task.matrix(TRAIN) @ weights, atol=1e-5)
+
+    recent = shop.training(data, "RecentEASE", reg_weight=5)
     faded = [weighted(history, lambda age: 0.8**age) for history in lists(task.histories(TEST))]
-    np.testing.assert_allclose(
-        scores_at_test(shop.training(data, "RecentEASE", reg_weight=5)), faded @ weights, atol=1e-5
-    )
+    np.testing.assert_allclose(scores_at_test(recent), faded @ weights, atol=1e-5)
 
 
 def test_next_item_ridge_is_a_ridge_regression(data):
@@ -54,10 +61,14 @@ def test_next_item_ridge_is_a_ridge_regression(data):
     def inputs(history):
         return weighted(history[-4:], lambda age: (age + 1) ** -0.75)
 
-    steps = [
-        (inputs(each[:n]), np.eye(41)[each[n]]) for each in lists(training.model.histories) for n in range(len(each))
-    ]
-    ridge = Ridge(2, fit_intercept=False).fit(*map(np.array, zip(*steps, strict=True)))
+    prefixes = []
+    next_items = []
+    for history in lists(training.model.histories):
+        for position, item in enumerate(history):
+            prefixes.append(inputs(history[:position]))
+            next_items.append(item)
+    ridge = Ridge(2, fit_intercept=False).fit(np.array(prefixes), np.eye(41)[next_items])
+
     expected = ridge.predict([inputs(history) for history in lists(training.data.task.histories(TEST))])
     np.testing.assert_allclose(scores_at_test(training), expected, atol=1e-5)
 
@@ -65,26 +76,27 @@ def test_next_item_ridge_is_a_ridge_regression(data):
 @pytest.mark.parametrize("model", ["EASE", "NextItemRidge"])
 def test_the_sparse_form_is_exact_for_separate_groups_of_items(tmp_path, model):
     data = shop.write(tmp_path, shop.planted(users=200, groups=3, size=20))
-    dense, sparse = (shop.training(data, model, reg_weight=3, max_dense_items=items) for items in (60, 40))
-    assert not torch.is_tensor(sparse.model.weights.weights)
-    assert_close(scores_at_test_of(sparse), scores_at_test_of(dense), atol=1e-5, rtol=0)
+    dense = shop.training(data, model, reg_weight=3, max_dense_items=60)
+    sparse = shop.training(data, model, reg_weight=3, max_dense_items=40)
+    assert not torch.is_tensor(sparse.model.weights.weights)  # or this would compare the dense form with itself
 
-
-def scores_at_test_of(training):
-    return training.built.scorer().scores(Queries(torch.arange(201)))
+    queries = Queries(torch.arange(201))
+    assert_close(sparse.built.scorer().scores(queries), dense.built.scorer().scores(queries), atol=1e-5, rtol=0)
 
 
 @pytest.fixture(scope="module")
 def baskets(tmp_path_factory):
     random = np.random.default_rng(0)
-    rows = [
-        (user, item, day) for user in range(60) for day in range(3 + user % 11) for item in random.choice(40, 3, False)
-    ]
+    rows = []
+    for user in range(60):
+        for day in range(3 + user % 11):
+            rows += [(user, item, day) for item in random.choice(40, 3, replace=False)]
     inter = pd.DataFrame(rows, columns=["user_id:token", "item_id:token", "timestamp:float"])
     return shop.write(tmp_path_factory.mktemp("baskets"), {"inter": inter})
 
 
 def by_basket(histories):
+    """Each user's baskets, oldest first, as rows of item counts."""
     found = [defaultdict(list) for _ in range(len(histories))]
     for owner, item, time in zip(histories.owners, histories.items, histories.values["time"], strict=True):
         found[owner][time].append(item)
@@ -93,12 +105,15 @@ def by_basket(histories):
 
 def test_buy_again_and_recent_popularity_by_hand(baskets):
     training = shop.training(baskets, "BuyAgain", protocol="next-basket", basket_decay=0.5)
-    task, scores = training.data.task, scores_at_test(training).numpy()
+    task = training.data.task
+    scores = scores_at_test(training).numpy()
     for own, row in zip(by_basket(task.histories(TEST))[1:], scores[1:], strict=True):
         counts = sum(basket * 0.5**age for age, basket in enumerate(own[::-1]))
         assert np.argsort(-row, kind="stable").tolist() == np.lexsort([-task.item_counts(TRAIN), -counts]).tolist()
+
     train = task.events.take(task.phase == TRAIN)
-    expected = np.bincount(train.items, [0.5 ** ((train.time > time).mean() / 0.2) for time in train.time])
+    later_shares = np.array([(train.time > time).mean() for time in train.time])
+    expected = np.bincount(train.items, 0.5 ** (later_shares / 0.2))
     recent = shop.training(baskets, "RecentPop", protocol="next-basket", half_life=0.2)
     np.testing.assert_allclose(recent.built.scorer().scores(Queries(USERS))[5], expected)
 
@@ -111,54 +126,67 @@ def test_tifuknn_as_its_paper_defines_it(baskets):
         means = [np.mean([basket * 0.9**age for age, basket in enumerate(group)], 0) for group in groups]
         return np.mean([mean * 0.7**age for age, mean in enumerate(means)], 0)
 
-    trained, tested = (
-        np.array([vector(own) for own in by_basket(training.data.task.histories(phase))[1:]]) for phase in (VALID, TEST)
-    )
-    for user, row in list(enumerate(scores_at_test(training)[1:])):
+    def vectors(phase):
+        return np.array([vector(own) for own in by_basket(training.data.task.histories(phase))[1:]])
+
+    trained = vectors(VALID)
+    tested = vectors(TEST)
+    compared = 0
+    for user, row in enumerate(scores_at_test(training)[1:]):
         others = np.delete(trained, user, 0)
         distances = np.linalg.norm(others - tested[user], axis=1)
-        if np.diff(np.sort(distances))[4] > 1e-5:
-            np.testing.assert_allclose(
-                row, 0.7 * tested[user] + 0.3 * others[distances.argsort()[:5]].mean(0), atol=1e-6
-            )
+        nearest = distances.argsort()
+        if distances[nearest[5]] - distances[nearest[4]] > 1e-5:  # in a tie, either neighbour is right
+            expected = 0.7 * tested[user] + 0.3 * others[nearest[:5]].mean(0)
+            np.testing.assert_allclose(row, expected, atol=1e-6)
+            compared += 1
+    assert compared >= 50
 
 
 @pytest.mark.parametrize("name", ["SASRec", "GRU4Rec"])
 def test_one_causal_pass_gives_recboles_scores_and_loss_at_every_position(baskets, name):
     training = shop.training(baskets, name, repeats="keep", MAX_ITEM_LIST_LENGTH=12, softmax_candidates=0, epochs=1)
     training.fit()
-    ours, stock = training.model.eval(), get_model(name)(training.built.config, training.built.dataset).eval()
+    ours = training.model.eval()
+    stock = get_model(name)(training.built.config, training.built.dataset).eval()
     stock.load_state_dict(ours.state_dict())
+
     window = next(batch[WINDOW] for batch in training.loader if not batch[WINDOW].all())
-    items, states, losses = ours.timeline.items[window - 1] * window.sign(), [], []
+    items = ours.timeline.items[window - 1] * window.sign()
+    stock_logits = []
+    stock_losses = []
     for row, position in window.nonzero().tolist():
         prefix = F.pad(items[row, : position + 1], (0, 11 - position))[None]
-        logits = stock.full_sort_predict(
-            Interaction({"item_id_list": prefix, "item_length": torch.tensor([position + 1])})
-        )
-        (
-            states.append(logits[0]),
-            losses.append(F.cross_entropy(logits[0, 1:], ours.timeline.items[window[row, position]] - 1)),
-        )
-    assert_close(
-        ours.states(items)[window.flatten() > 0] @ ours.item_embedding.weight.T,
-        torch.stack(states),
-        atol=1e-4,
-        rtol=1e-4,
-    )
-    loss, expected = ours.window_loss(window), torch.stack(losses).mean()
+        batch = Interaction({"item_id_list": prefix, "item_length": torch.tensor([position + 1])})
+        logits = stock.full_sort_predict(batch)[0]
+        target = ours.timeline.items[window[row, position]]
+        stock_logits.append(logits)
+        stock_losses.append(F.cross_entropy(logits[1:], target - 1))
+
+    our_logits = ours.states(items)[window.flatten() > 0] @ ours.item_embedding.weight.T
+    assert_close(our_logits, torch.stack(stock_logits), atol=1e-4, rtol=1e-4)
+
+    loss = ours.window_loss(window)
+    expected = torch.stack(stock_losses).mean()
     assert_close(loss, expected)
-    ours.zero_grad(), loss.backward(), expected.backward()
+
+    ours.zero_grad()
+    loss.backward()
+    expected.backward()
     assert_close([p.grad for p in ours.parameters()], [p.grad for p in stock.parameters()], atol=1e-5, rtol=1e-3)
 
 
 def test_a_target_is_not_ranked_against_its_users_other_items(data):
     training = shop.training(data, "SASRec", softmax_candidates=0)
-    model, window = training.model.eval(), next(iter(training.loader))[WINDOW][:1]
+    model = training.model.eval()
+    window = next(iter(training.loader))[WINDOW][:1]
     own = model.timeline.items[window[0, 0] - 1 : window[0, -1] + 1]
+
     logits = model.states(own[None, :-1]) @ model.item_embedding.weight.T
-    rivals = logits.index_fill(1, F.pad(own, (1, 0)), -torch.inf).logsumexp(1)
-    assert_close(model.window_loss(window), F.softplus(rivals - logits[range(9), own[1:]]).mean())
+    target_logits = logits[range(9), own[1:]]
+    own_and_padding = F.pad(own, (1, 0))
+    others = logits.index_fill(1, own_and_padding, -torch.inf).logsumexp(1)
+    assert_close(model.window_loss(window), F.softplus(others - target_logits).mean())
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -167,13 +195,17 @@ def test_windows_predict_every_event_once_within_its_user(seed):
     histories = Histories.of_lists([[1] * length for length in np.random.randint(0, 40, 50)])
     loader = WindowLoader(histories, seed + 1, 16, torch.device("cpu"))
     batches = [batch[WINDOW] for batch in loader]
-    events = torch.cat([batch[batch > 0] for batch in batches]).sort().values.tolist()
-    assert events == sorted(set(range(len(histories.items))) - set(histories.offsets)) and len(batches) == len(loader)
-    assert all(
-        len(row) <= seed + 1 and len(set(histories.owners[row[row > 0].numpy()])) == 1
-        for batch in batches
-        for row in batch
-    )
+    assert len(batches) == len(loader)
+
+    targets = torch.cat([batch[batch > 0] for batch in batches]).tolist()
+    all_but_firsts = set(range(len(histories.items))) - set(histories.offsets)
+    assert sorted(targets) == sorted(all_but_firsts)
+
+    for batch in batches:
+        assert batch.shape[1] <= seed + 1
+        for window in batch.numpy():
+            owners = histories.owners[window[window > 0]]
+            assert len(set(owners)) == 1
 
 
 def test_rows_of_prefixes_are_recboles(data):
@@ -189,10 +221,17 @@ def test_rows_of_prefixes_are_recboles(data):
 def test_sequential_models_take_attributes_and_recboles_other_loss(data):
     training = shop.training(data, "SASRecF", loss_type="BPR", epochs=1, MAX_ITEM_LIST_LENGTH=4)
     training.fit()
-    assert training.model.selected_features == ["tags", "price", "size"] and "neg_item_id" in next(
-        iter(training.loader)
-    )
+    assert "neg_item_id" in next(iter(training.loader))
     assert not torch.is_anomaly_enabled()
+
+    item_features = training.model.feature_embed_layer.item_feat
+    scores = scores_at_test(training)
+    for attribute in ("tags", "price", "size"):
+        item_features[attribute] = item_features[attribute].roll(1, 0)  # each item gets another's
+        previous = scores
+        scores = scores_at_test(training)
+        assert not torch.allclose(scores, previous, atol=1e-4), attribute
+
     with pytest.raises(UserError, match="reads the order of events"):
         shop.training(data, "SASRec", protocol="ratio")
     with pytest.raises(UserError, match="number of attention heads"):
@@ -210,4 +249,13 @@ class Scaled(MultiVAE):
 
 
 def test_a_subclass_gets_other_histories_only_if_it_keeps_its_parents_tables(data):
-    assert [shop.training(data, kind).built.scorer().reads_history for kind in (Deeper, Scaled)] == [True, False]
+    deeper = shop.training(data, Deeper).built
+    history_of_2 = deeper.dataset.histories.take(np.array([2]))
+    user_1_as_2 = Queries(torch.tensor([1]), history_of_2)
+    scorer = deeper.scorer()
+    assert_close(scorer.scores(user_1_as_2), scorer.scores(Queries(torch.tensor([2]))))
+    assert not torch.allclose(scorer.scores(user_1_as_2), scorer.scores(Queries(torch.tensor([1]))))
+
+    scaled = shop.training(data, Scaled).built
+    with pytest.raises(UserError, match="cannot use the history"):
+        scaled.scorer().scores(user_1_as_2)
