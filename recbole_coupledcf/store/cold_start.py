@@ -13,7 +13,7 @@ from recbole_coupledcf.data.attributes.schema import Schema
 
 @dataclass
 class ColdStartTable:
-    """Users or items without events: their ids, encoded attributes and titles."""
+    """Users or items without events: their ids, encoded attributes ``[ids, width]`` and titles."""
 
     ids: pd.Index
     attributes: csr_matrix
@@ -22,12 +22,13 @@ class ColdStartTable:
     def take(self, rows: np.ndarray) -> "ColdStartTable":
         return ColdStartTable(self.ids[rows], self.attributes[rows], [self.titles[row] for row in rows])
 
-    def updated(self, later: "ColdStartTable") -> "ColdStartTable":
-        """With ``later`` added, and in place of those with the same ids."""
-        kept = self.take(np.flatnonzero(~self.ids.isin(later.ids)))
-        attributes = vstack([kept.attributes, later.attributes], format="csr")
-        return ColdStartTable(kept.ids.append(later.ids), attributes, kept.titles + later.titles)
+    def updated(self, new: "ColdStartTable") -> "ColdStartTable":
+        """This table with the rows of ``new`` at its end, in place of any with the same ids."""
+        kept = self.take(np.flatnonzero(~self.ids.isin(new.ids)))
+        attributes = vstack([kept.attributes, new.attributes], format="csr")
+        return ColdStartTable(kept.ids.append(new.ids), attributes, kept.titles + new.titles)
 
 
-def encode(schema: Schema, cells: Mapping[str, Any]) -> csr_matrix:
-    return schema.encode(pd.DataFrame([cells], index=[0], dtype=object))
+def encode(schema: Schema, values: Mapping[str, Any]) -> csr_matrix:
+    """One user's or item's attribute ``values`` as a row ``[1, width]``. An attribute that is left out is missing."""
+    return schema.encode(pd.DataFrame([values], index=[0], dtype=object))

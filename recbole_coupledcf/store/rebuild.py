@@ -21,54 +21,56 @@ from recbole_coupledcf.scoring.contract import Scorer
 from recbole_coupledcf.store.entity_table import EntityTable
 
 
-def cells(data: PreparedData) -> dict[str, Any]:
-    """The attributes as they were before encoding."""
-    return {
-        side: {name: column.astype(object).where(column.notna(), None).tolist() for name, column in table.frame.items()}
-        for side, table in data.attributes.items()
-    }
+def raw_attributes(data: PreparedData) -> dict[str, Any]:
+    """The users' and the items' attribute columns as they were before encoding, for the document's ``cells``."""
+    sides = {}
+    for side, table in data.attributes.items():
+        sides[side] = {name: _json_values(column) for name, column in table.frame.items()}
+    return sides
+
+
+def _json_values(column: pd.Series) -> list[Any]:
+    """A column's values, with None for a missing one."""
+    return column.astype(object).where(column.notna(), None).tolist()
 
 
 def prepared_data(document: dict[str, Any], task: Task, users: EntityTable, items: EntityTable) -> PreparedData:
-    tables = {
-        side: AttributeTable(
-            pd.DataFrame(document["cells"][side], index=range(len(known.ids))),
-            known.schema,
-            known.entities.attributes(),
-            known.trained,
-            "it had none",
-        )
-        for side, known in (("user", users), ("item", items))
-    }
+    """The data that the model was built on, from its file alone."""
+    tables = {}
+    for side, known in (("user", users), ("item", items)):
+        frame = pd.DataFrame(document["cells"][side], index=range(len(known.ids)))
+        tables[side] = AttributeTable(frame, known.schema, known.entities.attributes(), known.trained, "it had none")
     return PreparedData(document["options"]["dataset"], task, tables, document["titles"], [])
 
 
 def scorer(
-    spec: ModelSpec, stored: dict[str, Any], data: PreparedData, weights: dict[str, Tensor], device: torch.device
+    spec: ModelSpec, options: dict[str, Any], data: PreparedData, weights: dict[str, Tensor], device: torch.device
 ) -> Scorer:
+    """Build the model again from its stored ``options``, and give it its ``weights``. A closed form is fitted anew."""
     from recbole_coupledcf.adapters.model import BuiltModel  # RecBole takes a second to import
 
-    with _callers_random_state():
-        built = BuiltModel(
-            restore(spec, stored | {"device": "cpu" if device.type == "cpu" else f"cuda:{device.index}"}),
-            data,
-            trains=False,
-        )
+    device_name = "cpu" if device.type == "cpu" else f"cuda:{device.index}"
+    with _keeping_random_state():
+        restored = restore(spec, options | {"device": device_name})
+        built = BuiltModel(restored, data, trains=False)
+
     if not spec.closed_form:
         try:
             built.load_weights(weights)
         except RuntimeError as error:
-            raise UserError(f"The saved weights do not fit {spec.reference}: {' '.join(str(error).split())}") from None
+            cause = " ".join(str(error).split())
+            raise UserError(f"The saved weights do not fit {spec.reference}: {cause}") from None
     return built.scorer()
 
 
 @contextmanager
-def _callers_random_state() -> Iterator[None]:
-    python = random.getstate()
-    numpy = np.random.get_state()
+def _keeping_random_state() -> Iterator[None]:
+    """Leave the caller's generators of Python, NumPy and torch as they were."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     try:
         with torch.random.fork_rng(devices=range(devices.gpu_count()), device_type=devices.GPU):
             yield
     finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

@@ -24,9 +24,13 @@ MODEL_FILE = "model.safetensors"
 
 @dataclass(eq=False)
 class SavedModel:
+    """A model's scorer, with the users, items and events that its file holds."""
+
     file: Path
     document: dict[str, Any]
+    """The file's JSON document."""
     item_table: Tensor | None
+    """The bytes that ``item_columns`` is read from when it is first needed."""
     spec: ModelSpec
     scorer: Scorer
     users: EntityTable
@@ -58,9 +62,10 @@ class SavedModel:
 
     @cached_property
     def item_columns(self) -> pd.DataFrame:
-        return (
-            pd.DataFrame(index=self.items.ids[:0]) if self.item_table is None else item_table.to_frame(self.item_table)
-        )
+        """The item file's own columns, by item id."""
+        if self.item_table is None:
+            return pd.DataFrame(index=self.items.ids[:0])
+        return item_table.to_frame(self.item_table)
 
     @cached_property
     def event_defaults(self) -> EventDefaults:
@@ -68,34 +73,41 @@ class SavedModel:
 
     @cached_property
     def everyone(self) -> EntityTable:
-        """All who can be asked for by id."""
-        return self.users.followed_by(self.cold_start["user"].ids, self.cold_start["user"].attributes)
+        """All who can be asked for by id: the ``users``, and then the cold-start users."""
+        cold_users = self.cold_start["user"]
+        return self.users.followed_by(cold_users.ids, cold_users.attributes)
 
     @cached_property
     def servable(self) -> np.ndarray:
-        """Whom among ``everyone`` the model can score."""
-        served = self.everyone.trained | ("new_users" in self.scorer.serves)
+        """A mask of those among ``everyone`` whom the model can score."""
+        servable = self.everyone.trained | ("new_users" in self.scorer.serves)
         if histories := self.histories():
-            served[: len(histories)] |= histories.lengths > 0
-        served[0] = False
-        return served
+            servable[: len(histories)] |= histories.lengths > 0
+        servable[0] = False
+        return servable
 
     def histories(self, before: int = UNUSED + 1) -> Histories | None:
-        """What the scorer is given of each user, by default everything. None leaves it with what training knew."""
+        """The users' events ``before`` a phase, by default all of them, to give to the scorer.
+
+        It is None if the model cannot take histories, which leaves the scorer with what training knew.
+        """
         if self.scorer.reads_history and self.in_order and before not in self._histories:
             self._histories[before] = self.task.histories(before)
         return self._histories.get(before)
 
     def hidden(self, exclude: str | None) -> Histories:
+        """The items that each user's list leaves out, under a request's ``exclude``."""
         if exclude not in self._hidden:
             self._hidden[exclude] = Histories.of_rows(self.task.excluded(exclude))
         return self._hidden[exclude]
 
     def require(self, cold_start: str) -> None:
+        """Raise an error unless the model serves ``new_users``, or ``new_items``."""
         if cold_start not in self.scorer.serves:
             raise self.unable(cold_start)
 
     def require_history(self, of_cold_users: bool) -> None:
+        """Raise an error unless the model can take a history, if need be of users that it did not train on."""
         if not self.histories():
             raise self.unable("history")
         if of_cold_users and self.scorer.needs_user:
@@ -107,8 +119,8 @@ class SavedModel:
             able = [name for name, spec in registry().items() if what in spec.inputs and (spec.network or spec.strong)]
             remedy = f"{', '.join(able)} and RecBole's other sequential models can, under a ranking protocol."
             return UserError(f"This {self.spec.name} cannot use a history{detail}. {remedy}")
-        names = " or ".join(name for name, spec in registry().items() if what in spec.serves)
-        return UserError(
-            f"This {self.spec.name} was not trained to serve {what.replace('_', ' ')}{detail}. "
-            f"Train {names} with its defaults.{ending}"
-        )
+
+        able = [name for name, spec in registry().items() if what in spec.serves]
+        remedy = f"Train {' or '.join(able)} with its defaults."
+        whom = what.replace("_", " ")
+        return UserError(f"This {self.spec.name} was not trained to serve {whom}{detail}. {remedy}{ending}")

@@ -15,26 +15,34 @@ from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.files import write_atomic
 
 FORMAT_VERSION = 3
+_READABLE_VERSIONS = [str(version) for version in range(1, FORMAT_VERSION + 1)]
+_LONGEST_CAUSE = 400  # characters of another library's error that a message repeats
 _DOCUMENT = "document.json"  # a tensor of UTF-8 bytes, because the header is too small for millions of ids
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    """The SHA-256 of each tensor's name, type, shape and bytes, in the order of the names."""
     digest = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        if tensor.numel():  # as bytes, since NumPy has no bfloat16
-            digest.update(tensor.as_strided([tensor.numel()], [1]).view(torch.uint8).numpy().data)
+        if tensor.numel():
+            flat = tensor.as_strided([tensor.numel()], [1])
+            digest.update(flat.view(torch.uint8).numpy().data)  # as bytes, since NumPy has no bfloat16
     return digest.hexdigest()
 
 
 def save(path: Path, kind: str, tensors: Mapping[str, Tensor], document: Mapping[str, Any]) -> None:
+    """Write a file atomically. Its ``kind`` is ``model`` or ``checkpoint``."""
     parts = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    parts[_DOCUMENT] = torch.frombuffer(bytearray(json.dumps(document).encode()), dtype=torch.uint8)
+    document_bytes = bytearray(json.dumps(document).encode())
+    parts[_DOCUMENT] = torch.frombuffer(document_bytes, dtype=torch.uint8)
+
     header = {"format": f"recbole-coupledcf {kind}", "format_version": str(FORMAT_VERSION), "sha256": _checksum(parts)}
     write_atomic(path, safetensors.torch.save(parts, header))
 
 
 def read(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors and the document of a file, once its ``kind``, its version and its checksum have been checked."""
     path.open("rb").close()  # for an error that names the file
     try:  # a mapped file would kill the process if someone copied over it meanwhile
         with safetensors.safe_open(path, "pt", backend="pread") as file:
@@ -42,17 +50,21 @@ def read(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
             tensors = file.get_tensors()
     except (safetensors.SafetensorError, KeyError) as error:
         raise UserError(f"{path} is damaged, or is not a {kind} saved by recbole-coupledcf ({error}).") from None
+
     if header.get("format") != f"recbole-coupledcf {kind}":
         raise UserError(f"{path} is not a {kind} saved by recbole-coupledcf.")
-    if (version := header.get("format_version")) not in [str(known + 1) for known in range(FORMAT_VERSION)]:
+    version = header.get("format_version")
+    if version not in _READABLE_VERSIONS:
         raise UserError(
             f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
             "It comes from a newer recbole-coupledcf: upgrade."
         )
     if _checksum(tensors) != header.get("sha256"):
         raise UserError(f"{path} is damaged: its content does not match its checksum. Copy it again.")
+
     with consistent(path):
-        return tensors, json.loads(tensors.pop(_DOCUMENT).numpy().tobytes())
+        document = json.loads(tensors.pop(_DOCUMENT).numpy().tobytes())
+    return tensors, document
 
 
 @contextmanager
@@ -61,22 +73,23 @@ def consistent(path: Path) -> Iterator[None]:
     try:
         yield
     except UserError as error:
-        raise UserError(str(error) if str(path.parent) in str(error) else f"{path}: {error}") from None
+        names_the_file = str(path.parent) in str(error)
+        raise UserError(str(error) if names_the_file else f"{path}: {error}") from None
     except (ValueError, LookupError, TypeError, RuntimeError, AttributeError, AssertionError) as error:
         if "out of memory" in str(error):
             raise
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())[:400]
-        raise UserError(
-            f"{path} is damaged: its parts do not agree ({cause}). Copy it again, or train again."
-        ) from error
+        one_line = " ".join(str(error).split())
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else one_line[:_LONGEST_CAUSE]
+        message = f"{path} is damaged: its parts do not agree ({cause}). Copy it again, or train again."
+        raise UserError(message) from error
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors, each named ``prefix.name``."""
     return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
 
 
 def section(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The inverse of ``prefixed``."""
-    return {
-        name.removeprefix(f"{prefix}."): tensor for name, tensor in tensors.items() if name.startswith(f"{prefix}.")
-    }
+    """The tensors whose names have a prefix, without it. It is the inverse of ``prefixed``."""
+    start = f"{prefix}."
+    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}

@@ -4,78 +4,107 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
+from recbole_coupledcf.data.attributes.table import AttributeTable
 from recbole_coupledcf.data.prepared import PreparedData
+from recbole_coupledcf.data.task import Task
 from recbole_coupledcf.nn.entities import Entities, Profiles
 from recbole_coupledcf.options.schema import Options, portable
 from recbole_coupledcf.store import item_table, rebuild, tensor_file
-from recbole_coupledcf.store.checks import VALUES
+from recbole_coupledcf.store.checks import INTERACTION_COLUMNS, TASK_SETTINGS
 from recbole_coupledcf.store.cold_start import ColdStartTable
 
 
 class ModelWriter:
     """Everything in a model's file but its weights, gathered once for all the epochs that improve.
 
-    ``cold_start`` stand in for those of the data's attribute tables.
+    If ``cold_start`` tables are given, they replace the cold-start users and items of the data's attribute tables.
     """
 
     def __init__(
         self, options: Options, data: PreparedData, module: Any, cold_start: dict[str, ColdStartTable] | None = None
     ) -> None:
-        events = data.task.events
-        offsets = np.r_[0, np.bincount(events.users, minlength=events.shape[0]).cumsum()]
-        arrays = {"offsets": offsets, "items": events.items, "phase": data.task.phase}
-        arrays |= {name: column for name, column in events.values().items() if name in VALUES}
-        task = {name: getattr(data.task, name) for name in ("timed", "valid_in_history", "known_items")}
-        task |= data.task.kind.to_json()
-        titles = data.titles and data.titles[: len(events.item_ids)]
-        self.document: dict[str, Any] = {"model": options.model, "titles": titles, "task": task}
-        self.document["title_field"] = data.title_field
-        kept = portable(options.to_dict())
-        if options.spec.network:
-            self.document |= {"options": module.options.model_dump(mode="json"), "run": kept}
-        else:
-            self.document |= {"options": kept, "cells": rebuild.cells(data)}
-        shared = {name: torch.from_numpy(np.require(array, requirements="W")) for name, array in arrays.items()}
-        self.tensors = tensor_file.prefixed("interactions", shared)
+        self.document = _run_document(options, data, module)
+        self.tensors = _task_tensors(data.task)
         if len(data.item_columns.columns):
             self.tensors["item.table"] = item_table.to_tensor(data.item_columns)
-        others = data.task.non_positive_pairs
-        for name, array in {"offsets": others.indptr, "items": others.indices, "phase": others.data}.items():
-            self.tensors[f"others.{name}"] = torch.tensor(array)
-        for side, id_field, ids in (
-            ("user", options.USER_ID_FIELD, events.user_ids),
-            ("item", options.ITEM_ID_FIELD, events.item_ids),
-        ):
-            table = data.attributes[side]
-            entities = Entities.of(table.trained_ids, table.matrix)
-            profiles = _profile_tensors(entities.profiles)
-            self.tensors |= tensor_file.prefixed(side, {"ids": entities.ids, "profile": entities.profile, **profiles})
-            projections = {number: torch.tensor(array) for number, array in table.schema.projections().items()}
-            self.tensors |= tensor_file.prefixed(f"{side}.text", projections)
-            self.document[side] = {"field": id_field, "ids": ids.tolist(), "attributes": table.schema.to_json()}
-            # Items without attributes would all score the same.
-            if f"new_{side}s" in options.spec.serves and (side == "user" or table.schema.names):
-                names = data.titles[len(ids) :] if data.titles and side == "item" else []
-                if cold_start:
-                    self._add_cold_start(side, cold_start[side])
-                elif len(table.cold_start):
-                    self._add_cold_start(
-                        side, ColdStartTable(table.cold_start.index, table.schema.encode(table.cold_start), names)
-                    )
 
-    def _add_cold_start(self, side: str, new: ColdStartTable) -> None:
-        if len(new.ids):
-            self.tensors |= tensor_file.prefixed(f"{side}.newcomers", _profile_tensors(Profiles.of(new.attributes)))
-            self.document[side]["newcomers"] = {
-                "ids": new.ids.tolist(),
-                "titles": new.titles if any(new.titles) else None,
-            }
+        events = data.task.events
+        sides = (("user", options.USER_ID_FIELD, events.user_ids), ("item", options.ITEM_ID_FIELD, events.item_ids))
+        for side, id_field, ids in sides:
+            table = data.attributes[side]
+            self._add_entities(side, id_field, ids, table)
+
+            can_tell_apart = side == "user" or table.schema.names  # items without attributes would all score the same
+            if f"new_{side}s" not in options.spec.serves or not can_tell_apart:
+                continue
+            if cold_start:
+                self._add_cold_start(side, cold_start[side])
+            elif len(table.cold_start):
+                titles = data.titles[len(ids) :] if data.titles and side == "item" else []
+                attributes = table.schema.encode(table.cold_start)
+                self._add_cold_start(side, ColdStartTable(table.cold_start.index, attributes, titles))
+
+    def _add_entities(self, side: str, id_field: str, ids: pd.Index, table: AttributeTable) -> None:
+        """Add the ids and the encoded attributes of the users, or of the items."""
+        entities = Entities.of(table.trained_ids, table.matrix)
+        parts = {"ids": entities.ids, "profile": entities.profile, **_profile_tensors(entities.profiles)}
+        self.tensors |= tensor_file.prefixed(side, parts)
+
+        projections = {number: torch.tensor(array) for number, array in table.schema.projections().items()}
+        self.tensors |= tensor_file.prefixed(f"{side}.text", projections)
+        self.document[side] = {"field": id_field, "ids": ids.tolist(), "attributes": table.schema.to_json()}
+
+    def _add_cold_start(self, side: str, table: ColdStartTable) -> None:
+        if not len(table.ids):
+            return
+        profiles = Profiles.of(table.attributes)
+        self.tensors |= tensor_file.prefixed(f"{side}.newcomers", _profile_tensors(profiles))
+
+        titles = table.titles if any(table.titles) else None
+        self.document[side]["newcomers"] = {"ids": table.ids.tolist(), "titles": titles}
 
     def save(self, path: Path, weights: dict[str, Tensor]) -> None:
-        tensor_file.save(path, "model", self.tensors | tensor_file.prefixed("weights", weights), self.document)
+        tensors = self.tensors | tensor_file.prefixed("weights", weights)
+        tensor_file.save(path, "model", tensors, self.document)
+
+
+def _run_document(options: Options, data: PreparedData, module: Any) -> dict[str, Any]:
+    """The file's document, but for its ``user`` and ``item``."""
+    task = {name: getattr(data.task, name) for name in TASK_SETTINGS}
+    task |= data.task.kind.to_json()
+
+    titles = data.titles
+    if titles:  # those of the cold-start items come last, and are saved with them
+        titles = titles[: len(data.task.events.item_ids)]
+    document: dict[str, Any] = {"model": options.model, "titles": titles, "task": task, "title_field": data.title_field}
+
+    run_options = portable(options.to_dict())
+    if options.spec.network:
+        return document | {"options": module.options.model_dump(mode="json"), "run": run_options}
+    return document | {"options": run_options, "cells": rebuild.raw_attributes(data)}
+
+
+def _task_tensors(task: Task) -> dict[str, Tensor]:
+    """The events as ``interactions`` and the non-positive pairs as ``others``, both as compressed rows by user."""
+    events = task.events
+    event_counts = np.bincount(events.users, minlength=events.shape[0])
+    arrays = {"offsets": np.r_[0, event_counts.cumsum()], "items": events.items, "phase": task.phase}
+    arrays |= {name: column for name, column in events.values().items() if name in INTERACTION_COLUMNS}
+
+    tensors = {}
+    for name, array in arrays.items():
+        writable = np.require(array, requirements="W")  # the tensor shares its memory, unless it was read-only
+        tensors[f"interactions.{name}"] = torch.from_numpy(writable)
+
+    non_positives = task.non_positive_pairs
+    tensors["others.offsets"] = torch.tensor(non_positives.indptr)
+    tensors["others.items"] = torch.tensor(non_positives.indices)
+    tensors["others.phase"] = torch.tensor(non_positives.data)
+    return tensors
 
 
 def _profile_tensors(profiles: Profiles) -> dict[str, Tensor]:
