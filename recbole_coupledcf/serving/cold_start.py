@@ -1,4 +1,4 @@
-"""Users and items that a model has never seen, from their attributes."""
+"""Reading the attributes of cold-start users and items, which a model has never seen."""
 
 import math
 from collections.abc import Mapping
@@ -17,98 +17,147 @@ from recbole_coupledcf.store.entity_table import EntityTable, as_text
 from recbole_coupledcf.tables.atomic import read_attributes
 from recbole_coupledcf.tables.sources import Source
 
-OTHERWISE = " --unknown=fallback or --unknown=skip lets the rest go through."
+UNKNOWN_HINT = " --unknown=fallback or --unknown=skip lets the rest go through."
+"""The end of a message about an id or a value that the model does not know."""
 
 
 @dataclass
 class DescribedTable:
-    """A table of users or items by their ids. ``unknown_values`` has the row, attribute and text of each unknown value."""
+    """A table of users or items with their attributes, which are not yet encoded."""
 
     label: str
+    """What messages call the table."""
     frame: pd.DataFrame
+    """Its columns, indexed by id."""
     schema: Schema
     unknown_values: list[tuple[int, str, str]]
+    """The row, attribute and text of each value that training never saw."""
 
     @classmethod
     def read(
         cls, table: EntityTable, source: Source, encoding: str | None, further_types: Mapping[str, str]
     ) -> "DescribedTable":
+        """Read a source with all the attributes of ``table``. ``further_types`` has the types of other columns."""
         schema = table.schema
-        types = {**further_types, **{attribute.name: attribute.type for attribute in schema.attributes}}
-        known = {attribute.name: attribute.values for attribute in schema.attributes}
-        found = read_attributes(source, table.field, types, known=known, encoding=encoding)
-        frame = found.frame
-        label = str(found.path)
-        for name in schema.names:
-            if name not in frame:
-                hint = suggestion(name, map(str, frame.columns))
-                raise UserError(
-                    f"{label} has no column {name!r}.{hint} Its cells may be empty, but the model needs it."
-                )
-        frame = frame.set_index(pd.Index(frame.pop(table.field), dtype=object))
-        unknown_values: list[tuple[int, str, str]] = []
+        types = dict(further_types) | {attribute.name: attribute.type for attribute in schema.attributes}
+        vocabularies = {attribute.name: attribute.values for attribute in schema.attributes}
+        loaded = read_attributes(source, table.field, types, known=vocabularies, encoding=encoding)
+
+        label = str(loaded.path)
+        frame = loaded.frame
+        _require_columns(frame, schema, label)
+        ids = pd.Index(frame.pop(table.field), dtype=object)
+        frame = frame.set_index(ids)
+
+        unknown_values = []
         for attribute in schema.attributes:
             if not attribute.is_numeric:
-                rows, tokens = token_cells(frame[attribute.name])
-                new = ~tokens.isin(attribute.values)
-                unknown_values += [
-                    (row, attribute.name, token) for row, token in zip(rows[new], tokens[new], strict=True)
-                ]
-            elif (
-                attribute.type == "float_seq" and (long := frame[attribute.name].map(len) > len(attribute.scales)).any()
-            ):
-                raise UserError(
-                    f"{label}, {long.idxmax()!r}: {attribute.name} takes up to {len(attribute.scales)} numbers."
-                )
+                unknown_values += _unknown_tokens(attribute, frame[attribute.name])
+            elif attribute.type == "float_seq":
+                _refuse_long_vectors(attribute, frame[attribute.name], label)
         return cls(label, frame, schema, sorted(unknown_values))
 
     def refuse_unknown_values(self) -> None:
-        for row, name, token in self.unknown_values[:1]:
-            problem = unknown(f"value of {name}", token, self.schema[name].values)
-            raise UserError(f"{self.label}, item {self.frame.index[row]!r}: {problem}{OTHERWISE}")
+        """Raise an error for the first unknown value, if there is any."""
+        if not self.unknown_values:
+            return
+        row, name, token = self.unknown_values[0]
+        problem = unknown(f"value of {name}", token, self.schema[name].values)
+        raise UserError(f"{self.label}, item {self.frame.index[row]!r}: {problem}{UNKNOWN_HINT}")
 
     def title_column(self, usual: str | None) -> str | None:
-        return usual if usual in self.frame else find_title(dict.fromkeys(map(str, self.frame), "token"))
+        """The column of titles: the ``usual`` one if the table has it, or else one that is named like a title."""
+        if usual in self.frame:
+            return usual
+        return find_title({str(name): "token" for name in self.frame})
 
     def encoded(self, title: str | None = None) -> ColdStartTable:
+        """The table as the model reads it, with titles from the column ``title``."""
         titles = as_texts(self.frame[title]) if title else [""] * len(self.frame)
-        return ColdStartTable(self.frame.index, self.schema.encode(self.frame.reset_index(drop=True)), titles)
+        attributes = self.schema.encode(self.frame.reset_index(drop=True))
+        return ColdStartTable(self.frame.index, attributes, titles)
 
 
-def _cell(attribute: Attribute, value: Any) -> Any:
-    """A value as typed or as Python gives it, in the form that the schema encodes."""
+def _require_columns(frame: pd.DataFrame, schema: Schema, label: str) -> None:
+    for name in schema.names:
+        if name not in frame:
+            hint = suggestion(name, map(str, frame.columns))
+            raise UserError(f"{label} has no column {name!r}.{hint} Its cells may be empty, but the model needs it.")
+
+
+def _unknown_tokens(attribute: Attribute, column: pd.Series) -> list[tuple[int, str, str]]:
+    """The row, attribute and text of each token in a column that is not in the attribute's vocabulary."""
+    rows, tokens = token_cells(column)
+    is_unknown = ~tokens.isin(attribute.values)
+    return [(row, attribute.name, token) for row, token in zip(rows[is_unknown], tokens[is_unknown], strict=True)]
+
+
+def _refuse_long_vectors(attribute: Attribute, column: pd.Series, label: str) -> None:
+    length = len(attribute.scales)
+    too_long = column.map(len) > length
+    if too_long.any():
+        raise UserError(f"{label}, {too_long.idxmax()!r}: {attribute.name} takes up to {length} numbers.")
+
+
+def visitor_values(schema: Schema, attributes: Mapping[str, Any]) -> tuple[dict[str, Any], list[UserError]]:
+    """A visitor's values that the model knows, by attribute, and an error for each value that it does not."""
+    values: dict[str, Any] = {}
+    errors = []
+    for name, typed in attributes.items():
+        attribute = schema[name]
+        value = _parsed(attribute, typed)
+        if value is None:
+            continue
+        if attribute.is_numeric:
+            values[name] = value
+            continue
+
+        for token in value:
+            if token in attribute.values:
+                values.setdefault(name, []).append(token)
+            else:
+                errors.append(unknown(f"value of {name}", token, attribute.values))
+    return values, errors
+
+
+def _parsed(attribute: Attribute, value: Any) -> Any:
+    """A value as typed or as Python gives it, in the form that the schema encodes. None if it is missing."""
     if attribute.text:
         return " ".join(map(str, value)) if isinstance(value, list | tuple | np.ndarray) else value
-    if isinstance(value, str) and attribute.type.endswith("_seq") and value.strip() not in attribute.values:
-        value = value.split("|" if "|" in value else None)
-    several = isinstance(value, list | tuple | set | np.ndarray)
-    parts = list(value) if several else [] if pd.isna(value) or not str(value).strip() else [value]
+
+    takes_several = attribute.type.endswith("_seq")
+    if takes_several and isinstance(value, str) and value.strip() not in attribute.values:
+        value = value.split("|") if "|" in value else value.split()
+
+    parts = _as_list(value)
     if not parts:
         return None
-    if len(parts) > 1 and not attribute.type.endswith("_seq"):
+    if len(parts) > 1 and not takes_several:
         raise UserError(f"{attribute.name} takes one value, not {value!r}.")
     if not attribute.is_numeric:
         return [as_text(part) for part in parts]
-    try:
-        numbers = [float(part) for part in parts]
-    except (TypeError, ValueError):
-        numbers = [math.inf]
-    if any(map(math.isinf, numbers)) or len(numbers) > len(attribute.scales):
-        count = "a number" if len(attribute.scales) == 1 else f"up to {len(attribute.scales)} numbers"
-        raise UserError(f"{attribute.name} takes {count}, not {value!r}.")
+
+    numbers = _as_numbers(parts)
+    length = len(attribute.scales)
+    if numbers is None or len(numbers) > length:
+        expected = "a number" if length == 1 else f"up to {length} numbers"
+        raise UserError(f"{attribute.name} takes {expected}, not {value!r}.")
     return numbers
 
 
-def visitor_cells(schema: Schema, attributes: Mapping[str, Any]) -> tuple[dict[str, Any], list[UserError]]:
-    """The cells that hold a value which the model knows, and an error for each value that it does not."""
-    cells = {}
-    unknown_values = []
-    for name, value in attributes.items():
-        cell = _cell(schema[name], value)
-        known = schema[name].values
-        if cell is not None and not schema[name].is_numeric:
-            unknown_values += [unknown(f"value of {name}", token, known) for token in cell if token not in known]
-            cell = [token for token in cell if token in known] or None
-        if cell is not None:
-            cells[name] = cell
-    return cells, unknown_values
+def _as_list(value: Any) -> list[Any]:
+    """One value or several as a list, which is empty for a missing or blank one."""
+    if isinstance(value, list | tuple | set | np.ndarray):
+        return list(value)
+    if pd.isna(value) or not str(value).strip():
+        return []
+    return [value]
+
+
+def _as_numbers(parts: list[Any]) -> list[float] | None:
+    """The parts as floats, or None if one is infinite or is no number."""
+    try:
+        numbers = [float(part) for part in parts]
+    except (TypeError, ValueError):
+        return None
+    return None if any(map(math.isinf, numbers)) else numbers

@@ -14,7 +14,11 @@ log = logging.getLogger(__name__)
 
 
 class Live:
-    """``recommender`` is replaced in one step, and only by one that has already answered a request."""
+    """A recommender that is loaded again when its model's file, or the file of new ``items``, changes.
+
+    ``recommender`` is replaced in one step, and only by one that has already answered a request. ``refused`` says that
+    the newest files could not be loaded.
+    """
 
     def __init__(
         self, run: Path, device: str, model: Model | None, dataset: str | None, items: str | None, encoding: str | None
@@ -25,36 +29,45 @@ class Live:
         self.dataset = dataset
         self.items = items
         self.encoding = encoding
-        self.refused = False
-        self._tried = self._versions()
+
+        self._tried_versions = self._versions()
         self.recommender = self._load()
         self.loaded_at = time.time()
         self.loads = 1
+        self.refused = False
 
     def _versions(self) -> object:
-        return version_of(find_model_file(self.run, self.model, self.dataset)), self.items and version_of(self.items)
+        """A value that changes when one of the files does."""
+        model_version = version_of(find_model_file(self.run, self.model, self.dataset))
+        items_version = version_of(self.items) if self.items else None
+        return model_version, items_version
 
     def _load(self) -> Recommender:
+        """Load the files and answer one request, which shows that the model works and fills its caches."""
         recommender = load(self.run, self.device, self.model, self.dataset)
         if self.items:
             recommender.add_items(self.items, "fallback", self.encoding)
+
         model = recommender.model
-        history = [model.items.names[model.items.trained.argmax()]] if model.histories() else None
-        recommender.recommend(model.everyone.names[model.servable.argmax()], history=history)
+        first_item = model.items.names[model.items.trained.argmax()]
+        history = [first_item] if model.histories() else None
+        first_user = model.everyone.names[model.servable.argmax()]
+        recommender.recommend(first_user, history=history)
         return recommender
 
     def refresh(self) -> None:
         """Load the files if they have changed. Whatever goes wrong, the present model goes on serving."""
-        versions: object = None
+        versions: object = None  # which it stays if a file is missing
         try:
-            if (versions := self._versions()) != self._tried:
+            versions = self._versions()
+            if versions != self._tried_versions:
                 self.recommender = self._load()
                 self.loaded_at = time.time()
-                self.loads = self.loads + 1
+                self.loads += 1
                 self.refused = False
                 log.info(f"Now serving the new {self.recommender.model.spec.name}.")
         except Exception as error:
-            if versions != self._tried:
+            if versions != self._tried_versions:  # warn once for each change
                 log.warning(printable(f"Still serving the earlier model. {error}"))
             self.refused = True
-        self._tried = versions
+        self._tried_versions = versions

@@ -17,33 +17,48 @@ from recbole_coupledcf.tables.sources import Source
 
 
 def read_events(model: SavedModel, source: Source, reading: Mapping[str, Any], notes: list[str]) -> Events:
-    """As ``data import`` reads interactions, but without the columns that training did not have."""
+    """Read events as ``data import`` reads interactions, but without the columns that training did not have.
+
+    ``reading`` has options of ``data import``. Its notes about rows that were left out are appended to ``notes``.
+    """
     from recbole_coupledcf.tables import importer
 
-    for name in reading.keys() - set(EVENT_OPTIONS):
-        raise unknown("option for reading events", name, EVENT_OPTIONS)
-    had = model.task.events
-    given = {name: value for name, value in reading.items() if value is not None}
-    given |= {f"{role}_column": "none" for role in ("time", "rating", "basket") if getattr(had, role) is None}
-    if given.get("time_column") == "row":  # which is how events without times are taken
-        given["time_column"] = "none"
-    options = importer.ImportOptions(threshold="none", **given)  # a few rows cannot show the scale, but training did
+    options = importer.ImportOptions(**_import_options(model, reading))
     data = importer.convert({"interactions": source}, options, Path("events")).data
-    table = data.inter
     notes += [note for note in data.notes if re.search(r"left out \d", note)]  # such as the rows of guests
-    names = {role: name for role, name in importer.ROLE_COLUMNS.items() if name in table.frame}
-    events = Events.of_frame(table.frame, names)
+
+    frame = data.inter.frame
+    columns = {role: name for role, name in importer.ROLE_COLUMNS.items() if name in frame}
+    events = Events.of_frame(frame, columns)
     if events.time is not None:
         model.event_defaults.check_times(events.time, label_of(source))
     return events
 
 
+def _import_options(model: SavedModel, reading: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's options for reading events, with those that the model's training settles."""
+    for name in reading:
+        if name not in EVENT_OPTIONS:
+            raise unknown("option for reading events", name, EVENT_OPTIONS)
+    options = {name: value for name, value in reading.items() if value is not None}
+
+    for role in ("time", "rating", "basket"):
+        if getattr(model.task.events, role) is None:
+            options[f"{role}_column"] = "none"
+    if options.get("time_column") == "row":  # which is how events without times are taken
+        options["time_column"] = "none"
+    options["threshold"] = "none"  # a few rows cannot show the ratings' scale, but training did
+    return options
+
+
 def label_of(source: Source) -> str:
+    """What messages call a source of events."""
     return "The table of events" if isinstance(source, pd.DataFrame) else str(source)
 
 
 def with_new_ids(table: EntityTable, ids: pd.Index, label: str) -> pd.Index:
-    """The table's ids, and then those of ``ids`` that it lacks."""
+    """The table's ids, and then those of ``ids`` that it lacks. One that only respells a known id is refused."""
     new = ids.difference(table.ids)
-    refuse_respelt(new, table.ids.difference(ids) if len(new) else new, label)
+    if len(new):
+        refuse_respelt(new, table.ids.difference(ids), label)
     return table.ids.append(new)

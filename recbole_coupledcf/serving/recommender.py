@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from recbole_coupledcf.options.own_models import Model
 from recbole_coupledcf.runtime.devices import named_device
 from recbole_coupledcf.runtime.memory import in_blocks
 from recbole_coupledcf.scoring.lists import hide
-from recbole_coupledcf.serving.audience import Audience, audience
+from recbole_coupledcf.serving.audience import Audience, audience_of
 from recbole_coupledcf.serving.catalogue import Catalogue
 from recbole_coupledcf.serving.explain.reasons import Reasons
 from recbole_coupledcf.serving.request import Ids, Request
@@ -26,8 +27,13 @@ from recbole_coupledcf.store.saved_model import SavedModel
 from recbole_coupledcf.tables.sources import Source, version_of
 
 _PAIRS_PER_BLOCK = 1 << 20
-_FEWEST_USERS = 16
+_FEWEST_LISTS_PER_BLOCK = 16
 Columns = dict[str, np.ndarray]
+"""Some rows of an answer, by the name of each column."""
+
+# The values of the column ``source``. As objects, all rows share the same two strings.
+_MODEL = np.array("model", object)
+_POPULAR = np.array("popular", object)
 
 
 def load(
@@ -43,57 +49,75 @@ def load(
 
 @dataclass
 class Answer:
-    """A request that has been checked. ``ignored`` counts what could not be used."""
+    """A request that has been checked. Its lists are scored a block at a time, when they are read."""
 
     request: Request
-    asked: Audience | SimilarItems
+    subjects: Audience | SimilarItems
+    """The users, or the items, that each get a list. A ``lists`` argument holds positions among them."""
     rules: Rules
     ignored: dict[str, int]
+    """Counts of what could not be used."""
     reasons: Reasons | None
     titles: np.ndarray | None
 
     def blocks(self) -> Iterator[Columns]:
-        """At least one block, so that there are always columns."""
-        served = self.asked.served
-        listed = np.flatnonzero(served | (self.request.unknown == "fallback"))
-        step = max(_FEWEST_USERS, _PAIRS_PER_BLOCK // len(self.rules.offered))
-        if not len(listed):
-            yield self._columns(listed, np.zeros((0, 1), np.float32), np.zeros((0, 1), np.int64))
-        yield from in_blocks(lambda part: self._block(listed[part]), len(listed), step)
+        """The rows, a block of lists at a time. There is at least one block, so that there are always columns."""
+        lists = np.flatnonzero(self.subjects.served | (self.request.unknown == "fallback"))
+        if not len(lists):
+            yield self._columns(lists, np.zeros((0, 1), np.float32), np.zeros((0, 1), np.int64))
 
-    def _block(self, part: np.ndarray) -> Columns:
-        asked = self.asked
-        served = self.asked.served[part]
-        if served.all():
-            scores = asked.scores(part)
-        else:
-            scores = torch.from_numpy(asked.catalogue.popularity).repeat(len(part), 1)
-            if served.any():
-                scores[torch.from_numpy(served)] = asked.scores(part[served]).cpu().double()
-        return self._columns(part, *self.rules.best(hide(scores, self.rules.offered, asked.had(part)), self.request.k))
-
-    def _columns(self, part: np.ndarray, values: np.ndarray, best: np.ndarray) -> Columns:
-        asked = self.asked
-        (owner, position) = np.nonzero(values > -np.inf)
-        whose = part[owner]
-        items = best[owner, position]
-        columns = {asked.column: asked.names[whose], "item_id": asked.catalogue.items.names[items]}
-        columns |= {"rank": position + 1, "score": values[owner, position]}
-        if self.titles is not None:
-            columns["title"] = self.titles[items]
-        if self.request.unknown != "error":
-            columns["source"] = np.array(["popular", "model"], object)[asked.served[whose].astype(int)]
-        if self.reasons:
-            columns["why"] = self.reasons.of(whose, items)
-        return columns
+        block_size = max(_FEWEST_LISTS_PER_BLOCK, _PAIRS_PER_BLOCK // len(self.rules.offered))
+        yield from in_blocks(lambda block: self._block(lists[block]), len(lists), block_size)
 
     def frames(self) -> Iterator[pd.DataFrame]:
+        """The ``blocks`` as DataFrames."""
         return map(self._frame, self.blocks())
 
     def frame(self) -> pd.DataFrame:
-        if len(blocks := list(self.blocks())) == 1:
+        """All the rows as one DataFrame."""
+        blocks = list(self.blocks())
+        if len(blocks) == 1:
             return self._frame(blocks[0])
-        return self._frame({name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]})
+        columns = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+        return self._frame(columns)
+
+    def _block(self, lists: np.ndarray) -> Columns:
+        scores = hide(self._scores(lists), self.rules.offered, self.subjects.hidden_items(lists))
+        best_scores, best_items = self.rules.best(scores, self.request.k)
+        return self._columns(lists, best_scores, best_items)
+
+    def _scores(self, lists: np.ndarray) -> Tensor:
+        """The model's scores ``[lists, items]``, or the items' popularity for a list that it cannot serve."""
+        subjects = self.subjects
+        served = subjects.served[lists]
+        if served.all():
+            return subjects.scores(lists)
+
+        scores = torch.from_numpy(subjects.catalogue.popularity).repeat(len(lists), 1)
+        if served.any():
+            scores[torch.from_numpy(served)] = subjects.scores(lists[served]).cpu().double()
+        return scores
+
+    def _columns(self, lists: np.ndarray, best_scores: np.ndarray, best_items: np.ndarray) -> Columns:
+        """A row for each of the ``best_items [lists, k]``, but for those whose score is -inf."""
+        subjects = self.subjects
+        rows, positions = np.nonzero(best_scores > -np.inf)
+        owners = lists[rows]
+        items = best_items[rows, positions]
+
+        columns = {
+            subjects.column: subjects.names[owners],
+            "item_id": subjects.catalogue.items.names[items],
+            "rank": positions + 1,
+            "score": best_scores[rows, positions],
+        }
+        if self.titles is not None:
+            columns["title"] = self.titles[items]
+        if self.request.unknown != "error":
+            columns["source"] = np.where(subjects.served[owners], _MODEL, _POPULAR)
+        if self.reasons:
+            columns["why"] = self.reasons.of(owners, items)
+        return columns
 
     def _frame(self, columns: Columns) -> pd.DataFrame:
         frame = pd.DataFrame(columns, copy=False)
@@ -102,18 +126,24 @@ class Answer:
 
 
 class Recommender:
+    """A saved model that answers requests. ``load`` returns one."""
+
     def __init__(self, model: SavedModel) -> None:
         self.model = model
-        new = model.cold_start["item"]
-        self.serves_new_users, self.serves_new_items = (
-            new in model.scorer.serves for new in ("new_users", "new_items")
-        )
-        self._as_tested = Catalogue(model, new.take(np.arange(0)))
-        self.catalogue = Catalogue(model, new) if self.serves_new_items and len(new.ids) else self._as_tested
-        self._last: tuple[object, Catalogue] | None = None
+        self.serves_new_users = "new_users" in model.scorer.serves
+        self.serves_new_items = "new_items" in model.scorer.serves
+
+        cold_items = model.cold_start["item"]
+        no_items = cold_items.take(np.arange(0))
+        self._tested_catalogue = Catalogue(model, no_items)  # the items that the run's test ranked
+        self.catalogue = self._tested_catalogue
+        if self.serves_new_items and len(cold_items.ids):
+            self.catalogue = Catalogue(model, cold_items)
+
+        self._last_new_items: tuple[object, Catalogue] | None = None
 
     def recommend(self, users: Ids = None, k: int = 10, **choices: Any) -> pd.DataFrame:
-        """The columns ``user_id``, ``item_id``, ``rank`` and ``score``, with up to ``k`` rows for each user.
+        """Up to ``k`` items for each user, in the columns ``user_id``, ``item_id``, ``rank`` and ``score``.
 
         ``users`` is one id, several, or None for everyone. The ``choices`` are the other fields of ``Request``.
         ``attrs["ignored"]`` counts the ids and values that could not be used.
@@ -126,34 +156,50 @@ class Recommender:
 
     def add_items(self, source: Source, unknown: str = "error", encoding: str | None = None) -> None:
         """Offer the items of a table in every later request. The saved file does not change."""
-        self.catalogue = self.catalogue.with_items(source, Request.of(unknown=unknown).unknown, encoding)
+        policy = Request.of(unknown=unknown).unknown  # checked as in a request
+        self.catalogue = self.catalogue.with_items(source, policy, encoding)
 
     def export(self, folder: str | Path) -> dict[str, Any]:
         """Write ``users.parquet`` and ``items.parquet``. Returns what their dot product leaves out of the score."""
         from recbole_coupledcf.serving.export import export
 
-        return export(audience(self.catalogue, Request(), Counter()), Path(folder).expanduser())
+        everyone = audience_of(self.catalogue, Request(), Counter())
+        return export(everyone, Path(folder).expanduser())
 
     def answer(self, request: Request) -> Answer:
-        catalogue = self._catalogue(request)
+        """Check a request against the model, and prepare its lists."""
+        catalogue = self._catalogue_for(request)
         ignored: Counter[str] = Counter()
-        asked = (
-            audience(catalogue, request, ignored) if request.similar_to is None else SimilarItems.of(catalogue, request)
-        )
-        rules = Rules.of(catalogue, request, ignored)
-        ignored.update({} if request.new_items is None else catalogue.ignored)
-        ignored["skipped" if request.unknown == "skip" else "popular"] = int((~asked.served).sum())
-        reasons = Reasons(asked) if request.why and isinstance(asked, Audience) else None
-        return Answer(request, asked, rules, dict(+ignored), reasons, catalogue.titles if request.titles else None)
 
-    def _catalogue(self, request: Request) -> Catalogue:
-        """The last table of new items stays encoded until it changes."""
-        as_tested = request.exclude == "history" and (request.allowed is None or request.new_items is not None)
-        catalogue = self._as_tested if as_tested else self.catalogue
+        subjects: Audience | SimilarItems
+        if request.similar_to is None:
+            subjects = audience_of(catalogue, request, ignored)
+        else:
+            subjects = SimilarItems.of(catalogue, request)
+        rules = Rules.of(catalogue, request, ignored)
+
+        if request.new_items is not None:
+            ignored.update(catalogue.ignored)
+        unserved_as = "skipped" if request.unknown == "skip" else "popular"
+        ignored[unserved_as] = int((~subjects.served).sum())
+        counts = {what: count for what, count in ignored.items() if count > 0}
+
+        reasons = Reasons(subjects) if request.why and isinstance(subjects, Audience) else None
+        titles = catalogue.titles if request.titles else None
+        return Answer(request, subjects, rules, counts, reasons, titles)
+
+    def _catalogue_for(self, request: Request) -> Catalogue:
+        """The items that a request is answered with. The last table of new items stays encoded until it changes."""
+        # exclude=history repeats the test, which had no cold-start items. But ``allowed`` may name the saved ones.
+        may_name_saved_items = request.allowed is not None and request.new_items is None
+        as_tested = request.exclude == "history" and not may_name_saved_items
+        catalogue = self._tested_catalogue if as_tested else self.catalogue
         if request.new_items is None:
             return catalogue
+
         self.model.require("new_items")
-        key = catalogue, version_of(request.new_items), request.unknown, request.encoding
-        if not self._last or self._last[0] != key:
-            self._last = key, catalogue.with_items(request.new_items, request.unknown, request.encoding)
-        return self._last[1]
+        key = (catalogue, version_of(request.new_items), request.unknown, request.encoding)
+        if not self._last_new_items or self._last_new_items[0] != key:
+            extended = catalogue.with_items(request.new_items, request.unknown, request.encoding)
+            self._last_new_items = (key, extended)
+        return self._last_new_items[1]

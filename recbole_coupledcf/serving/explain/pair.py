@@ -1,6 +1,7 @@
 """One score, shared out among the ids and attributes by Shapley values."""
 
 from collections.abc import Callable
+from functools import partial
 from math import comb
 from typing import Any
 
@@ -16,72 +17,110 @@ from recbole_coupledcf.store.entity_table import EntityTable
 from recbole_coupledcf.store.saved_model import SavedModel
 
 BASELINE = "the score of a user and an item with no ids and with average attributes"
-_EXACT_PLAYERS = 12
-_ORDERS = 128
+_MOST_EXACT_PLAYERS = 12
+_SAMPLED_ORDERS = 128
+
+CoalitionValue = Callable[[np.ndarray], np.ndarray]
+"""A function from a mask ``[coalitions, players]`` of who is present to the values ``[coalitions]``."""
 
 
-def shapley(value: Callable[[np.ndarray], np.ndarray], players: int) -> np.ndarray:
-    """``value`` scores rows of who is present. Many players get fixed random orders; the sum stays exact."""
-    if players <= _EXACT_PLAYERS:
-        codes = np.arange(1 << players)
-        present = (codes[:, None] >> np.arange(players) & 1).astype(bool)
-        values = value(present)
-        weights = np.array([1 / (players * comb(players - 1, size)) for size in range(players)])
-        absent = [codes[~present[:, player]] for player in range(players)]
-        gains = [values[rows | 1 << player] - values[rows] for player, rows in enumerate(absent)]
-        return np.array([weights[present[rows].sum(1)] @ gain for rows, gain in zip(absent, gains, strict=True)])
-    turns = np.random.default_rng(0).permuted(np.tile(np.arange(players), (_ORDERS, 1)), axis=1)
-    return np.mean([np.diff(value(turn < np.arange(players + 1)[:, None]))[turn] for turn in turns], axis=0)
+def shapley(value: CoalitionValue, players: int) -> np.ndarray:
+    """Each player's Shapley value. For many players it is estimated from fixed random orders; the sum stays exact."""
+    if players <= _MOST_EXACT_PLAYERS:
+        return _exact_shapley(value, players)
+    return _sampled_shapley(value, players)
+
+
+def _exact_shapley(value: CoalitionValue, players: int) -> np.ndarray:
+    """The weighted sum of what each player adds to every coalition of the others."""
+    coalitions = np.arange(1 << players)  # bit n says whether player n is present
+    present = ((coalitions[:, None] >> np.arange(players)) & 1).astype(bool)
+    values = value(present)
+    weight_by_size = np.array([1 / (players * comb(players - 1, size)) for size in range(players)])
+
+    shares = []
+    for player in range(players):
+        without = coalitions[~present[:, player]]
+        gains = values[without | (1 << player)] - values[without]
+        sizes = present[without].sum(1)
+        shares.append(weight_by_size[sizes] @ gains)
+    return np.array(shares)
+
+
+def _sampled_shapley(value: CoalitionValue, players: int) -> np.ndarray:
+    """The mean of what each player adds when all join one by one, in random orders."""
+    in_order = np.tile(np.arange(players), (_SAMPLED_ORDERS, 1))
+    orders = np.random.default_rng(0).permuted(in_order, axis=1)
+
+    gains = []
+    for turns in orders:  # each player's turn to join
+        present = turns < np.arange(players + 1)[:, None]
+        gain_by_turn = np.diff(value(present))
+        gains.append(gain_by_turn[turns])
+    return np.mean(gains, axis=0)
+
+
+def explain_pair(model: SavedModel, user: Any, item: Any) -> PairExplanation:
+    """Share out one score. The players are the user's id and attributes, and then the item's."""
+    scorer = model.scorer
+    if not scorer.explains:
+        name = model.spec.name
+        raise UserError(f"One score of {name} cannot be shared out. Leave out --user and --item for its maps.")
+    user_row = model.users.find(user, "user")
+    item_row = model.items.find(item, "item")
+    if not model.users.trained[user_row] or not model.items.trained[item_row]:
+        raise UserError("Only a user and an item that the model trained on can be explained.")
+
+    players = [f"user {name}" for name in ("id", *model.users.schema.names)]
+    players += [f"item {name}" for name in ("id", *model.items.schema.names)]
+    inputs = partial(_scorer_inputs, model, user_row, item_row)
+
+    def value(present: np.ndarray) -> np.ndarray:
+        queries, items = inputs(present)
+        owners = torch.arange(len(present), device=scorer.device)
+        return scorer.pair_scores(queries, owners, items).double().cpu().numpy()
+
+    nobody = np.zeros((1, len(players)), bool)
+    everybody = ~nobody
+    baseline, score = value(np.vstack([nobody, everybody]))
+
+    contributions: dict[str, float] = {}
+    for player, share in zip(players, shapley(value, len(players)).tolist(), strict=True):
+        label = f"{player} (attribute)" if player in contributions else player  # an attribute may be called id
+        contributions[label] = share
+
+    vectors = scorer.attribute_vectors(*inputs(everybody))
+    matrix = None if vectors is None else coupling_matrix(*vectors)[0].cpu().numpy()
+    user_id = model.users.ids[user_row]
+    item_id = model.items.ids[item_row]
+    return PairExplanation(user_id, item_id, score, baseline, BASELINE, contributions, matrix)
+
+
+def _scorer_inputs(model: SavedModel, user_row: int, item_row: int, present: np.ndarray) -> tuple[Queries, Items]:
+    """A query and an item for each row of ``present [coalitions, players]``. The user's history goes with their id."""
+    device = model.scorer.device
+    user_players = 1 + len(model.users.schema.names)
+    users, user_attributes = _variants(model.users, user_row, present[:, :user_players], device)
+    items, item_attributes = _variants(model.items, item_row, present[:, user_players:], device)
+
+    histories = model.histories()
+    history = histories.take(present[:, 0] * user_row) if histories else None
+    return Queries(users, history, user_attributes, ids_left_out=True), Items(items, item_attributes)
 
 
 def _variants(
     table: EntityTable, row: int, present: np.ndarray, device: torch.device
 ) -> tuple[torch.Tensor, csr_matrix]:
-    """The user or item with some of its id (column 0 of ``present``) and attributes replaced by the baseline's."""
-    own = table.entities.attributes()[row]
+    """Variants of a user or item, as rows ``[coalitions]`` and encoded attributes ``[coalitions, width]``.
+
+    Column 0 of ``present`` is for the id, and the others for the attributes. What is absent is the baseline's.
+    """
+    actual = table.entities.attributes()[row]
     parts = [csr_matrix((len(present), 0))]
-    for attribute, kept in zip(table.schema.attributes, present[:, 1:].T, strict=True):
-        choices = csr_matrix(np.vstack([attribute.average, own[:, table.schema.columns(attribute.name)].toarray()]))
-        parts.append(choices[kept.astype(int)])
-    return torch.from_numpy(present[:, 0] * row).to(device), hstack(parts, format="csr")
+    for attribute, is_present in zip(table.schema.attributes, present[:, 1:].T, strict=True):
+        values = actual[:, table.schema.columns(attribute.name)].toarray()
+        average_and_actual = csr_matrix(np.vstack([attribute.average, values]))
+        parts.append(average_and_actual[np.where(is_present, 1, 0)])
 
-
-def explain_pair(model: SavedModel, user: Any, item: Any) -> PairExplanation:
-    scorer = model.scorer
-    if not scorer.explains:
-        raise UserError(
-            f"One score of {model.spec.name} cannot be shared out. Leave out --user and --item for its maps."
-        )
-    user_row = model.users.find(user, "user")
-    item_row = model.items.find(item, "item")
-    if not model.users.trained[user_row] or not model.items.trained[item_row]:
-        raise UserError("Only a user and an item that the model trained on can be explained.")
-    names = [
-        f"{side} {name}"
-        for side, table in (("user", model.users), ("item", model.items))
-        for name in ("id", *table.schema.names)
-    ]
-    split = 1 + len(model.users.schema.names)
-
-    def pairs(present: np.ndarray) -> tuple[Queries, Items]:
-        rows, attributes = _variants(model.users, user_row, present[:, :split], scorer.device)
-        items = Items(*_variants(model.items, item_row, present[:, split:], scorer.device))
-        history = (histories := model.histories()) and histories.take(present[:, 0] * user_row)
-        return Queries(rows, history, attributes, ids_left_out=True), items
-
-    def value(present: np.ndarray) -> np.ndarray:
-        queries, items = pairs(present)
-        return (
-            scorer.pair_scores(queries, torch.arange(len(present), device=scorer.device), items).double().cpu().numpy()
-        )
-
-    nobody, everybody = ends = np.array([[False], [True]]).repeat(len(names), 1)
-    baseline, score = value(ends)
-    contributions: dict[str, float] = {}
-    for name, share in zip(names, shapley(value, len(nobody)).tolist(), strict=True):
-        contributions[f"{name} (attribute)" if name in contributions else name] = share
-    vectors = scorer.attribute_vectors(*pairs(everybody[None]))
-    matrix = None if vectors is None else coupling_matrix(*vectors)[0].cpu().numpy()
-    return PairExplanation(
-        model.users.ids[user_row], model.items.ids[item_row], score, baseline, BASELINE, contributions, matrix
-    )
+    rows = torch.from_numpy(present[:, 0] * row).to(device)
+    return rows, hstack(parts, format="csr")
