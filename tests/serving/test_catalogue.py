@@ -32,7 +32,7 @@ def data_path(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("model", "given"),
+    ("model", "options"),
     [
         ("CoupledCFPlus", {}),
         ("CoupledCFPlus", {"protocol": "time"}),
@@ -40,19 +40,23 @@ def data_path(tmp_path_factory):
         ("AttributeCosine", {}),
     ],
 )
-def test_unsold_items_are_served_as_if_given_and_change_nothing_else(data_path, tmp_path, model, given):
+def test_unsold_items_are_served_as_if_given_and_change_nothing_else(data_path, tmp_path, model, options):
     data = shop.write(tmp_path, smaller())
-    without, whole = (shop.train(path, tmp_path / n, model, **given) for n, path in (("a", data), ("b", data_path)))
-    assert (whole["split_hash"], whole["test"]) == (without["split_hash"], without["test"])
-    without, whole = load(without.path), load(whole.path)
+    run_without = shop.train(data, tmp_path / "without", model, **options)
+    run_whole = shop.train(data_path, tmp_path / "whole", model, **options)
+    assert (run_whole["split_hash"], run_whole["test"]) == (run_without["split_hash"], run_without["test"])
+
+    without = load(run_without.path)
+    whole = load(run_whole.path)
     lists = whole.recommend(["u1", "u2"], k=99, titles=True)
     assert {"One", "Two"} < set(lists["title"])
     pd.testing.assert_frame_equal(lists, without.recommend(["u1", "u2"], k=99, titles=True, new_items=UNSOLD))
-    pd.testing.assert_frame_equal(*(each.recommend(k=99, exclude="history") for each in (whole, without)))
+    pd.testing.assert_frame_equal(whole.recommend(k=99, exclude="history"), without.recommend(k=99, exclude="history"))
     assert whole.recommend("u1", allowed=["x2"])["item_id"].tolist() == ["x2"]
 
     dearer = UNSOLD.assign(price=[500.0, 90.0])
-    pd.testing.assert_frame_equal(*(each.recommend("u1", k=99, new_items=dearer) for each in (whole, without)))
+    expected = without.recommend("u1", k=99, new_items=dearer)
+    pd.testing.assert_frame_equal(whole.recommend("u1", k=99, new_items=dearer), expected)
 
 
 @pytest.mark.parametrize("model", ["CoupledCFPlus", "AttributeRidge", "Pop"])
@@ -65,21 +69,29 @@ def test_a_user_without_events_is_served_by_their_attributes(data_path, tmp_path
     assert status == 0 and out.count("visitor") == 10
 
 
-def test_new_items_are_encoded_once_and_again_when_they_change(trained, tmp_path, monkeypatch):
-    served, calls, encode = load(trained("CoupledCFPlus").path), [], Schema.encode
-    monkeypatch.setattr(Schema, "encode", lambda *arguments: calls.append(1) or encode(*arguments))
-    for source, change in (
-        (frame := UNSOLD.copy(), lambda: frame.replace({"Two": "Other"}, inplace=True)),
-        (path := tmp_path / "new.csv", lambda: frame.assign(title="Other").to_csv(path, index=False)),
-    ):
-        UNSOLD.to_csv(tmp_path / "new.csv", index=False)
-        calls.clear()
-        titles = [
-            served.recommend(user, allowed="x2", new_items=source, titles=True)["title"][0] for user in ("u1", "u2")
-        ]
-        assert titles == ["Two", "Two"] and len(calls) == 1
-        change()
-        assert served.recommend("u1", allowed="x2", new_items=source, titles=True)["title"][0] == "Other"
+@pytest.mark.parametrize("is_file", [False, True])
+def test_new_items_are_encoded_once_and_again_when_they_change(trained, tmp_path, monkeypatch, is_file):
+    served = load(trained("CoupledCFPlus").path)
+    frame = UNSOLD.copy()
+    path = tmp_path / "new.csv"
+    frame.to_csv(path, index=False)
+
+    calls = []
+    encode = Schema.encode
+
+    def counted_encode(*arguments):
+        calls.append(arguments)
+        return encode(*arguments)
+
+    def title_for(user):
+        return served.recommend(user, allowed="x2", new_items=path if is_file else frame, titles=True)["title"][0]
+
+    monkeypatch.setattr(Schema, "encode", counted_encode)
+    assert title_for("u1") == title_for("u2") == "Two" and len(calls) == 1
+
+    frame.replace({"Two": "Other"}, inplace=True)
+    frame.to_csv(path, index=False)
+    assert title_for("u1") == "Other"
 
 
 def test_other_models_keep_to_those_they_trained_on(data_path, tmp_path):
@@ -90,7 +102,7 @@ def test_other_models_keep_to_those_they_trained_on(data_path, tmp_path):
         served.recommend("visitor")
 
 
-def test_an_item_that_was_only_disliked_is_no_newcomer(tmp_path):
+def test_an_item_that_was_only_disliked_is_not_offered_as_a_cold_start_item(tmp_path):
     frames = larger()
     frames["inter"].loc[9999] = ["u1", "x1", 1, 1_700_000_000]
     folder = shop.train(shop.write(tmp_path, frames), tmp_path / "run", "CoupledCFPlus", threshold=2).path

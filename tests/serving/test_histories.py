@@ -20,9 +20,8 @@ def unseen(user):
 
 
 def same_lists(one, other):
-    pd.testing.assert_frame_equal(
-        *(each[["item_id", "score"]].reset_index(drop=True) for each in (one, other)), atol=1e-5
-    )
+    columns = ["item_id", "score"]
+    pd.testing.assert_frame_equal(one[columns].reset_index(drop=True), other[columns].reset_index(drop=True), atol=1e-5)
 
 
 def test_a_visitors_list_by_eases_formula(trained):
@@ -32,23 +31,30 @@ def test_a_visitors_list_by_eases_formula(trained):
     inverse = np.linalg.inv(x.T @ x + served.model.run_options["reg_weight"] * np.eye(x.shape[1]))
     weights = pd.DataFrame(-inverse / np.diag(inverse), x.columns, x.columns)
     for asked, rows in (({"history": ["i3", "i8"]}, ["i3", "i8"]), ({"similar_to": "i3"}, ["i3"])):
-        expected, lists = weights.loc[rows].sum().drop(rows).nlargest(5), served.recommend(k=5, **asked)
+        expected = weights.loc[rows].sum().drop(rows).nlargest(5)
+        lists = served.recommend(k=5, **asked)
         assert lists["item_id"].tolist() == expected.index.tolist()
         np.testing.assert_allclose(lists["score"], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("model", ["EASE", "SASRec"])
 def test_a_users_own_items_as_a_history_give_their_list(trained, model):
-    served, more = load(trained(model).path), unseen("u5")[:2]
+    served = load(trained(model).path)
+    more = unseen("u5")[:2]
     same_lists(served.recommend(history=had("u5")), served.recommend("u5"))
     same_lists(served.recommend(history=had("u5") + more), served.recommend("u5", history=more))
 
 
 @pytest.mark.parametrize("model", READERS)
 def test_a_file_of_events_gives_each_user_the_list_of_their_history(trained, model, tmp_path, cli):
-    served, more = load(run := trained(model).path), {"u5": unseen("u5")[:2], "visitor": ["i9", "i3", "i4"]}
-    rows = [(user, item) for user, items in more.items() for item in items] + [("u5", "nothing"), ("u5", had("u5")[0])]
-    pd.DataFrame(rows, columns=["Customer ID", "Product ID"]).to_csv(path := tmp_path / "events.csv", index=False)
+    run = trained(model).path
+    served = load(run)
+    more = {"u5": unseen("u5")[:2], "visitor": ["i9", "i3", "i4"]}
+    rows = [(user, item) for user, items in more.items() for item in items]
+    rows += [("u5", "nothing"), ("u5", had("u5")[0])]  # an unknown item, and a repeat
+    path = tmp_path / "events.csv"
+    pd.DataFrame(rows, columns=["Customer ID", "Product ID"]).to_csv(path, index=False)
+
     lists = served.recommend(events=path)
     assert set(lists["user_id"]) == set(more) and lists.attrs["ignored"] == {"events": 1}
     same_lists(lists[lists["user_id"] == "u5"], served.recommend("u5", history=more["u5"]))
@@ -92,7 +98,8 @@ def test_repeats_are_recommended_unless_told_otherwise(data, tmp_path, model):
 
 
 def test_unknown_ids_are_ignored_and_counted_unless_all_are(trained, cli):
-    served = load(run := trained("EASE").path)
+    run = trained("EASE").path
+    served = load(run)
     lists = served.recommend(history=["x", "i1", "y"], allowed=["i2", "i3", "z"], blocked=["i3", "w"])
     assert lists["item_id"].tolist() == ["i2"] and lists.attrs["ignored"] == {"history": 2, "allowed": 1, "blocked": 1}
     status, _, err = cli("recommend", run, "--history=x,i1,y")
@@ -110,13 +117,16 @@ def test_a_model_that_would_ignore_a_history_refuses_it(trained, data, tmp_path)
 
 
 def test_one_unknown_user_or_value_need_not_sink_a_batch(trained, cli):
-    served, asked = load(run := trained("CoupledCFPlus").path), ["u1", "nobody", "u2"]
+    run = trained("CoupledCFPlus").path
+    served = load(run)
     status, out, err = cli("recommend", run, "--user=u1,nobody")
     assert (status, out) == (2, "") and "--unknown=fallback" in err and "--unknown=skip" in err
-    fallback, skipped = (served.recommend(asked, unknown=policy, blocked="i0") for policy in ("fallback", "skip"))
-    assert fallback.drop_duplicates("user_id")[["user_id", "source"]].to_numpy().tolist() == [
-        ["u1", "model"], ["nobody", "popular"], ["u2", "model"]
-    ]  # fmt: skip
+
+    users = ["u1", "nobody", "u2"]
+    fallback = served.recommend(users, unknown="fallback", blocked="i0")
+    skipped = served.recommend(users, unknown="skip", blocked="i0")
+    sources = fallback.drop_duplicates("user_id")[["user_id", "source"]].to_numpy().tolist()
+    assert sources == [["u1", "model"], ["nobody", "popular"], ["u2", "model"]]
     counts = shop.tables()["inter"]["item_id:token"].value_counts().drop("i0")
     assert counts[fallback["item_id"][10:20]].tolist() == counts[:10].tolist()
     same_lists(skipped, served.recommend(["u1", "u2"], blocked="i0"))

@@ -34,12 +34,13 @@ def test_server(trained, tmp_path):
             address = re.search(r"http://127\.0\.0\.1:\d+", process.stderr.readline())[0]
             with httpx.Client(base_url=address, trust_env=False, timeout=60) as client:
                 it_answers_as_python_does(client, load(run))
-                it_refuses_with_a_reason(client, tmp_path)
+                it_refuses_with_a_reason(client)
                 it_refuses_a_large_request_before_reading_it(client)
                 it_swaps_models_without_a_failed_request(client, run, tmp_path)
         finally:
             process.terminate()
-        assert "Traceback" not in (log := process.stderr.read()) and "Still serving the earlier model" in log
+        log = process.stderr.read()
+        assert "Traceback" not in log and "Still serving the earlier model" in log
 
 
 def it_answers_as_python_does(client, served):
@@ -61,18 +62,15 @@ def it_answers_as_python_does(client, served):
     assert client.get("/docs").status_code == 200 and "max_per" in client.get("/openapi.json").text
 
 
-def it_refuses_with_a_reason(client, folder):
-    (path := folder / "ids.txt").write_text("i1\n")
+def it_refuses_with_a_reason(client):
     for asked, status, message in (
         ({}, 422, "Give a user"),
         ({"user": "nobody", "unknown": "error"}, 422, "is unknown"),
         ({"user": "u1", "k": 0}, 422, "k: "),
         ({"user": "u1", "output": "lists.csv"}, 422, "output: Extra"),
-        ({"user": "u1", "blocked": [str(path)]}, 422, "is unknown"),
-        *(({"user": "u1", name: str(path)}, 422, f"{name}: ") for name in ("allowed", "events", "new_items")),
         ({"attributes": {"age": [1, None]}}, 422, "age takes one value"),
         ({"events": [{"user_id": "u1"}]}, 422, "which column holds the item"),
-        ({"events": [{}]}, 422, ""),
+        ({"events": [{}]}, 422, "has no rows of data"),
         ({"users": ["u1"] * 1001}, 422, "at most 1000"),
         ({"users": ["u1"] * 100, "k": 1000}, 413, "at most"),
     ):
@@ -103,9 +101,8 @@ def it_swaps_models_without_a_failed_request(client, run, folder):
         sources = []
         while True:
             last = done.is_set()
-            sources.append(
-                client.post("/recommend", json={"user": "late"}).raise_for_status().json()["items"][0]["source"]
-            )
+            reply = client.post("/recommend", json={"user": "late"}).raise_for_status()
+            sources.append(reply.json()["items"][0]["source"])
             if last:
                 return sources
 

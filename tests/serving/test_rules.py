@@ -61,14 +61,16 @@ def test_where(served, where, query):
     st.integers(0, 59),
 )
 def test_caps_take_the_best_items_that_fit(served, caps, k, user):
-    expected, counts = [], Counter()
+    expected = []
+    counts = Counter()
     for item in served.recommend(f"u{user}", 40)["item_id"]:
-        cells = {"brand": COLUMNS["brand"][[item]].dropna().tolist(), "tags": COLUMNS["tags"][item].split()}
-        groups = [(name, value) for name in caps for value in cells[name]]
+        values = {"brand": COLUMNS["brand"][[item]].dropna().tolist(), "tags": COLUMNS["tags"][item].split()}
+        groups = [(name, value) for name in caps for value in values[name]]
         if all(counts[group] < caps[group[0]] for group in groups):
-            counts.update(groups), expected.append(item)
-    lists = served.recommend(["u1", f"u{user}"], k, max_per=caps)
-    assert lists["item_id"].tolist()[-len(expected[:k]) :] == expected[:k]
+            counts.update(groups)
+            expected.append(item)
+    lists = served.recommend([f"u{(user + 1) % 60}", f"u{user}"], k, max_per=caps)  # another's list uses up no room
+    assert lists["item_id"][lists["user_id"] == f"u{user}"].tolist() == expected[:k]
 
 
 def test_a_cap_looks_past_a_long_run_of_one_brand(served, monkeypatch):
@@ -78,7 +80,8 @@ def test_a_cap_looks_past_a_long_run_of_one_brand(served, monkeypatch):
 
 
 def test_on_the_command_line(run, served, cli, tmp_path):
-    (tmp_path / "gone.txt").write_text("\n".join(gone := served.recommend("u1", 3)["item_id"].tolist()))
+    gone = served.recommend("u1", 3)["item_id"].tolist()
+    (tmp_path / "gone.txt").write_text("\n".join(gone))
     rules = ["--where", "price<200", "--where=year>1992", "--max_per=brand:2", f"--blocked={tmp_path / 'gone.txt'}"]
     out = cli("recommend", run, "--user=u1", "--k=5", "--format=csv", *rules)[1]
     expected = served.recommend("u1", 5, where=["price<200", "year>1992"], max_per={"brand": 2}, blocked=gone)

@@ -3,6 +3,7 @@
 import copy
 import functools
 import warnings
+from contextlib import suppress
 
 import pytest
 import shop
@@ -18,13 +19,21 @@ FILES = sorted((shop.ROOT / "tests/formats").glob("*.safetensors"))
 read = functools.cache(lambda path: tensor_file.read(path, "model"))
 
 
-def with_value(tensor, value):
-    return tensor.clone().index_put_(tuple(torch.tensor(size - 1) for size in tensor.shape), tensor.new_tensor(value))
+def with_last_value(tensor, value):
+    if not tensor.numel() or not tensor.dim():
+        return tensor
+    last = tuple(torch.tensor(size - 1) for size in tensor.shape)
+    return tensor.clone().index_put_(last, tensor.new_tensor(value))
+
+
+def save(path, tensors, document):
+    present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
+    tensor_file.save(path, "model", present, document)
 
 
 CHANGES = {
-    "too large": lambda tensor: with_value(tensor, 100) if tensor.numel() and tensor.dim() else tensor,
-    "negative": lambda tensor: with_value(tensor, -3) if tensor.numel() and tensor.dim() else tensor,
+    "too large": lambda tensor: with_last_value(tensor, 100),
+    "negative": lambda tensor: with_last_value(tensor, -3),
     "not a number": lambda tensor: tensor * torch.nan,
     "shorter": lambda tensor: tensor.reshape(-1)[1:],
     "reversed": lambda tensor: tensor.flip(0) if tensor.dim() else tensor,
@@ -53,9 +62,20 @@ def test_the_message_names_the_part(cli, tmp_path, name, change, message):
         tensors[name] = CHANGES[change](tensors[name])
     else:
         document["user"]["ids"][2] = document["user"]["ids"][1]
-    tensor_file.save(tmp_path / "model", "model", {k: v for k, v in tensors.items() if v is not None}, document)
+    save(tmp_path / "model", tensors, document)
     status, _, err = cli("recommend", tmp_path / "model", "--all")
     assert status == 2 and message in err
+
+
+def change_some_value(document, data):
+    """Walk down the document, with one chance in five of stopping at each level, and replace what is there."""
+    owner = document
+    key = data.draw(st.sampled_from(sorted(owner)))
+    while isinstance(owner[key], dict | list) and owner[key] and data.draw(st.integers(0, 4)):
+        owner = owner[key]
+        keys = sorted(owner) if isinstance(owner, dict) else range(len(owner))
+        key = data.draw(st.sampled_from(keys))
+    owner[key] = data.draw(st.sampled_from([None, -1, 0, 10**12, float("nan"), "x", [], [1], {}, True]))
 
 
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
@@ -66,22 +86,15 @@ def test_any_change_is_refused_or_harmless(tmp_path_factory, path, data):
         name = data.draw(st.sampled_from(sorted(tensors)))
         tensors[name] = CHANGES[data.draw(st.sampled_from(sorted(CHANGES)))](tensors[name])
     else:
-        owner, key = {"document": document}, "document"
-        while (
-            isinstance(owner[key], dict | list) and owner[key] and (key == "document" or data.draw(st.integers(0, 4)))
-        ):
-            owner = owner[key]
-            key = data.draw(st.sampled_from(sorted(owner) if isinstance(owner, dict) else range(len(owner))))
-        owner[key] = data.draw(st.sampled_from([None, -1, 0, 10**12, float("nan"), "x", [], [1], {}, True]))
+        change_some_value(document, data)
     changed = tmp_path_factory.getbasetemp() / "changed.safetensors"
-    tensor_file.save(changed, "model", {k: v for k, v in tensors.items() if v is not None}, document)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            recommender = load(changed)
-            lists = recommender.recommend(k=2, titles=True)
-            if recommender.serves_new_users:
-                recommender.recommend(attributes={"age": 30})
-            explain_pair(recommender.model, lists["user_id"][0], lists["item_id"][0])
-    except UserError:
-        return
-    assert lists["score"].notna().all() and not lists.duplicated(["user_id", "item_id"]).any()
+    save(changed, tensors, document)
+
+    # Each step may refuse the file, but none may fail in another way.
+    with suppress(UserError), warnings.catch_warnings(action="ignore"):
+        recommender = load(changed)
+        lists = recommender.recommend(k=2, titles=True)
+        assert lists["score"].notna().all() and not lists.duplicated(["user_id", "item_id"]).any()
+        if recommender.serves_new_users:
+            recommender.recommend(attributes={"age": 30})
+        explain_pair(recommender.model, lists["user_id"][0], lists["item_id"][0])

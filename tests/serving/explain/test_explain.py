@@ -13,27 +13,30 @@ from recbole_coupledcf.serving.explain.maps import coupling_maps
 from recbole_coupledcf.serving.explain.pair import explain_pair, shapley
 
 
+def maps_of(run):
+    return {(m.user_attribute, m.item_attribute): m for m in coupling_maps(load(run).model)}
+
+
 @pytest.mark.parametrize("model", ["CoupledCF", "CoupledCFPlus"])
 def test_the_map_finds_a_planted_coupling_and_invents_none(tmp_path, model):
-    found = {}
+    maps = {}
     for coupling in (2.0, 0.0):
         frames = shop.tables(400, 80, 14, coupling)
-        result = shop.train(
-            shop.write(tmp_path / str(coupling), frames),
-            tmp_path / f"run{coupling}",
-            model,
-            epochs=5,
-            learning_rate=0.005,
-        )
-        found[coupling] = {(m.user_attribute, m.item_attribute): m for m in coupling_maps(load(result.path).model)}
-    planted = found[2.0]["region", "tags"]
+        data = shop.write(tmp_path / str(coupling), frames)
+        result = shop.train(data, tmp_path / f"run{coupling}", model, epochs=5, learning_rate=0.005)
+        maps[coupling] = maps_of(result.path)
+    coupled = maps[2.0]
+    uncoupled = maps[0.0]
+
+    planted = coupled["region", "tags"]
     cell = planted.user_values.index("north"), planted.item_values.index("music")
-    assert planted.supported[cell] and planted.effect[cell] == max(m.effect.max() for m in found[2.0].values()) > 0.5
-    assert not any(m.supported.any() for m in found[0.0].values())
-    assert max(abs(m.effect).max() for m in found[0.0].values()) < planted.effect[cell] / 3
+    assert planted.supported[cell] and planted.effect[cell] == max(m.effect.max() for m in coupled.values()) > 0.5
+    assert not any(m.supported.any() for m in uncoupled.values())
+    assert max(abs(m.effect).max() for m in uncoupled.values()) < planted.effect[cell] / 3
+
     joined = frames["inter"].merge(frames["user"]).merge(frames["item"])
     behind = (joined["region:token"] == "north") & joined["tags:token_seq"].str.contains("music")
-    assert found[0.0]["region", "tags"].counts[cell] == behind.sum()
+    assert uncoupled["region", "tags"].counts[cell] == behind.sum()
 
 
 def test_everyone_is_in_a_group_so_that_the_shown_effects_balance(tmp_path, cli):
@@ -41,7 +44,7 @@ def test_everyone_is_in_a_group_so_that_the_shown_effects_balance(tmp_path, cli)
     frames["user"] = frames["user"].replace({"north": None})
     frames["user"]["town:token"] = [f"t{user % 40}" for user in range(400)]
     run = shop.train(shop.write(tmp_path, frames), tmp_path / "run", "EASE").path
-    maps = {(m.user_attribute, m.item_attribute): m for m in coupling_maps(load(run).model)}
+    maps = maps_of(run)
     assert maps["region", "tags"].user_values == ["south", "west", "(missing)"]
     sizes = frames["user"]["region:token"].value_counts(dropna=False).sort_index()
     np.testing.assert_allclose(sizes.to_numpy() @ maps["region", "tags"].effect / 400, 0, atol=1e-7)
@@ -59,14 +62,17 @@ def reasons(text):
 
 @pytest.mark.parametrize("model", ["CoupledCFPlus", "EASE", "SASRec"])
 def test_a_history_items_reason_is_what_the_score_loses_without_it(trained, model):
-    served, history, checked = load(trained(model).path), ["i3", "i8", "i20"], 0
+    served = load(trained(model).path)
+    history = ["i3", "i8", "i20"]
+    checked = 0
     for row in served.recommend(history=history, k=4, why=True).itertuples():
         found = reasons(row.why)
         assert list(found.values()) == sorted(found.values(), reverse=True)
         for item in history:
             rest = [other for other in history if other != item]
             gain = row.score - served.recommend(history=rest, allowed=row.item_id)["score"][0]
-            if (name := f"had =Thing{item[1:]}") in found:
+            name = f"had =Thing{item[1:]}"
+            if name in found:
                 checked += 1
                 assert found[name] == pytest.approx(gain, rel=0.01, abs=1e-5)
             else:
@@ -76,12 +82,12 @@ def test_a_history_items_reason_is_what_the_score_loses_without_it(trained, mode
 
 def test_reasons_name_planted_attributes(tmp_path, trained):
     data = shop.write(tmp_path, shop.planted())
-    plus, ridge = (load(shop.train(data, tmp_path / name, name).path) for name in ("CoupledCFPlus", "AttributeRidge"))
+    plus = load(shop.train(data, tmp_path / "plus", "CoupledCFPlus").path)
+    ridge = load(shop.train(data, tmp_path / "ridge", "AttributeRidge").path)
     for served in (plus, ridge):
         assert served.recommend(attributes={"club": 2}, k=5, why=True)["why"].str.startswith("user club=2 (+").all()
-    new = plus.recommend(
-        history=[24, 25], new_items=pd.DataFrame({"item_id": ["x"], "aisle": 2}), allowed="x", why=True
-    )
+    new_items = pd.DataFrame({"item_id": ["x"], "aisle": 2})
+    new = plus.recommend(history=[24, 25], new_items=new_items, allowed="x", why=True)
     assert new["why"][0].startswith("item aisle=2 (+")
     with pytest.raises(UserError, match="cannot say why"):
         load(trained("NeuMF").path).recommend("u1", why=True)
