@@ -19,41 +19,54 @@ _MOST_PINNED = 1 << 26  # bytes. torch never gives pinned memory back
 
 
 def gpu_count() -> int:
-    """The GPUs that work. With a driver that is too old, torch counts some that do not."""
+    """The number of GPUs that work. With a driver that is too old, torch counts some that do not."""
     backend = torch.get_device_module(GPU)
     return backend.device_count() if backend.is_available() else 0
 
 
 def gpu_ids(options: Options) -> list[str]:
-    """The GPUs that a run, or several, may use. None means the CPU."""
-    if options.device == "cpu" or (options.device == "auto" and not (gpu_count() and options.use_gpu)):
+    """The numbers of the GPUs that a run, or several, may use. An empty list means the CPU."""
+    automatic = options.device == "auto"
+    if options.device == "cpu" or (automatic and not (gpu_count() and options.use_gpu)):
         return []
+
+    # An empty gpu_id means the CPU, unless `device` asks for a GPU.
     chosen = options.device.partition(":")[2] or options.gpu_id
-    if chosen is None or (not chosen and options.device != "auto"):
-        return [str(index) for index in range(gpu_count())] or ["0"]
+    if chosen is None or (not chosen and not automatic):
+        every_gpu = [str(index) for index in range(gpu_count())]
+        return every_gpu or ["0"]  # which `choose_device` then refuses
     return [index.strip() for index in chosen.strip("[]()").split(",") if index.strip()]
 
 
 def choose_device(options: Options) -> torch.device:
-    """The first of ``gpu_ids``; under torchrun, each process takes the next."""
-    if not (ids := gpu_ids(options)):
+    """This process's device: the first of ``gpu_ids``, or the CPU. Under torchrun, each process takes the next GPU."""
+    ids = gpu_ids(options)
+    if not ids:
         return torch.device("cpu")
-    if (rank := int(os.environ.get("LOCAL_RANK", 0))) >= len(ids):
+    rank = int(os.environ.get("LOCAL_RANK", 0))
+    if rank >= len(ids):
         raise UserError(f"Process {rank} has no GPU of its own among {','.join(ids)}. List one for each in gpu_id.")
-    if not ids[rank].isdigit() or int(ids[rank]) >= gpu_count():
-        raise UserError(f"There is no CUDA device {ids[rank]}: torch sees {gpu_count()}. Change device or gpu_id.")
-    return torch.device(GPU, int(ids[rank]))
+    gpu = ids[rank]
+    if not gpu.isdigit() or int(gpu) >= gpu_count():
+        raise UserError(f"There is no CUDA device {gpu}: torch sees {gpu_count()}. Change device or gpu_id.")
+    return torch.device(GPU, int(gpu))
 
 
 def named_device(name: str) -> torch.device:
-    """``cpu``, ``cuda`` or ``cuda:N``."""
-    if name != "cpu" and name not in ["cuda"][: gpu_count()] + [f"cuda:{index}" for index in range(gpu_count())]:
-        raise UserError(f"There is no device {name!r}: torch sees {gpu_count()} CUDA devices. Use cpu, cuda or cuda:N.")
-    return torch.device("cpu") if name == "cpu" else torch.device(GPU, int(name.partition(":")[2] or 0))
+    """The device called ``cpu``, ``cuda`` or ``cuda:N``. One that does not exist is refused."""
+    if name == "cpu":
+        return torch.device("cpu")
+    count = gpu_count()
+    indices = {f"cuda:{index}": index for index in range(count)}
+    if count:
+        indices["cuda"] = 0
+    if name not in indices:
+        raise UserError(f"There is no device {name!r}: torch sees {count} CUDA devices. Use cpu, cuda or cuda:N.")
+    return torch.device(GPU, indices[name])
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    """The array on the device. It goes by way of pinned memory, so that the host does not wait for a GPU."""
+    """The array as a tensor on the device. It goes through pinned memory, so that the host does not wait for a GPU."""
     tensor = torch.from_numpy(array)
     if device.type == "cpu" or array.nbytes > _MOST_PINNED:
         return tensor.to(device)
@@ -68,11 +81,12 @@ class DrawOnHost(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
-        if func not in _RANDOM_TENSORS or kwargs.get("device") is None or kwargs.get("generator") is not None:
+        draws_on_a_device = func in _RANDOM_TENSORS and kwargs.get("device") is not None
+        if not draws_on_a_device or kwargs.get("generator") is not None:
             return func(*args, **kwargs)
         device = kwargs.pop("device")
-        learns = kwargs.pop("requires_grad", False)
-        return func(*args, **kwargs).to(device).requires_grad_(learns)
+        requires_grad = kwargs.pop("requires_grad", False)
+        return func(*args, **kwargs).to(device).requires_grad_(requires_grad)
 
 
 def has_failed(device: torch.device) -> bool:
@@ -91,16 +105,17 @@ def using_device(device: torch.device, repeatable: bool) -> Iterator[None]:
     if device.type == "cpu":
         yield
         return
-    before = torch.get_deterministic_debug_mode()
+
     settings = torch.utils.deterministic
-    fills = settings.fill_uninitialized_memory  # type: ignore[attr-defined]
-    if repeatable and not before:
+    previous_mode = torch.get_deterministic_debug_mode()
+    previous_fill = settings.fill_uninitialized_memory  # type: ignore[attr-defined]
+    if repeatable and not previous_mode:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.set_deterministic_debug_mode("warn")  # for the few operations that have no such form
+        torch.set_deterministic_debug_mode("warn")  # for the few operations that have no deterministic form
         settings.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     try:
         with torch.get_device_module(device).device(device):
             yield
     finally:
-        torch.set_deterministic_debug_mode(before)
-        settings.fill_uninitialized_memory = fills  # type: ignore[attr-defined]
+        torch.set_deterministic_debug_mode(previous_mode)
+        settings.fill_uninitialized_memory = previous_fill  # type: ignore[attr-defined]

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from inspect import signature
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any, TypeVar
 
 import torch
@@ -16,10 +16,12 @@ T = TypeVar("T")
 
 
 def size() -> int:
+    """The number of processes in the group."""
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
 
 
 def rank() -> int:
+    """This process's number in the group, from 0."""
     return dist.get_rank() if size() > 1 else 0
 
 
@@ -31,7 +33,9 @@ def is_follower() -> bool:
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
     """Join the group that torchrun describes in the environment."""
-    if int(os.environ.get("WORLD_SIZE", 1)) < 2 or "LOCAL_RANK" not in os.environ or size() > 1:
+    one_of_several = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ
+    already_joined = size() > 1
+    if not one_of_several or already_joined:
         yield
         return
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
@@ -42,6 +46,7 @@ def process_group(device: torch.device) -> Iterator[None]:
 
 
 def share(work: Sequence[T]) -> Sequence[T]:
+    """This process's part of the work, which is dealt out in turn."""
     return work[rank() :: size()]
 
 
@@ -51,12 +56,13 @@ def collect(done: list[T]) -> list[T]:
         return done
     shares: list[Any] = [None] * size()
     dist.all_gather_object(shares, done)
-    return [result for results in zip_longest(*shares) for result in results if result is not None]
+    interleaved = chain.from_iterable(zip_longest(*shares))
+    return [result for result in interleaved if result is not None]
 
 
-def anywhere(holds: bool) -> bool:
-    """Whether it holds in any process, so that all of them stop together."""
-    return any(collect([holds]))
+def anywhere(condition: bool) -> bool:
+    """Whether the condition holds in any process, so that all of them stop together."""
+    return any(collect([condition]))
 
 
 def from_first(value: T) -> T:
@@ -69,11 +75,15 @@ def from_first(value: T) -> T:
 
 def share_buffers(model: nn.Module) -> None:
     """Give every process the first one's batch-norm statistics."""
-    for buffer in model.buffers() if size() > 1 else []:
+    if size() == 1:
+        return
+    for buffer in model.buffers():
         dist.broadcast(buffer, 0)
 
 
 class _Loss(nn.Module):
+    """A model whose ``forward`` is its ``calculate_loss``, since ``DistributedDataParallel`` wraps only the first."""
+
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
@@ -83,11 +93,19 @@ class _Loss(nn.Module):
 
 
 def loss_function(model: Any, may_skip_parameters: bool) -> Callable[..., Any]:
-    """``calculate_loss``; in a group, on this process's rows of the batch, with gradients averaged."""
+    """The model's ``calculate_loss``. In a group, it takes this process's rows of the batch and averages gradients."""
     if size() == 1:
         return model.calculate_loss
+
     # Buffers are shared once an epoch instead: some are as large as the training set.
     renamed = "forward_sync_buffers" in signature(DistributedDataParallel).parameters  # in torch 2.13
-    buffers: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
-    parallel = DistributedDataParallel(_Loss(model), find_unused_parameters=may_skip_parameters, **buffers)
-    return lambda batch: parallel(batch[rank() :: size()] if len(batch) >= 2 * size() else batch)
+    keyword = "forward_sync_buffers" if renamed else "broadcast_buffers"
+    no_buffers: dict[str, Any] = {keyword: False}
+    parallel = DistributedDataParallel(_Loss(model), find_unused_parameters=may_skip_parameters, **no_buffers)
+
+    def loss(batch: Any) -> Any:
+        if len(batch) >= 2 * size():  # or else every process takes the whole batch
+            batch = batch[rank() :: size()]
+        return parallel(batch)
+
+    return loss

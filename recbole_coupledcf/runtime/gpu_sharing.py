@@ -11,8 +11,9 @@ from recbole_coupledcf.runtime.memory import is_out_of_memory, memory
 from recbole_coupledcf.runtime.threads import core_count
 
 MOST_ON_A_GPU = 4
-_SMALL_DATA = 5_000_000  # events
-# What a small run is counted to need.
+_SMALL_DATA = 5_000_000  # events, up to which a run counts as small
+
+# What a small run is assumed to need.
 _GPU_BYTES = 6e9
 _HOST_BYTES = 3e9
 _CORES = 2
@@ -26,7 +27,7 @@ class DeviceFailed(UserError):
 
 
 def lacked_room(error: BaseException) -> bool:
-    """Whether other runs on the same machine may have caused the error."""
+    """Whether the error is a lack of memory or a busy GPU, which other runs on the same machine may have caused."""
     signs = ("out of memory", "ALLOC_FAILED", "busy or unavailable")
     return is_out_of_memory(error) or any(sign in str(error) for sign in signs)
 
@@ -36,10 +37,14 @@ def runs_on_a_gpu(options: Options, events: int) -> int:
     gpus = devices.gpu_ids(options)
     if not gpus or events > _SMALL_DATA:
         return 1
+
     device = devices.choose_device(options)
     gpu_bytes = torch.get_device_module(device).get_device_properties(device).total_memory
-    on_host = min(memory(torch.device("cpu"))[1] // _HOST_BYTES, core_count() // _CORES)
-    return int(max(1, min(MOST_ON_A_GPU, gpu_bytes // _GPU_BYTES, on_host // len(gpus))))
+    _, host_bytes = memory(torch.device("cpu"))
+    fit_the_gpu = gpu_bytes // _GPU_BYTES
+    fit_the_host = min(host_bytes // _HOST_BYTES, core_count() // _CORES)
+    runs = min(MOST_ON_A_GPU, fit_the_gpu, fit_the_host // len(gpus))
+    return int(max(1, runs))
 
 
 def places(options: Options, jobs: int | None, events: int) -> list[str | None]:
@@ -49,6 +54,8 @@ def places(options: Options, jobs: int | None, events: int) -> list[str | None]:
     """
     gpus: list[str | None] = [*devices.gpu_ids(options)] or [None]
     if jobs is None:
-        gpus = gpus if options.gpu_id else gpus[:1]
-        jobs = len(gpus) * runs_on_a_gpu(options.replace(gpu_id=",".join(filter(None, gpus))), events)
-    return [gpus[slot % len(gpus)] for slot in range(jobs)]
+        if not options.gpu_id:
+            gpus = gpus[:1]
+        gpu_id = ",".join(gpu for gpu in gpus if gpu)
+        jobs = len(gpus) * runs_on_a_gpu(options.replace(gpu_id=gpu_id), events)
+    return [gpus[job % len(gpus)] for job in range(jobs)]

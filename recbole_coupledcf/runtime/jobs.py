@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -28,42 +28,70 @@ from recbole_coupledcf.runtime.process import keep_freed_memory
 from recbole_coupledcf.runtime.threads import default_threads
 
 _STARTING = threading.Lock()
+_LONGEST_WAIT = 60  # seconds, between two checks of the running processes
+_LONGEST_CAUSE = 300  # characters
+_PRELOADED = [__name__, "recbole_coupledcf.experiment.benchmark.work", "recbole.model.general_recommender"]
+
 # Two statuses that ask for the job to be started again.
 CROWDED_OUT = "it ran out of memory beside other runs"
-_IN_A_NEW_PROCESS = "its GPU failed"
+_GPU_FAILED = "its GPU failed"
+
+
+@dataclass(frozen=True)
+class Job:
+    """A call of ``work(options)`` in another process, which writes to the folder ``options.output``."""
+
+    label: str
+    work: Callable[[Options], object]
+    options: Options
+    time_limit: float
+    """In seconds."""
+    models: Sequence[ModelSpec]
+    """All the models that ``work`` refers to."""
+    shared_folder: Path
+    """A folder that exists already, by which another machine can tell whether it has the same files."""
+    events: int
+    """The size of its data set."""
+    working_directory: Path = field(default_factory=Path.cwd)
+
+
+Runner = Callable[[Sequence[Job]], Iterator[tuple[int, str]]]
+"""A function that carries out jobs, and yields each one's index and status (``ok`` or the cause) as it ends."""
 
 
 @dataclass
 class _Running:
+    """The process of the job with that ``index``. Its status arrives through the pipe ``report``."""
+
     index: int
     process: Any
     report: Connection
     deadline: float
 
 
-@dataclass(frozen=True)
-class Job:
-    """``work(options)``, in the folder ``options.output``."""
+def _child_main(packed: bytes, working_directory: Path, folder: Path, beside_others: bool, report: Connection) -> None:
+    """Carry out a packed job in the child process, and report ``ok`` or the cause of its failure."""
+    _exit_with_parent()
+    tqdm.set_lock(threading.RLock())  # its own is a system semaphore, which a killed process would leave behind
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    keep_freed_memory()
+    BESIDE_OTHERS.set(beside_others)
+    gc.freeze()  # searching what was imported for cycles would copy all its pages
+    os.chdir(working_directory)
+    _redirect_output(folder)
 
-    label: str
-    work: Callable[[Options], object]
-    options: Options
-    time_limit: float
-    models: Sequence[ModelSpec]
-    """All that ``work`` refers to."""
-    shared: Path
-    """A folder that exists already, by which another machine can tell whether it has the same files."""
-    events: int
-    """The size of its data set."""
-    here: Path = field(default_factory=Path.cwd)
+    try:
+        work, options = cloudpickle.loads(packed)
+        work(options)
+    except Exception as error:
+        traceback.print_exc()
+        report.send(_failure_status(error))
+    else:
+        report.send("ok")
 
 
-Runner = Callable[[Sequence[Job]], Iterator[tuple[int, str]]]
-"""What carries out jobs, and yields each one's index and status (``ok`` or the cause) as it ends."""
-
-
-def _work(packed: bytes, here: Path, folder: Path, beside_others: bool, report: Connection) -> None:
-    """The child's side. It reports the cause of a failure, and ends if the benchmark itself is killed."""
+def _exit_with_parent() -> None:
+    """Have this process end if the benchmark or search that started it is killed."""
     parent = multiprocessing.parent_process()
     assert parent is not None
 
@@ -72,50 +100,57 @@ def _work(packed: bytes, here: Path, folder: Path, beside_others: bool, report: 
         os._exit(1)
 
     threading.Thread(target=follow_parent, daemon=True).start()
-    tqdm.set_lock(threading.RLock())  # its own is a system semaphore, which a killed process would leave behind
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    keep_freed_memory()
-    BESIDE_OTHERS.set(beside_others)
-    gc.freeze()  # searching what was imported for cycles would copy all its pages
-    os.chdir(here)
+
+
+def _redirect_output(folder: Path) -> None:
+    """Append all that this process prints to ``output.log`` in the folder."""
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "output.log").open("ab") as output:
-        for stream in (1, 2):
-            os.dup2(output.fileno(), stream)
-    try:
-        work, options = cloudpickle.loads(packed)
-        work(options)
-    except Exception as error:
-        traceback.print_exc()
-        report.send(_cause(error))
-    else:
-        report.send("ok")
+        for descriptor in (1, 2):  # stdout and stderr
+            os.dup2(output.fileno(), descriptor)
 
 
-def _cause(error: Exception) -> str:
+def _failure_status(error: Exception) -> str:
     if isinstance(error, DeviceFailed):
-        return _IN_A_NEW_PROCESS
+        return _GPU_FAILED
     if BESIDE_OTHERS.get() and lacked_room(error):
         return CROWDED_OUT
     if isinstance(error, ModuleNotFoundError):
         return f"needs the package {error.name}"
     cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
-    return " ".join(cause.split())[:300]
+    return one_line(cause)
 
 
-def _in_place(options: Options, gpu: str | None, at_a_time: int) -> Options:
-    """Give one of the simultaneous runs its share of the cores, and its GPU."""
+def one_line(cause: str) -> str:
+    """The cause of a failure, shortened to fit a table's row."""
+    return " ".join(cause.split())[:_LONGEST_CAUSE]
+
+
+def _with_resources(options: Options, gpu: str | None, at_a_time: int) -> Options:
+    """The options of one of several simultaneous runs, with its share of the cores and its GPU."""
     if at_a_time > 1:
-        options = options.replace(threads=options.threads or max(1, default_threads() // at_a_time))
+        threads = options.threads or max(1, default_threads() // at_a_time)
+        options = options.replace(threads=threads)
     if gpu is not None:
         options = options.replace(gpu_id=gpu)
     return options.replace(show_progress=False)
 
 
+def _user_modules(job: Job) -> set[ModuleType]:
+    """The modules that define the user's own models among the job's."""
+    names: set[str] = set()
+    for spec in job.models:
+        if not spec.built_in:
+            names.update(own_class.__module__ for own_class in own_classes(spec.model_class()))
+    return {sys.modules[name] for name in names if name in sys.modules}
+
+
 def pack(job: Job, content: object) -> bytes:
-    """For another process. A user's class travels whole, since a notebook or a script cannot be imported."""
-    own = [kind for spec in job.models if not spec.built_in for kind in own_classes(spec.model_class())]
-    modules = {sys.modules[kind.__module__] for kind in own if kind.__module__ in sys.modules}
+    """Pickle ``content``, which is the job or a part of it, for another process.
+
+    A user's class is pickled by value, since a notebook or a script cannot be imported.
+    """
+    modules = _user_modules(job)
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
@@ -127,8 +162,28 @@ def pack(job: Job, content: object) -> bytes:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def _start(process: Any) -> None:
-    """Keep multiprocessing from running the user's script again in the child, which needs nothing from it."""
+def _process_context() -> Any:
+    """multiprocessing's fork server where there is one, because it imports torch and RecBole once for all runs."""
+    if os.name != "posix":
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_PRELOADED)
+    return context
+
+
+def _launch(context: Any, index: int, job: Job, options: Options, beside_others: bool) -> _Running:
+    """Start a process that does the job's work with these ``options``."""
+    receiver, sender = context.Pipe(duplex=False)
+    packed = pack(job, (job.work, options))
+    folder = Path(job.options.output or "")
+    process = context.Process(target=_child_main, args=(packed, job.working_directory, folder, beside_others, sender))
+    _start_without_main(process)
+    sender.close()
+    return _Running(index, process, receiver, deadline=time.monotonic() + job.time_limit)
+
+
+def _start_without_main(process: Any) -> None:
+    """Start a process, and keep multiprocessing from running the user's script again in it: it needs nothing there."""
     with _STARTING:  # a cluster's worker may start several at once
         script = sys.modules["__main__"]
         sys.modules["__main__"] = ModuleType("__main__")
@@ -136,6 +191,13 @@ def _start(process: Any) -> None:
             process.start()
         finally:
             sys.modules["__main__"] = script
+
+
+def _wait_for_any(active: Collection[_Running]) -> None:
+    """Wait until a process reports or ends, or the nearest deadline has passed."""
+    nearest_deadline = min(running.deadline for running in active)
+    seconds_left = max(nearest_deadline - time.monotonic(), 0)
+    wait([running.report for running in active], min(seconds_left, _LONGEST_WAIT))
 
 
 def _status(running: _Running, time_limit: float) -> str | None:
@@ -146,57 +208,65 @@ def _status(running: _Running, time_limit: float) -> str | None:
             return running.report.recv()
     except (EOFError, BrokenPipeError):  # Windows raises the second, and already in `poll`
         process.join()
-        return f"killed by signal {-process.exitcode}" if process.exitcode < 0 else f"exit status {process.exitcode}"
-    return f"time limit of {time_limit:g} s" if time.monotonic() >= running.deadline else None
-
-
-def run_all(jobs: Sequence[Job], places: Sequence[str | None]) -> Iterator[tuple[int, str]]:
-    """A ``Runner`` with a job at a time in each of the ``places``. One that lacks room there ends up running alone."""
-    crowded_out = []
-    for index, status in run_in(places, jobs, beside_others=min(len(places), len(jobs)) > 1):
-        if status == CROWDED_OUT:
-            crowded_out.append(index)
-        else:
-            yield index, status
-    for number, status in run_in(places[:1], [jobs[index] for index in crowded_out], beside_others=False):
-        yield crowded_out[number], status
-
-
-def run_in(places: Sequence[str | None], jobs: Sequence[Job], beside_others: bool) -> Iterator[tuple[int, str]]:
-    """Each place is a GPU's number, or None for the job's own choice of device."""
-    context: Any = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
-    if os.name == "posix":  # a fork server imports torch and RecBole once for all runs
-        context.set_forkserver_preload(
-            [__name__, "recbole_coupledcf.experiment.benchmark.work", "recbole.model.general_recommender"]
-        )
-    waiting = list(enumerate(jobs))
-    active: dict[int, _Running] = {}
-    try:
-        while waiting or active:
-            for slot in [slot for slot in range(len(places)) if slot not in active][: len(waiting)]:
-                index, job = waiting.pop(0)
-                receiver, sender = context.Pipe(duplex=False)
-                packed = pack(job, (job.work, _in_place(job.options, places[slot], len(places))))
-                folder = Path(job.options.output or "")
-                process = context.Process(target=_work, args=(packed, job.here, folder, beside_others, sender))
-                _start(process)
-                sender.close()
-                active[slot] = _Running(index, process, receiver, time.monotonic() + job.time_limit)
-            soonest = min(running.deadline for running in active.values())
-            wait([running.report for running in active.values()], min(max(soonest - time.monotonic(), 0), 60))
-            for slot, running in list(active.items()):
-                if (status := _status(running, jobs[running.index].time_limit)) is not None:
-                    _stop(active.pop(slot))
-                    if status == _IN_A_NEW_PROCESS:
-                        waiting.insert(0, (running.index, jobs[running.index]))
-                    else:
-                        yield running.index, status
-    finally:
-        for running in active.values():
-            _stop(running)
+        if process.exitcode < 0:
+            return f"killed by signal {-process.exitcode}"
+        return f"exit status {process.exitcode}"
+    if time.monotonic() >= running.deadline:
+        return f"time limit of {time_limit:g} s"
+    return None
 
 
 def _stop(running: _Running) -> None:
     running.process.kill()
     running.process.join()
     running.report.close()
+
+
+def run_all(jobs: Sequence[Job], places: Sequence[str | None]) -> Iterator[tuple[int, str]]:
+    """A ``Runner`` with a job at a time in each of the ``places``.
+
+    A job that runs out of memory beside others is repeated at the end, alone.
+    """
+    crowded_out = []
+    beside_others = len(places) > 1 and len(jobs) > 1
+    for index, status in run_in(places, jobs, beside_others):
+        if status == CROWDED_OUT:
+            crowded_out.append(index)
+        else:
+            yield index, status
+
+    repeated = [jobs[index] for index in crowded_out]
+    for position, status in run_in(places[:1], repeated, beside_others=False):
+        yield crowded_out[position], status
+
+
+def run_in(places: Sequence[str | None], jobs: Sequence[Job], beside_others: bool) -> Iterator[tuple[int, str]]:
+    """Run a job at a time in each of the ``places``, and yield each one's index and status as it ends.
+
+    A place is a GPU's number, or None for the job's own choice of device. A job whose GPU fails starts again in a new
+    process.
+    """
+    context = _process_context()
+    waiting = list(range(len(jobs)))
+    active: dict[int, _Running] = {}  # by their positions in `places`
+    try:
+        while waiting or active:
+            for position, gpu in enumerate(places):
+                if waiting and position not in active:
+                    index = waiting.pop(0)
+                    options = _with_resources(jobs[index].options, gpu, len(places))
+                    active[position] = _launch(context, index, jobs[index], options, beside_others)
+
+            _wait_for_any(active.values())
+            for position, running in list(active.items()):
+                status = _status(running, jobs[running.index].time_limit)
+                if status is None:
+                    continue
+                _stop(active.pop(position))
+                if status == _GPU_FAILED:
+                    waiting.insert(0, running.index)
+                else:
+                    yield running.index, status
+    finally:
+        for running in active.values():
+            _stop(running)

@@ -29,7 +29,8 @@ def test_a_cluster_gives_one_machines_results_although_a_worker_is_killed(data, 
 
 def workers_share_the_cores(cluster):
     def share_of_twelve():
-        on_cluster.core_count, real = lambda: 12, on_cluster.core_count
+        real = on_cluster.core_count
+        on_cluster.core_count = lambda: 12
         try:
             return on_cluster._share_of_cores()
         finally:
@@ -80,7 +81,8 @@ def test_jobs_fill_a_machines_gpus_and_one_that_needs_a_whole_gpu_waits(
 ):
     monkeypatch.setattr("recbole_coupledcf.runtime.devices.gpu_count", lambda: 2)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    options, thread = shop.options(data, device="auto"), ThreadPoolExecutor(2)
+    options = shop.options(data, device="auto")
+    thread = ThreadPoolExecutor(2)
 
     def take(share):
         with on_cluster._place_on_a_gpu(options, share) as gpu:
@@ -96,7 +98,7 @@ def test_jobs_fill_a_machines_gpus_and_one_that_needs_a_whole_gpu_waits(
 
 
 def test_a_scheduler_that_does_not_answer(data, monkeypatch):
-    monkeypatch.setattr(on_cluster, "_PATIENCE", 0.2)
+    monkeypatch.setattr(on_cluster, "_CONNECT_SECONDS", 0.2)
     with socket.socket() as unused, pytest.raises(UserError, match="No Dask scheduler answers"):
         unused.bind(("127.0.0.1", 0))
         benchmark("Pop", "shop", data_path=str(data), scheduler=f"tcp://127.0.0.1:{unused.getsockname()[1]}")

@@ -83,7 +83,7 @@ def test_a_run_that_lacks_memory_beside_others_is_repeated_alone(data, tmp_path)
             return super().calculate_loss(interaction)
 
     table = benchmark([Greedy, "BPR"], "shop", None, shop.QUICK, seeds=1, jobs=2, data_path=data, output=tmp_path)
-    assert table["ndcg@10"].nunique(dropna=False) == 1
+    assert table["ndcg@10"].notna().all() and table["ndcg@10"].nunique() == 1
     assert "OutOfMemoryError" in next(tmp_path.glob("runs/Greedy*/output.log")).read_text()
 
 

@@ -14,17 +14,24 @@ from recbole_coupledcf.runtime import memory as blocks
 
 @pytest.mark.parametrize("model", ["xDeepFM", "CoupledCF"])
 def test_blocks_are_sized_by_free_memory(data, monkeypatch, model):
-    training, sizes = shop.training(data, model, protocol="paper"), []
+    training = shop.training(data, model, protocol="paper")
     expected = training.test().metrics
     owner = training.model if model == "xDeepFM" else training.model.network
     forward = owner.forward
-    owner.forward = lambda *batch: (sizes.append(len(batch[0])), forward(*batch))[1]
+    sizes = []
+
+    def recording_forward(*batch):
+        sizes.append(len(batch[0]))
+        return forward(*batch)
+
+    owner.forward = recording_forward
     monkeypatch.setattr(blocks, "memory", lambda device: (1 << 22, 1 << 34))
     assert training.test().metrics == expected and max(sizes) < 300  # of 1,740 pairs
 
 
 def test_ranking_and_recommending_shrink_when_memory_runs_out(data, trained, monkeypatch):
-    training, recommender = shop.training(data, "ItemKNN"), load(trained("ItemKNN").path)
+    training = shop.training(data, "ItemKNN")
+    recommender = load(trained("ItemKNN").path)
     expected = training.test().metrics, recommender.recommend()
     predict = type(training.model).full_sort_predict
 
@@ -73,7 +80,9 @@ def test_ease_on_too_many_items_is_refused(cli, tmp_path, monkeypatch):
 )
 def test_choosing_among_four_gpus(data, monkeypatch, given, rank, expected):
     monkeypatch.setattr(devices, "gpu_count", lambda: 4)
-    monkeypatch.setenv("LOCAL_RANK", str(rank)) if rank is not None else monkeypatch.delenv("LOCAL_RANK", False)
+    monkeypatch.delenv("LOCAL_RANK", raising=False)
+    if rank is not None:
+        monkeypatch.setenv("LOCAL_RANK", str(rank))
     try:
         found = str(devices.choose_device(shop.options(data, **{"device": "auto"} | given)))
     except UserError as error:

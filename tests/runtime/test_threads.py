@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -61,9 +62,10 @@ def until(condition):
 @linux
 def test_idle_threads_are_added_only_while_the_machine_is_crowded(monkeypatch):
     free = [2.0]
-    monkeypatch.setattr(threads, "_LOOK_EVERY", 0.01)
-    monkeypatch.setattr(threads._Load, "free_cpus", lambda load: free[0])
-    process, cpus = psutil.Process(), len(threads.allowed_cpus())
+    monkeypatch.setattr(threads, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(threads._LoadMeter, "free_cpus", lambda load: free[0])
+    process = psutil.Process()
+    cpus = len(threads.allowed_cpus())
     with threads.using_threads(2):
         time.sleep(0.05)
         calm = process.num_threads()
@@ -80,10 +82,9 @@ def test_the_load_counts_other_programs_and_not_this_one(monkeypatch):
     times = type(psutil.cpu_times())
     blank = times(*[0.0] * len(times._fields))
     monkeypatch.setattr(threads, "allowed_cpus", lambda: [0, 2])
-    monkeypatch.setattr(
-        threads, "time", type("Clock", (), {"monotonic": lambda: clock["wall"], "process_time": lambda: clock["own"]})
-    )
+    fake_time = SimpleNamespace(monotonic=lambda: clock["wall"], process_time=lambda: clock["own"])
+    monkeypatch.setattr(threads, "time", fake_time)
     monkeypatch.setattr(psutil, "cpu_times", lambda percpu: [blank._replace(user=each) for each in clock["cpus"]])
-    load = threads._Load()
+    load = threads._LoadMeter()
     clock |= {"wall": 2.0, "own": 3.0, "cpus": [2.0, 2.0, 2.0]}
     assert load.free_cpus() == 1.5
