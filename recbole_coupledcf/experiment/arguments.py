@@ -15,35 +15,54 @@ from recbole_coupledcf.tables.atomic import AtomicData
 
 Dataset: TypeAlias = str | pd.DataFrame | Mapping[str, pd.DataFrame] | None
 """A name; the interactions; or the frames ``interactions`` and, if there are any, ``users``, ``items`` and ``test``."""
+_TABLES = ["interactions", "test", "users", "items"]
 
 
 def as_options(
     model: Model | None, dataset: Dataset, config_dict: Mapping[str, Any] | None, keywords: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The arguments of ``run``, ``tune`` or ``benchmark`` as the command line would give them."""
-    named = {"model": model, "dataset": IN_MEMORY if isinstance(dataset, pd.DataFrame | Mapping) else dataset}
-    return {**(config_dict or {}), **keywords, **{key: value for key, value in named.items() if value}}
+    options = {**(config_dict or {}), **keywords}
+    if model:
+        options["model"] = model
+    if isinstance(dataset, pd.DataFrame | Mapping):
+        options["dataset"] = IN_MEMORY
+    elif dataset:
+        options["dataset"] = dataset
+    return options
 
 
 def read_frames(dataset: Dataset, options: Options) -> AtomicData | None:
-    """What ``data import`` would make of the frames, or None for a name. RecBole's field options name columns."""
+    """The atomic tables that ``data import`` would make of the frames, or None if ``dataset`` is a name.
+
+    RecBole's field options, such as ``USER_ID_FIELD``, name the columns.
+    """
     frames = {"interactions": dataset} if isinstance(dataset, pd.DataFrame) else dataset
     if not isinstance(frames, Mapping):
         return None
-    for name in frames.keys() - {"interactions", "test", "users", "items"}:
-        raise unknown("table", name, ["interactions", "test", "users", "items"])
+    for name in frames:
+        if name not in _TABLES:
+            raise unknown("table", name, _TABLES)
     if not isinstance(frames.get("interactions"), pd.DataFrame):
         raise UserError("dataset needs a DataFrame under the key 'interactions'.")
+
     fields = {
-        "user": options.USER_ID_FIELD, "item": options.ITEM_ID_FIELD,
-        "rating": options.RATING_FIELD, "time": options.TIME_FIELD, "label": options.LABEL_FIELD,
-    }  # fmt: skip
-    columns: dict[str, Any] = {
-        f"{role}_column": name for role, name in fields.items() if name in frames["interactions"] and name != role
+        "user": options.USER_ID_FIELD,
+        "item": options.ITEM_ID_FIELD,
+        "rating": options.RATING_FIELD,
+        "time": options.TIME_FIELD,
+        "label": options.LABEL_FIELD,
     }
+    import_options: dict[str, Any] = {}
+    for role, name in fields.items():
+        if name in frames["interactions"] and name != role:
+            import_options[f"{role}_column"] = name
     if options.RATING_FIELD in (options.threshold or {}):
-        columns["threshold"] = "none"  # the run's own applies
-    files = importer.convert(frames, importer.ImportOptions(**columns), Path(IN_MEMORY)).data
+        import_options["threshold"] = "none"  # the run's own applies
+    tables = importer.convert(frames, importer.ImportOptions(**import_options), Path(IN_MEMORY)).data
+
+    # The importer gives these columns its own names, and the run looks for those in its options.
     names = {importer.ROLE_COLUMNS[role]: name for role, name in fields.items()}
-    user, item = (table and table.renamed(names) for table in (files.user, files.item))
-    return AtomicData(files.inter.renamed(names), user, item, files.notes)
+    user = tables.user.renamed(names) if tables.user else None
+    item = tables.item.renamed(names) if tables.item else None
+    return AtomicData(tables.inter.renamed(names), user, item, tables.notes)

@@ -21,18 +21,21 @@ REFIT_CHECKPOINT = "refit-checkpoint.safetensors"
 CURVE = "curve.csv"
 PER_USER = "per_user.csv"
 PER_USER_FULL = "per_user_full.csv"
-_OWNER = ".owner"
+
+_OWNER = ".owner"  # holds the kind and the key of a search or a benchmark
+# The files by which each kind of work is recognised.
 _FILES = {
     "update": (UPDATE,),
     "run": (CONFIG, RESULT, MODEL_FILE, CURVE, PER_USER),
     "search": ("study.db", "study.log", "trials.csv", "best.yaml"),
     "benchmark": ("runs", "searches", "results.csv", "summary.csv", "table.md", "table.tex", "report.html"),
 }
-_OTHER = {"search": " with other data, options or ranges", "benchmark": " with other data or another split"}
+# How work of the same kind differs if it has another key.
+_DIFFERENCE = {"search": " with other data, options or ranges", "benchmark": " with other data or another split"}
 
 
 def choose_folder(options: Options) -> Path:
-    """A run's ``output``, or a new folder under ``checkpoint_dir``."""
+    """Create and return a run's folder: its ``output``, or a new one under ``checkpoint_dir``."""
     if not options.output:
         return new_folder(Path(options.checkpoint_dir).expanduser(), f"{options.spec.name}-{options.dataset}")
     folder = Path(options.output).expanduser()
@@ -42,16 +45,25 @@ def choose_folder(options: Options) -> Path:
 
 def refuse_occupied(folder: Path, kind: str, key: str = "") -> None:
     """Refuse a folder that holds any results but those of the ``kind`` of work that ``key`` identifies."""
-    if (folder / _OWNER).is_file() and (folder / _OWNER).read_text(encoding="utf-8") == f"{kind} {key}":
+    owner = folder / _OWNER
+    if owner.is_file() and owner.read_text(encoding="utf-8") == f"{kind} {key}":
         return
-    for other, names in _FILES.items():
+    for found_kind, names in _FILES.items():
         for name in names:
             if (folder / name).exists():
-                raise UserError(
-                    f"{folder} holds {name} of {'an' if other == 'update' else 'a'} {other}"
-                    f"{_OTHER.get(other, '') * (other == kind)}, and is left as it is. Choose another --output"
-                    + (f", or --resume={folder}." if other == kind == "run" else ".")
-                )
+                raise _occupied(folder, name, found_kind, kind)
+
+
+def _occupied(folder: Path, name: str, found_kind: str, wanted_kind: str) -> UserError:
+    """The error for a folder in which the file ``name`` of other work was found."""
+    article = "an" if found_kind == "update" else "a"
+    owner = f"{article} {found_kind}"
+    remedy = "Choose another --output"
+    if found_kind == wanted_kind:
+        owner += _DIFFERENCE.get(found_kind, "")
+        if found_kind == "run":
+            remedy += f", or --resume={folder}"
+    return UserError(f"{folder} holds {name} of {owner}, and is left as it is. {remedy}.")
 
 
 def claim(folder: Path, kind: str, key: str) -> None:

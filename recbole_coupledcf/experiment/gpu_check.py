@@ -23,8 +23,9 @@ from recbole_coupledcf.scoring.contract import Queries
 from recbole_coupledcf.training.training import Training
 
 TOLERANCE = 0.01  # of the largest value. A GPU may multiply in a shorter type
-_EXACT = {"dropout_prob": 0.0, "hidden_dropout_prob": 0.0, "item_id_dropout": 0.0}
-_USERS = 200
+_NO_DROPOUT = {"dropout_prob": 0.0, "hidden_dropout_prob": 0.0, "item_id_dropout": 0.0}
+_USERS = 200  # whose scores are compared
+_WARM_UP_BATCHES = 3
 _STOCK_SECONDS = 5.0  # for each of its two timings
 
 
@@ -37,7 +38,10 @@ class Times(NamedTuple):
 
 @dataclass
 class Checked:
-    """One model's results. A difference is a share of the largest value on the CPU."""
+    """One model's results. ``graphs`` says how it used CUDA graphs, and ``stock`` has RecBole's times on the GPU.
+
+    Each of the ``differences`` between the devices is a share of the largest value on the CPU.
+    """
 
     model: str
     run_seconds: float
@@ -54,7 +58,7 @@ class Checked:
 
 
 def _seconds(work: Callable[[], Any]) -> float:
-    """The ``work`` must end by reading a result, which waits for the device."""
+    """The time that ``work`` takes. It must end by reading a result, which waits for the device."""
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
@@ -65,18 +69,20 @@ def _ranking_seconds(training: Training) -> float:
 
 
 def _cpu_times(options: Options, data: PreparedData) -> Times:
-    """A whole run would take long, so this times one pass, after a few steps that load the kernels."""
+    """The CPU's times. A whole run would take long, so this times one pass, after a few steps that load the kernels."""
     training = Training(options, data)
-    fitting = training.build_seconds
-    if epoch_runner := training.epoch_runner:
-        epoch_runner.one_pass(list(islice(training.loader, 3)), epoch_runner.loss)
-        fitting = _seconds(lambda: epoch_runner.one_pass(training.loader, epoch_runner.loss))
-    _scores(training)
-    return Times(fitting, _ranking_seconds(training))
+    epoch_runner = training.epoch_runner
+    if epoch_runner:
+        epoch_runner.one_pass(list(islice(training.loader, _WARM_UP_BATCHES)), epoch_runner.loss)
+        epoch_seconds = _seconds(lambda: epoch_runner.one_pass(training.loader, epoch_runner.loss))
+    else:
+        epoch_seconds = training.build_seconds
+    _scores(training)  # to warm up the ranking too
+    return Times(epoch_seconds, _ranking_seconds(training))
 
 
 def _stock_times(options: Options, data: PreparedData) -> Times:
-    """RecBole does not ask the GPU for repeatable sums, so it is timed without them."""
+    """Stock RecBole's times. It does not ask the GPU for repeatable sums, so it is timed without them."""
     if not has_stock_form(options, data):
         return Times()
     with runtime(options.replace(reproducibility=False)), on_stock_recbole(options, data) as stock:
@@ -84,48 +90,66 @@ def _stock_times(options: Options, data: PreparedData) -> Times:
 
 
 def _use_of_graphs(training: Training) -> str:
+    """A few words on how often training replayed CUDA graphs, or why it did not."""
     graphs = training.epoch_runner.graphs if training.epoch_runner else None
     if graphs is None:
         return "no"
-    return f"no: {graphs.obstacle}" if graphs.obstacle else f"{graphs.replays:,} replays"
+    if graphs.obstacle:
+        return f"no: {graphs.obstacle}"
+    return f"{graphs.replays:,} replays"
 
 
 def _scores(training: Training) -> Tensor:
-    users = torch.arange(1, min(_USERS, training.data.task.shape[0]), device=training.built.device)
-    return training.built.scorer().scores(Queries(users))[:, 1:].cpu()
+    """The first users' scores [users, items] on the CPU, without the padding user and item."""
+    user_count = training.data.task.shape[0]
+    users = torch.arange(1, min(_USERS, user_count), device=training.built.device)
+    scores = training.built.scorer().scores(Queries(users))
+    return scores[:, 1:].cpu()
 
 
 def _gradients(training: Training, batch: Any) -> Tensor:
+    """The gradients of the batch's loss, joined into one vector on the CPU."""
     losses = training.model.train().calculate_loss(batch.to(training.built.device))
-    parameters = [each for each in training.model.parameters() if each.requires_grad]
     loss: Any = sum(losses) if isinstance(losses, tuple) else losses
+    parameters = [parameter for parameter in training.model.parameters() if parameter.requires_grad]
     grads = torch.autograd.grad(loss, parameters, allow_unused=True)
     return torch.cat([grad.cpu().to_dense().flatten() for grad in grads if grad is not None])
 
 
-def _difference(ours: Tensor, theirs: Tensor) -> float:
-    return float((ours - theirs).abs().max() / ours.abs().max().clamp(min=1e-12))
+def _relative_difference(on_cpu: Tensor, on_gpu: Tensor) -> float:
+    largest_difference = (on_cpu - on_gpu).abs().max()
+    largest_value = on_cpu.abs().max().clamp(min=1e-12)
+    return float(largest_difference / largest_value)
+
+
+def _without_randomness(options: Options, data: PreparedData) -> Options:
+    """The options with no dropout, and with a softmax over all items instead of a sample."""
+    item_count = data.task.shape[1]
+    exact = _NO_DROPOUT | {"softmax_candidates": item_count}
+    known = options.spec.option_names()
+    return options.replace(**{name: value for name, value in exact.items() if name in known})
 
 
 def _differences(trained: Training) -> dict[str, float]:
-    """With the same weights on both devices, and nothing left to chance."""
-    options = trained.options
-    data = trained.data
-    exact = _EXACT | {"softmax_candidates": data.task.shape[1]}
-    options = options.replace(**{name: value for name, value in exact.items() if name in options.spec.option_names()})
-    cpu = Training(options.replace(device="cpu"), data)
-    gpu = Training(options, data)
-    if not cpu.epoch_runner:
-        return {"scores": _difference(_scores(cpu), _scores(gpu))}
+    """How far the GPU's scores and gradients are from the CPU's, with the same weights and nothing left to chance."""
+    options = _without_randomness(trained.options, trained.data)
+    cpu = Training(options.replace(device="cpu"), trained.data)
+    gpu = Training(options, trained.data)
+    if not cpu.epoch_runner:  # a closed form, which each device has just fitted
+        return {"scores": _relative_difference(_scores(cpu), _scores(gpu))}
+
     for training in (cpu, gpu):
         training.built.load_weights(trained.best_weights)
-    scores = _difference(_scores(cpu), _scores(gpu))
+    scores = _relative_difference(_scores(cpu), _scores(gpu))
     batch = next(iter(cpu.loader))
-    return {"scores": scores, "gradients": _difference(_gradients(cpu, batch), _gradients(gpu, batch))}
+    gradients = _relative_difference(_gradients(cpu, batch), _gradients(gpu, batch))
+    return {"scores": scores, "gradients": gradients}
 
 
 def _check(options: Options, data: PreparedData) -> Checked:
+    """Time one model on stock RecBole, on the GPU and on the CPU, and compare the two devices' results."""
     stock = _stock_times(options, data)
+
     with runtime(options):
         started = time.perf_counter()
         training = Training(options, data)
@@ -133,19 +157,25 @@ def _check(options: Options, data: PreparedData) -> Checked:
         training.test()
         run_seconds = time.perf_counter() - started
         curve = training.progress.curve
-        gpu = Times(median(row["train_seconds"] for row in curve), _ranking_seconds(training))
+        epoch_seconds = median(row["train_seconds"] for row in curve)
+        gpu = Times(epoch_seconds, _ranking_seconds(training))
         differences = _differences(training)
-    with runtime(on_cpu := options.replace(device="cpu")):
-        cpu = _cpu_times(on_cpu, data)
+
+    cpu_options = options.replace(device="cpu")
+    with runtime(cpu_options):
+        cpu = _cpu_times(cpu_options, data)
     return Checked(options.spec.name, run_seconds, len(curve), _use_of_graphs(training), gpu, stock, cpu, differences)
 
 
-def check_gpu(models: Sequence[str], files: Files, given: Mapping[str, Any]) -> Iterator[Checked]:
+def check_gpu(models: Sequence[str], files: Files, overrides: Mapping[str, Any]) -> Iterator[Checked]:
+    """Check the ``models`` in turn on one data set, and yield each one's results."""
     specs = [built_in_model(name) for name in models]
-    given = {"dataset": "ml-100k", "device": "cuda", "valid_users": "all", "state": "warning", **given}
-    every = [resolve(spec, None, files, given, specs) for spec in specs]
-    devices.named_device(every[0].device)
-    with runtime(every[0]):
-        data = load_data(every[0])
-    for options in every:
+    settings = {"dataset": "ml-100k", "device": "cuda", "valid_users": "all", "state": "warning", **overrides}
+    model_options = [resolve(spec, None, files, settings, specs) for spec in specs]
+
+    first = model_options[0]
+    devices.named_device(first.device)  # which refuses a GPU that is not there
+    with runtime(first):
+        data = load_data(first)
+    for options in model_options:
         yield _check(options, data)

@@ -13,31 +13,47 @@ from recbole_coupledcf.version import __version__
 if TYPE_CHECKING:
     from recbole_coupledcf.tables.atomic import AtomicData
 
+_DIGEST_LENGTH = 12  # hexadecimal digits
+
 
 def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:12]
+    """A short hash of a value's JSON. What JSON cannot hold, such as a dataclass, counts by its ``str``."""
+    text = json.dumps(value, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:_DIGEST_LENGTH]
 
 
 def data_key(options: Options, frames: "AtomicData | None" = None) -> str:
-    """From the content of every table that a run reads, wherever it lies."""
+    """A digest of the content of every table that a run reads, wherever it lies."""
     paths = {key: Path(getattr(options, key)) for key in SUPPLIED if getattr(options, key)}
-    hashes = {}
     if frames:
-        from pandas.util import hash_pandas_object
-
-        for table in filter(None, (frames.inter, frames.user, frames.item)):
-            lists = {name: table.frame[name].map(repr) for name, kind in table.types.items() if kind.endswith("_seq")}
-            rows = hash_pandas_object(table.frame.assign(**lists)).to_numpy()
-            hashes[table.path.name] = digest([list(table.types.items()), hashlib.sha256(rows.tobytes()).hexdigest()])
+        hashes = _frame_hashes(frames)
     else:
+        hashes = {}
         folder = dataset_folder(options)
-        paths |= {path.name: path for suffix in ("inter", "user", "item") for path in folder.glob(f"*.{suffix}")}
+        for suffix in ("inter", "user", "item"):
+            paths |= {path.name: path for path in folder.glob(f"*.{suffix}")}
+
     for name, path in paths.items():
         with path.open("rb") as file:
             hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
     return digest(hashes)
 
 
+def _frame_hashes(frames: "AtomicData") -> dict[str, str]:
+    """A hash of each table's column types and rows, by the table's file name."""
+    from pandas.util import hash_pandas_object
+
+    hashes = {}
+    for table in filter(None, (frames.inter, frames.user, frames.item)):
+        list_columns = [name for name, kind in table.types.items() if kind.endswith("_seq")]
+        as_text = {name: table.frame[name].map(repr) for name in list_columns}  # pandas cannot hash lists
+        row_hashes = hash_pandas_object(table.frame.assign(**as_text)).to_numpy()
+        content = hashlib.sha256(row_hashes.tobytes()).hexdigest()
+        hashes[table.path.name] = digest([list(table.types.items()), content])
+    return hashes
+
+
 def run_key(options: Options, data: str) -> str:
-    computed = portable(options.to_dict())
-    return digest([computed | {"model": options.spec.name}, options.spec.code, data, __version__])
+    """A digest of what decides a run's result: its options, its model's code, the ``data_key`` and the release."""
+    settings = portable(options.to_dict()) | {"model": options.spec.name}
+    return digest([settings, options.spec.code, data, __version__])

@@ -20,24 +20,27 @@ from recbole_coupledcf.tables.atomic import AtomicData
 log = logging.getLogger(__name__)
 
 
-def announce(data: PreparedData, options: Options) -> PreparedData:
+def log_summary(data: PreparedData, options: Options) -> None:
+    """Log the data set's size, its attributes, its split, and the notes on it and on the options."""
     names = {side: ", ".join(table.schema.names) or "none" for side, table in data.attributes.items()}
     log.info(f"{data.headline()}. User attributes: {names['user']}. Item attributes: {names['item']}.")
     log.info(f"Split: {data.task.description}.")
     for note in [*data.with_data_defaults(options).notes, *data.notes]:
         log.info(note)
-    return data
 
 
-def as_needed(options: Options) -> Options:
-    """Without the cost of encoding and saving texts that the model would not read."""
+def without_unread_text(options: Options) -> Options:
+    """The options without text columns if the model would not read them, since encoding and saving them is costly."""
     if options.spec.reads_attributes:
         return options
     return options.model_copy(update={"text_columns": (), "text_encoder": OFFLINE})
 
 
-class Loaded:
-    """Its runs must agree on the ``TASK_OPTIONS``. They may choose and encode the attributes differently."""
+class LoadedData:
+    """A data set that has been read and split, for several runs.
+
+    The runs must agree on the ``TASK_OPTIONS``. They may choose and encode the attributes differently.
+    """
 
     def __init__(self, options: Options, frames: AtomicData | None) -> None:
         self.split = read_and_split(options, frames)
@@ -46,13 +49,15 @@ class Loaded:
         self._prepared: dict[str, PreparedData] = {}
 
     def data(self, options: Options) -> PreparedData:
-        key = digest([getattr(options, name) for name in sorted(InputOptions.names() | EncodingOptions.names())])
+        """The data with its attributes as the ``options`` choose and encode them. Each such form is made once."""
+        names = sorted(InputOptions.names() | EncodingOptions.names())
+        key = digest([getattr(options, name) for name in names])
         if key not in self._prepared:
             self._prepared[key] = prepare(options, self.split)
         return self._prepared[key]
 
     @contextmanager
-    def stored(self, folder: Path) -> Iterator["Stored"]:
+    def stored(self, folder: Path) -> Iterator["StoredData"]:
         """Put a copy in ``folder`` for a while, for other processes."""
         path = folder / f".data-{self.key}.partial"
         try:
@@ -61,19 +66,23 @@ class Loaded:
                 file.seek(0)
                 checksum = hashlib.file_digest(file, "sha256").digest()
             del self  # so that the caller can free it
-            yield Stored(path, checksum)
+            yield StoredData(path, checksum)
         finally:
             path.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
-class Stored:
-    """The ``checksum`` travels with a job, apart from the file. So only what this program wrote is unpickled."""
+class StoredData:
+    """A file that holds a pickled ``LoadedData``.
+
+    The ``checksum`` travels with a job, apart from the file. So only what this program wrote is unpickled.
+    """
 
     path: Path
     checksum: bytes
 
-    def open(self) -> Loaded:
-        if hashlib.sha256(content := self.path.read_bytes()).digest() != self.checksum:
+    def open(self) -> LoadedData:
+        content = self.path.read_bytes()
+        if hashlib.sha256(content).digest() != self.checksum:
             raise UserError(f"{self.path} was changed by another program. Repeat the command.")
         return pickle.loads(content)  # noqa: S301

@@ -19,6 +19,7 @@ class Result(Mapping[str, Any]):
     valid_score_bigger: bool
 
     def _all(self) -> dict[str, Any]:
+        """The ``fields``, and RecBole's keys beside them."""
         return self.fields | {
             "test_result": self.fields["test"],
             "best_valid_result": self.fields["valid"],
@@ -36,6 +37,7 @@ class Result(Mapping[str, Any]):
         return len(self._all())
 
     def __getattr__(self, name: str) -> Any:
+        # While it is copied or unpickled, it has no `fields` yet, and looking there for them would never end.
         if name == "fields" or name not in self:
             raise AttributeError(name)
         return self[name]

@@ -15,7 +15,7 @@ from recbole_coupledcf.data.supplied import export_split
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.experiment import folder as run_folder
 from recbole_coupledcf.experiment.arguments import Dataset, as_options, read_frames
-from recbole_coupledcf.experiment.loaded import Loaded, announce, as_needed
+from recbole_coupledcf.experiment.loaded import LoadedData, log_summary, without_unread_text
 from recbole_coupledcf.experiment.result import Result
 from recbole_coupledcf.experiment.resume import check_same_data, stored_options, write_config
 from recbole_coupledcf.experiment.saving import Saver
@@ -29,7 +29,7 @@ from recbole_coupledcf.report.summary import smaller_is_better
 from recbole_coupledcf.report.text import csv_text
 from recbole_coupledcf.runtime import distributed
 from recbole_coupledcf.runtime.devices import choose_device
-from recbole_coupledcf.runtime.process import runtime
+from recbole_coupledcf.runtime.process import RunLog, runtime
 from recbole_coupledcf.store.checkpoint import load_checkpoint
 from recbole_coupledcf.tables.atomic import AtomicData
 from recbole_coupledcf.training.training import Training
@@ -52,90 +52,104 @@ def run(
 
     Further keywords are options, on top of ``config_dict``.
     """
-    given = as_options(model, dataset, config_dict, options)
-    resume = given.pop("resume", resume)
+    overrides = as_options(model, dataset, config_dict, options)
+    resume = overrides.pop("resume", resume)
     if resume is None:
-        resolved = resolve(None, None, config_file_list, given)
+        resolved = resolve(None, None, config_file_list, overrides)
     elif config_file_list or not saved:
         raise UserError("A resumed run keeps its options and its folder. Leave out config_files and saved.")
     else:
-        resolved = stored_options(Path(resume).expanduser(), given)
-    return execute(resolved, resume is not None, read_frames(dataset, resolved), saved)
+        resolved = stored_options(Path(resume).expanduser(), overrides)
+    frames = read_frames(dataset, resolved)
+    return execute(resolved, resume=resume is not None, source=frames, saved=saved)
 
 
 def objective_function(
     config_dict: Mapping[str, Any] | None = None, config_file_list: Files = None, model: Model | None = None
 ) -> dict[str, Any]:
-    """What RecBole's ``HyperTuning`` calls for each trial. It prints the test result, but chooses on validation."""
-    return dict(run(model, None, config_file_list, config_dict, saved=False, show_progress=False, state="error"))
+    """Carry out one trial for RecBole's ``HyperTuning``, which prints the test result, but chooses on validation."""
+    result = run(model, None, config_file_list, config_dict, saved=False, show_progress=False, state="error")
+    return dict(result)
 
 
 def load_data(options: Options, frames: AtomicData | None = None) -> PreparedData:
-    return announce(prepare(options, frames), options)
+    """Read, split and encode the data set, and log a summary of it."""
+    data = prepare(options, frames)
+    log_summary(data, options)
+    return data
 
 
 def execute(
-    options: Options, resume: bool = False, source: Loaded | AtomicData | None = None, saved: bool = True
+    options: Options, resume: bool = False, source: LoadedData | AtomicData | None = None, saved: bool = True
 ) -> Result:
-    """``source`` is the data, if it is already in memory."""
+    """Carry out a run whose options are resolved. ``source`` is the data, if it is already in memory."""
     started = time.perf_counter()
     metric = options.valid_metric.lower()
     folder = Path(options.output or "") if resume else None
     if saved and options.output and not resume:
         run_folder.refuse_occupied(Path(options.output).expanduser(), "run")
+
     with ExitStack() as stack:
         run_log = stack.enter_context(runtime(options, quiet=distributed.is_follower()))
         stack.enter_context(distributed.process_group(choose_device(options)))
-        first = distributed.rank() == 0
-        needed = as_needed(options)
-        data = announce(source.data(needed) if isinstance(source, Loaded) else prepare(needed, source), options)
+        data = _data_of_run(options, source)
         options = data.with_data_defaults(options)
         load_seconds = time.perf_counter() - started
+
         if folder:
             check_same_data(folder, data)
-            if (folder / run_folder.RESULT).is_file():
+            if (folder / run_folder.RESULT).is_file():  # the run has finished already
                 fields = json.loads((folder / run_folder.RESULT).read_bytes())
                 return Result(folder, fields, metric, not smaller_is_better(metric))
+
         training = Training(options, data)  # whatever can be refused has been, before a folder exists
+        is_first = distributed.rank() == 0
         if saved:
-            folder = distributed.from_first(run_folder.choose_folder(options) if first else Path())
-        out = folder if first else None  # where this process writes
-        if out:
-            stack.enter_context(run_folder.locked(out))
-            if not resume:
-                run_folder.refuse_occupied(out, "run")
-                write_config(out, options, data)
-            if options.export_split:
-                export_split(data.task, options, out / "split")
-            run_log.path = out / run_folder.LOG
-        log.info(f"Training {options.spec.name} on {training.built.device}." + f" Folder: {folder}" * saved)
+            folder = distributed.from_first(run_folder.choose_folder(options) if is_first else Path())
+        output = folder if is_first else None  # where this process writes
+        if output:
+            stack.enter_context(run_folder.locked(output))
+            _begin_folder(output, options, data, resume, run_log)
+        where = f" Folder: {folder}" if saved else ""
+        log.info(f"Training {options.spec.name} on {training.built.device}.{where}")
 
         earlier_seconds = _train(training, folder, refit=False)
-        fields = _describe(training)
-        fields |= _test(training, out, full=False)
+        fields = _describe(training) | _test(training, output, full=False)
         if options.also_full and data.task.candidates:
-            fields["full"] = _test(training, out, full=True)
+            fields["full"] = _test(training, output, full=True)
         if options.refit and saved:
-            log.info(f"Refitting on all interactions for {fields['best_epoch']} epochs.")
-            same = options.model_dump(include=set(options.spec.by_density)) | {"epochs": fields["best_epoch"]}
-            refit = Training(options.replace(**same), data.all_for_training())
-            earlier_seconds += _train(refit, folder, refit=True)
+            earlier_seconds += _refit(options, data, folder, fields["best_epoch"])
 
-        curve = pd.DataFrame(training.progress.curve)
-        seconds = {
-            "load": load_seconds,
-            "train_epoch": curve["train_seconds"].mean(),
-            "train": curve["seconds"].iloc[-1],
-            "to_best": curve["seconds"][fields["best_epoch"] - 1],
-            "evaluate": fields.pop("seconds"),
-            "total": earlier_seconds + time.perf_counter() - started,
-        }
-        fields["seconds"] = {name: round(float(value), 4) for name, value in seconds.items()}
-        if out:
-            write_json(out / run_folder.RESULT, fields)
-            for name in (run_folder.CHECKPOINT, run_folder.REFIT_CHECKPOINT):
-                (out / name).unlink(missing_ok=True)
+        total_seconds = earlier_seconds + time.perf_counter() - started
+        fields["seconds"] = _timings(training, load_seconds, fields.pop("seconds"), total_seconds)
+        if output:
+            _finish_folder(output, fields)
         return Result(folder, fields, metric, training.bigger)
+
+
+def _data_of_run(options: Options, source: LoadedData | AtomicData | None) -> PreparedData:
+    """The data as this model needs it. A summary is logged."""
+    needed = without_unread_text(options)
+    data = source.data(needed) if isinstance(source, LoadedData) else prepare(needed, source)
+    log_summary(data, options)
+    return data
+
+
+def _begin_folder(folder: Path, options: Options, data: PreparedData, resume: bool, run_log: RunLog) -> None:
+    """Write what a run's folder holds before training, and send the log there. The folder must be locked."""
+    if not resume:
+        run_folder.refuse_occupied(folder, "run")
+        write_config(folder, options, data)
+    if options.export_split:
+        export_split(data.task, options, folder / "split")
+    run_log.path = folder / run_folder.LOG
+
+
+def _finish_folder(folder: Path, fields: dict[str, Any]) -> None:
+    """Write ``result.json``, which marks the run as finished, and remove the checkpoints."""
+    write_json(folder / run_folder.RESULT, fields)
+    for name in (run_folder.CHECKPOINT, run_folder.REFIT_CHECKPOINT):
+        (folder / name).unlink(missing_ok=True)
 
 
 def _train(training: Training, folder: Path | None, refit: bool) -> float:
@@ -143,13 +157,15 @@ def _train(training: Training, folder: Path | None, refit: bool) -> float:
     if not folder:
         training.fit()
         return 0.0
+
     earlier_seconds = 0.0
     checkpoint = folder / (run_folder.REFIT_CHECKPOINT if refit else run_folder.CHECKPOINT)
     if distributed.from_first(checkpoint.is_file()):
         load_checkpoint(training, checkpoint)
         earlier_seconds = training.progress.curve[-1]["seconds"]
         log.info(f"Resuming after epoch {len(training.progress.curve)}.")
-    if distributed.rank():
+
+    if distributed.rank() > 0:  # only the first process saves
         training.fit()
         return earlier_seconds
     saver = Saver(training, checkpoint, refit)
@@ -159,9 +175,36 @@ def _train(training: Training, folder: Path | None, refit: bool) -> float:
     return earlier_seconds
 
 
+def _refit(options: Options, data: PreparedData, folder: Path | None, epochs: int) -> float:
+    """Train a new model on all interactions. Returns the seconds that were spent before its checkpoint."""
+    log.info(f"Refitting on all interactions for {epochs} epochs.")
+    # Defaults that follow the data keep the values that were validated.
+    kept = options.model_dump(include=set(options.spec.by_density)) | {"epochs": epochs}
+    training = Training(options.replace(**kept), data.all_for_training())
+    return _train(training, folder, refit=True)
+
+
+def _timings(training: Training, load: float, evaluate: float, total: float) -> dict[str, float]:
+    """The ``seconds`` of ``result.json``."""
+    curve = pd.DataFrame(training.progress.curve)
+    seconds = {
+        "load": load,
+        "train_epoch": curve["train_seconds"].mean(),
+        "train": curve["seconds"].iloc[-1],
+        "to_best": curve["seconds"][training.progress.best_epoch - 1],
+        "evaluate": evaluate,
+        "total": total,
+    }
+    return {name: round(float(value), 4) for name, value in seconds.items()}
+
+
 def _describe(training: Training) -> dict[str, Any]:
+    """The fields of ``result.json`` that are known before the test."""
     options = training.options
     data = training.data
+    parameters = None
+    if training.epoch_runner:
+        parameters = sum(parameter.numel() for parameter in training.model.parameters())
     return {
         "model": options.spec.name,
         "protocol": protocol_in_use(options),
@@ -170,7 +213,7 @@ def _describe(training: Training) -> dict[str, Any]:
         "device": training.built.device.type,
         "best_epoch": training.progress.best_epoch,
         "epochs": len(training.progress.curve),
-        "parameters": sum(p.numel() for p in training.model.parameters()) if training.epoch_runner else None,
+        "parameters": parameters,
         "dataset": data.summary(),
         "split_hash": data.task.hash,
         "eval_args": options.eval_args.model_dump(mode="json"),
@@ -183,9 +226,12 @@ def _describe(training: Training) -> dict[str, Any]:
     }
 
 
-def _test(training: Training, out: Path | None, full: bool) -> dict[str, Any]:
+def _test(training: Training, output: Path | None, full: bool) -> dict[str, Any]:
+    """Test the model, write each user's metrics to ``output``, and return the test's fields of ``result.json``."""
     started = time.perf_counter()
     fields, per_user = score_test_set(training, full)
-    if out:
-        write_atomic(out / (run_folder.PER_USER_FULL if full else run_folder.PER_USER), csv_text(per_user))
-    return fields | {"seconds": time.perf_counter() - started, "popularity": popularity_metrics(training, full)}
+    if output:
+        name = run_folder.PER_USER_FULL if full else run_folder.PER_USER
+        write_atomic(output / name, csv_text(per_user))
+    seconds = time.perf_counter() - started
+    return fields | {"seconds": seconds, "popularity": popularity_metrics(training, full)}

@@ -13,7 +13,7 @@ from recbole_coupledcf.store.saved_model import MODEL_FILE
 from recbole_coupledcf.store.writing import ModelWriter
 from recbole_coupledcf.training.training import Training
 
-_WORK_PER_SAVE = 20  # times as long as the last save took
+_WORK_PER_SAVE = 20  # training goes on for this many times as long as the last save took
 
 
 class Saver:
@@ -30,19 +30,24 @@ class Saver:
         self.next_save = time.perf_counter()
 
     def after_epoch(self, training: Training) -> None:
+        """Save the learning curve, the best model so far and the checkpoint, if a save is due."""
         started = time.perf_counter()
         if started < self.next_save and not training.finished:
             return
+
         if not self.refit:
-            write_atomic(self.checkpoint.with_name(run_folder.CURVE), csv_text(pd.DataFrame(training.progress.curve)))
+            curve = pd.DataFrame(training.progress.curve)
+            write_atomic(self.checkpoint.with_name(run_folder.CURVE), csv_text(curve))
             # The model goes first: if a kill falls between the two, the epochs are repeated and it is written again.
             if training.progress.best_epoch not in (0, self.saved_epoch):
                 self.save_model(training)
         if training.epoch_runner:
             save_checkpoint(training, self.checkpoint)
+
         ended = time.perf_counter()
         self.next_save = ended + _WORK_PER_SAVE * (ended - started)
 
     def save_model(self, training: Training) -> None:
+        """Write the model's file, with the weights of the best epoch."""
         self.writer.save(self.checkpoint.with_name(MODEL_FILE), training.best_weights)
         self.saved_epoch = training.progress.best_epoch

@@ -24,29 +24,35 @@ from recbole_coupledcf.options.registry import ModelSpec
 from recbole_coupledcf.options.schema import Options
 
 _WARM_UP = 3  # batches that are not timed
+# Pairs that are ranked at once. RecBole's default suits a CPU, and would leave a GPU idle.
+_CPU_EVAL_BATCH = 4096
+_GPU_EVAL_BATCH = 1 << 18
 
 
 class _Stopwatch:
-    """Lets batches through for ``most_seconds``, and measures how long each takes its consumer."""
+    """Lets batches through for ``max_seconds``, and measures how long each takes its consumer."""
 
-    def __init__(self, most_seconds: float) -> None:
-        self.most_seconds = most_seconds
-        self.per_batch = float("nan")
+    def __init__(self, max_seconds: float) -> None:
+        self.max_seconds = max_seconds
+        self.seconds_per_batch = float("nan")
 
     def timed(self, batches: Iterable[Any], count: int) -> Iterator[Any]:
-        skipped = min(_WARM_UP, count - 1)
+        """Yield the ``batches``, of which there are ``count``, until the time is up."""
+        warm_up = min(_WARM_UP, count - 1)
         for number, batch in enumerate(batches):
-            if number == skipped:
+            if number == warm_up:
                 started = time.perf_counter()
             yield batch
-            if number >= skipped:
+            if number >= warm_up:
                 seconds = time.perf_counter() - started
-                self.per_batch = seconds / (number - skipped + 1)
-                if seconds > self.most_seconds:
+                self.seconds_per_batch = seconds / (number - warm_up + 1)
+                if seconds > self.max_seconds:
                     return
 
 
 class _TimedLoader(FullSortEvalDataLoader):
+    """RecBole's loader for full ranking. Its batches go through the ``stopwatch``, if it has one."""
+
     stopwatch: _Stopwatch | None = None
 
     def __iter__(self) -> Iterator[Any]:
@@ -62,58 +68,79 @@ class Stock:
     train: Any
     valid: _TimedLoader | None
 
-    def epoch_seconds(self, most_seconds: float) -> float:
-        """If an epoch takes longer than ``most_seconds``, its time is scaled up from that part."""
-        stopwatch = _Stopwatch(most_seconds)
+    def epoch_seconds(self, max_seconds: float) -> float:
+        """The time of a training epoch. If it takes longer than ``max_seconds``, it is scaled up from that part."""
+        stopwatch = _Stopwatch(max_seconds)
+        batches = stopwatch.timed(self.train, len(self.train))
         with warnings.catch_warnings(action="ignore", category=FutureWarning):  # about RecBole's use of torch
-            self.trainer._train_epoch(stopwatch.timed(self.train, len(self.train)), 0)
-        return stopwatch.per_batch * len(self.train)
+            self.trainer._train_epoch(batches, 0)
+        return stopwatch.seconds_per_batch * len(self.train)
 
-    def ranking_seconds(self, most_seconds: float) -> float:
+    def ranking_seconds(self, max_seconds: float) -> float:
+        """The time of ranking validation's users, scaled up in the same way. It is NaN without a loader."""
         if self.valid is None:
             return float("nan")
-        self.valid.stopwatch = stopwatch = _Stopwatch(most_seconds)
+        stopwatch = _Stopwatch(max_seconds)
+        self.valid.stopwatch = stopwatch
         self.trainer.evaluate(self.valid, load_best_model=False)
-        return stopwatch.per_batch * len(self.valid)
+        return stopwatch.seconds_per_batch * len(self.valid)
 
 
 def has_stock_form(options: Options, data: PreparedData) -> bool:
     """Whether RecBole's own trainer and loaders do for this model and task what ours do."""
     spec = options.spec
-    plain_steps = spec.epoch_runner == ModelSpec.model_fields["epoch_runner"].default and spec.loss not in (
-        "none",
-        "per_user",
-    )
-    return plain_steps and data.task.kind_name in ("next_item", "unordered") and not data.task.candidates
+    plain_epochs = spec.epoch_runner == ModelSpec.model_fields["epoch_runner"].default
+    plain_loss = spec.loss not in ("none", "per_user")
+    plain_task = data.task.kind_name in ("next_item", "unordered") and not data.task.candidates
+    return plain_epochs and plain_loss and plain_task
 
 
 @contextmanager
 def on_stock_recbole(options: Options, data: PreparedData) -> Iterator[Stock]:
+    """Build the model with RecBole's trainer and loaders. What the trainer writes goes to a temporary folder."""
     options = data.with_data_defaults(options)
     spec = options.spec
     sequential = spec.family == "sequential"
-    config = ResolvedConfig(options.replace(tuned=False))
-    # RecBole's default block of 4,096 pairs suits a CPU, and would leave a GPU idle.
-    config["eval_batch_size"] = 4096 if config["device"].type == "cpu" else 1 << 18
-    # RecBole joins a context-aware model's features to every batch, and stores a list for every event.
-    if spec.network or sequential:
-        inputs = spec.inputs | {"prefix_table" if sequential else "feature_fields"}
-        config.options = options.replace(spec=spec.model_copy(update={"inputs": inputs}))
-    phases = dict(list(PHASES.items())[:1]) if sequential else PHASES
-    parts = [TaskDataset(config, data, phase) for phase in phases.values()]
-    sampler = Sampler(list(phases), parts)
-    if sequential:
-        rows = parts[0].inter_feat
-        parts[0].inter_feat = rows[rows[config["ITEM_LIST_LENGTH_FIELD"]] > 0]
+    config = _stock_config(options, sequential)
+    datasets, sampler = _stock_datasets(config, data, sequential)
+
     init_seed(options.seed, options.reproducibility)
-    kind = config.model_class if spec.network else get_model(spec.name)
-    train = TrainDataLoader(config, parts[0], sampler.set_phase("train"), shuffle=True)
-    valid = None if sequential else _TimedLoader(config, parts[1], sampler.set_phase("valid"))
+    model_class = config.model_class if spec.network else get_model(spec.name)
+    train = TrainDataLoader(config, datasets["train"], sampler.set_phase("train"), shuffle=True)
+    valid = None if sequential else _TimedLoader(config, datasets["valid"], sampler.set_phase("valid"))
+
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         config["checkpoint_dir"] = scratch
         with chdir(scratch):  # the trainer makes a folder for its logs
-            trainer = Trainer(config, kind(config, parts[0]).to(config["device"]))
+            model = model_class(config, datasets["train"]).to(config["device"])
+            trainer = Trainer(config, model)
         try:
             yield Stock(trainer, train, valid)
         finally:
             trainer.tensorboard.close()
+
+
+def _stock_config(options: Options, sequential: bool) -> ResolvedConfig:
+    """RecBole's ``Config`` for the model's plain form, with the inputs that RecBole itself would give it."""
+    spec = options.spec
+    config = ResolvedConfig(options.replace(tuned=False))
+    config["eval_batch_size"] = _CPU_EVAL_BATCH if config["device"].type == "cpu" else _GPU_EVAL_BATCH
+    # RecBole joins a context-aware model's features to every batch, and stores a list for every event.
+    if spec.network or sequential:
+        inputs = spec.inputs | {"prefix_table" if sequential else "feature_fields"}
+        config.options = options.replace(spec=spec.model_copy(update={"inputs": inputs}))
+    return config
+
+
+def _stock_datasets(
+    config: ResolvedConfig, data: PreparedData, sequential: bool
+) -> tuple[dict[str, TaskDataset], Sampler]:
+    """A data set for each phase, by its name, and RecBole's sampler on them. A sequential model gets only ``train``."""
+    names = ["train"] if sequential else list(PHASES)
+    datasets = {name: TaskDataset(config, data, PHASES[name]) for name in names}
+    sampler = Sampler(names, list(datasets.values()))
+    if sequential:
+        rows = datasets["train"].inter_feat
+        has_history = rows[config["ITEM_LIST_LENGTH_FIELD"]] > 0
+        datasets["train"].inter_feat = rows[has_history]
+    return datasets, sampler

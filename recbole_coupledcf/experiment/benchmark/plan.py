@@ -1,9 +1,10 @@
 """Which rows a benchmark's table has. Nothing here imports torch."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recbole_coupledcf.errors import UserError, unknown
@@ -11,6 +12,7 @@ from recbole_coupledcf.experiment.tuning.plan import SearchSummary
 from recbole_coupledcf.options.command_line import file_list
 from recbole_coupledcf.options.declarations import RUNTIME_OPTIONS, TASK_OPTIONS, ExperimentOptions, InputOptions
 from recbole_coupledcf.options.layers import (
+    Layer,
     check_names,
     merge,
     names_model,
@@ -32,7 +34,7 @@ if TYPE_CHECKING:
 
 # Options that leave a model "on default settings": they set the task, or how long it may train.
 _NOT_SETTINGS = TASK_OPTIONS | RUNTIME_OPTIONS | InputOptions.names() | ExperimentOptions.names()
-TIME_LIMIT = 14400
+TIME_LIMIT = 14400  # seconds for each run
 _GROUPS = ("all", "paper", "strong")
 
 
@@ -42,54 +44,114 @@ class Row:
 
     name: str
     resolve: Callable[..., Options]
+    """Gives its options anew, with those in the keyword ``on_top`` over all others."""
     options: Options
     settings: str  # default, custom or tuned
     search_summary: SearchSummary
     failure: str | None = None  # of its search
 
 
-def _listed(values: Any) -> list[Any]:
-    """From one value, several, or text with commas between them."""
+def _as_list(values: Any) -> list[Any]:
+    """A list from one value, several, or text with commas between them."""
     if isinstance(values, str):
-        return [name.strip(" '\"") for name in values.strip("[]").split(",") if name.strip()]
-    return list(values) if isinstance(values, Iterable) and not isinstance(values, ModelSpec) else [values]
+        names = values.strip("[]").split(",")
+        return [name.strip(" '\"") for name in names if name.strip()]
+    if isinstance(values, Iterable) and not isinstance(values, ModelSpec):
+        return list(values)
+    return [values]
+
+
+def _only(values: Mapping[str, Any], names: Container[str]) -> Layer:
+    """Those of the ``values`` that have one of the ``names``."""
+    return {name: value for name, value in values.items() if name in names}
 
 
 def seed_list(seeds: str | int | Sequence[int], first: int) -> list[int]:
-    """A count of seeds from ``first`` on, or the seeds themselves in a list or with commas between them."""
+    """The seeds to run. ``seeds`` is their count from ``first`` on, or lists them, perhaps as text with commas."""
     text = str(seeds).strip() if isinstance(seeds, str | int) else f"[{','.join(map(str, seeds))}]"
     parts = [part.strip() for part in text.strip("[]").split(",") if part.strip()]
-    if not parts or not all(part.isdecimal() and int(part) < 2**32 for part in parts) or text == "0":
+    all_valid = all(part.isdecimal() and int(part) < 2**32 for part in parts)
+    if not parts or not all_valid or text == "0":
         raise UserError(f"--seeds takes a number of seeds, such as 3, or a list, such as 1,2,3; not {text!r}.")
-    return list(range(first, first + int(text))) if text.isdecimal() else list(dict.fromkeys(map(int, parts)))
+
+    is_count = text.isdecimal()
+    if is_count:
+        return list(range(first, first + int(text)))
+    return list(dict.fromkeys(map(int, parts)))
 
 
-def _row_names(specs: Sequence[ModelSpec]) -> list[str]:
-    """Each class's name. A user's class that shares its name with another model is numbered, as in ``BPR-own1``."""
-    shared = Counter(spec.name for spec in specs)
-    own = Counter[str]()
+def _row_names(models: Sequence[ModelSpec | str]) -> list[str]:
+    """Each model's or variant's name in the table.
+
+    A user's class that shares its name with another model is numbered, as in ``BPR-own1``.
+    """
+    uses = Counter(model.name for model in models if isinstance(model, ModelSpec))
+    numbered = Counter[str]()
     names = []
-    for spec in specs:
-        own[spec.name] += not spec.built_in
-        names.append(spec.name if spec.built_in or shared[spec.name] == 1 else f"{spec.name}-own{own[spec.name]}")
+    for model in models:
+        if isinstance(model, str):
+            names.append(model)
+        elif model.built_in or uses[model.name] == 1:
+            names.append(model.name)
+        else:
+            numbered[model.name] += 1
+            names.append(f"{model.name}-own{numbered[model.name]}")
     return names
 
 
-def _kinds(task: "Task") -> set[str]:
-    """As ``ModelSpec.strong`` names them. New users with a history have the rivals of ``time`` too."""
-    return {task.kind_name, *["time"] * bool(task.known_items)}
+def _task_kinds(task: "Task") -> set[str]:
+    """The task's kinds, as ``ModelSpec.strong`` names them. New users with a history have ``time``'s baselines too."""
+    if task.known_items:
+        return {task.kind_name, "time"}
+    return {task.kind_name}
 
 
-def _members(group: str, kind: TaskKind, data: "PreparedData | None") -> list[ModelSpec]:
+def _group_members(group: str, kind: TaskKind, data: "PreparedData | None") -> list[ModelSpec]:
     """The group's models that can run on this kind of task. Until the data is read, Pop stands for ``strong``."""
     specs = [spec for spec in registry().values() if spec.can_do(kind)]
-    specs = [spec for spec in specs if not data or data.task.timed or "order" not in spec.needs]
+    if data and not data.task.timed:
+        specs = [spec for spec in specs if "order" not in spec.needs]
+    if group == "all":
+        return specs
     if group != "strong":
-        return [spec for spec in specs if group in ("all", *spec.groups)]
+        return [spec for spec in specs if group in spec.groups]
     if not data:
         return [built_in_model("Pop")]
-    absent = {side for side, table in data.attributes.items() if not table.schema.attributes}
-    return [spec for spec in specs if _kinds(data.task) & set(spec.strong) and not absent.intersection(spec.needs)]
+
+    kinds = _task_kinds(data.task)
+    without_attributes = {side for side, table in data.attributes.items() if not table.schema.attributes}
+    strong = [spec for spec in specs if kinds.intersection(spec.strong)]
+    return [spec for spec in strong if without_attributes.isdisjoint(spec.needs)]
+
+
+def _latest_search(files: Sequence[Path]) -> SearchSummary:
+    """The summary in the last of the ``files`` that a search has written. It has no trials if there is none."""
+    for path in reversed(files):
+        summary = SearchSummary.read(path)
+        if summary.trials:
+            return summary
+    return SearchSummary()
+
+
+def _kind_of_settings(spec: ModelSpec, options: Options, files: Sequence[Path]) -> tuple[str, SearchSummary]:
+    """Whether a row's settings are ``default``, ``custom`` or ``tuned``, and the summary of their search."""
+    values = options.to_dict()
+    defaults = resolve(spec, None, None, _only(values, _NOT_SETTINGS)).to_dict()
+    search_summary = _latest_search(files)
+    if search_summary.trials:
+        return "tuned", search_summary
+    if values == defaults:
+        return "default", search_summary
+    return "custom", search_summary
+
+
+def _check_same_task(first: Row, other: Row) -> None:
+    """Refuse two rows that differ in an option of the split or the test."""
+    for key in sorted(TASK_OPTIONS):
+        if getattr(other.options, key) != getattr(first.options, key):
+            raise UserError(
+                f"{key} differs between {first.name} and {other.name}. A benchmark has one split and one test."
+            )
 
 
 class Benchmark:
@@ -103,7 +165,7 @@ class Benchmark:
         self,
         models: Model | Iterable[Model] | None,
         files: Files,
-        given: Mapping[str, Any],
+        overrides: Mapping[str, Any],
         seeds: str | int | Sequence[int] = 3,
         tune: int = 0,
         jobs: int | None = None,
@@ -111,84 +173,108 @@ class Benchmark:
         reference: str | None = None,
         scheduler: str | None = None,
     ) -> None:
-        if "model" in given:
+        if "model" in overrides:
             raise UserError("A benchmark takes --models, not --model.")
         if not time_limit > 0 or (jobs is not None and jobs < 1) or tune < 0:
             raise UserError("time_limit must be above 0, jobs at least 1, and tune at least 0.")
         if scheduler and (jobs or 1) > 1:
             raise UserError("With a scheduler, the cluster decides how many runs go at a time. Leave out jobs.")
+
         self.scheduler = scheduler
         self.tune = tune
         self.jobs = jobs
         self.time_limit = time_limit
         self.reference = reference
-        self.given = parse_dict(given)
+
+        self.overrides = parse_dict(overrides)
         self.files = {path: read_layer(path) for path in file_list(files)}
-        self.layers = [*self.files.values(), self.given]
-        variants = variant_names(self.layers)
-        self.models = [
-            model if model in (*_GROUPS, *variants) else find_model(model)
-            for model in _listed((variants or "paper") if models is None else models)
-        ]
-        if not self.models:
-            raise UserError("--models takes names with commas between them, or strong, paper or all.")
-        self.datasets = list(dict.fromkeys(map(str, _listed(merge(self.layers).get("dataset") or [""]))))
-        self.given.pop("dataset", None)
+        self.layers = [*self.files.values(), self.overrides]
+        self.models = self._find_models(models)
+
+        datasets = _as_list(merge(self.layers).get("dataset") or [""])
+        self.datasets = list(dict.fromkeys(map(str, datasets)))
+        self.overrides.pop("dataset", None)
         self.rows_before_data = [self.rows(name) for name in self.datasets]
         self.seeds = seed_list(seeds, self.options.seed)
 
     @property
     def options(self) -> Options:
-        """One row's, for what all share."""
+        """The first row's options, for those that all rows share."""
         return self.rows_before_data[0][0].options
 
-    def _models(self, kind: TaskKind, data: "PreparedData | None") -> list[tuple[str, ModelSpec | str]]:
-        """Each row's name, and its model or the name of its variant."""
-        found: list[Any] = []
+    def _find_models(self, models: Model | Iterable[Model] | None) -> list[ModelSpec | str]:
+        """The models that are asked for. A group or a variant stays a name. The default is all variants, or paper."""
+        variants = variant_names(self.layers)
+        if models is None:
+            models = variants or "paper"
+        names = (*_GROUPS, *variants)
+        found = [model if model in names else find_model(model) for model in _as_list(models)]
+        if not found:
+            raise UserError("--models takes names with commas between them, or strong, paper or all.")
+        return found
+
+    def _row_models(self, dataset: str, data: "PreparedData | None") -> list[ModelSpec | str]:
+        """Each row's model, or the name of its variant. Groups are replaced by their members, and repeats dropped."""
+        task = _only(merge_users(self.layers), TASK_OPTIONS)
+        kind = resolve("Pop", dataset, None, task).task_kind
+        expanded: list[ModelSpec | str] = []
         for model in self.models:
-            for each in _members(str(model), kind, data) if model in _GROUPS else [model]:
-                if getattr(each, "source", [each]) not in [getattr(other, "source", [other]) for other in found]:
-                    found.append(each)
-        names = iter(_row_names([each for each in found if isinstance(each, ModelSpec)]))
-        return [(each if isinstance(each, str) else next(names), each) for each in found]
+            if model in _GROUPS:
+                expanded.extend(_group_members(str(model), kind, data))
+            else:
+                expanded.append(model)
+
+        distinct: dict[object, ModelSpec | str] = {}
+        for model in expanded:
+            identity = ("variant", model) if isinstance(model, str) else ("class", model.source)
+            distinct.setdefault(identity, model)
+        return list(distinct.values())
+
+    def _notes_on_unused(self, specs: Sequence[ModelSpec], data: "PreparedData | None") -> tuple[str, ...]:
+        """A note on the options that none of the ``specs`` uses, if there are any. An unknown option is refused."""
+        if "strong" in self.models and not data:  # its members are not known yet
+            return ()
+        options = {key: value for key, value in self.overrides.items() if key != "models"}
+        unused = check_names(options, specs)
+        if not unused:
+            return ()
+        return (f"Options that none of the models uses: {', '.join(unused)}.",)
+
+    def _file_owners(self, specs: Sequence[ModelSpec]) -> dict[Path, str]:
+        """The ``model`` that each file names, or "" for a file that is for all. A name that no model has is refused."""
+        owners = {path: str(layer.get("model") or "") for path, layer in self.files.items()}
+        for owner in owners.values():
+            is_plain_name = owner and ":" not in owner
+            if is_plain_name and not any(names_model(owner, spec) for spec in specs):
+                built_in_model(owner)  # which raises for an unknown name
+        return owners
 
     def rows(self, dataset: str, data: "PreparedData | None" = None) -> list[Row]:
-        owners = {path: str(layer.get("model") or "") for path, layer in self.files.items()}
-        split = merge(self.files[path] for path in owners if owners[path])
-        split = {key: value for key, value in split.items() if key in TASK_OPTIONS}
-        shared = [path for path, owner in owners.items() if not owner]
-        task = {key: value for key, value in merge_users(self.layers).items() if key in TASK_OPTIONS}
-        models = self._models(resolve("Pop", dataset, None, task).task_kind, data)
-        specs = [model for _, model in models if isinstance(model, ModelSpec)]
-        of_variants = {name: variant(name, self.layers, specs)[0] for name, model in models if isinstance(model, str)}
-        specs += [spec for spec in of_variants.values() if spec not in specs]
-        unused = (
-            check_names({key: value for key, value in self.given.items() if key != "models"}, specs)
-            if data or "strong" not in self.models
-            else []
-        )
-        notes = (f"Options that none of the models uses: {', '.join(unused)}.",) * bool(unused)
-        for owner in owners.values():
-            if owner and ":" not in owner and not any(names_model(owner, spec) for spec in specs):
-                built_in_model(owner)
+        """The table's rows for one data set. Once the ``data`` is read, groups and defaults follow it."""
+        models = self._row_models(dataset, data)
+        specs = [model for model in models if isinstance(model, ModelSpec)]
+        variant_specs = {name: variant(name, self.layers, specs)[0] for name in models if isinstance(name, str)}
+        specs += [spec for spec in variant_specs.values() if spec not in specs]
+
+        notes = self._notes_on_unused(specs, data)
+        owners = self._file_owners(specs)
+        owned_layers = [self.files[path] for path, owner in owners.items() if owner]
+        split = _only(merge(owned_layers), TASK_OPTIONS)
+
         rows: list[Row] = []
-        for name, model in models:
-            spec = of_variants[name] if isinstance(model, str) else model
-            files = [path for path, owner in owners.items() if path in shared or names_model(owner, spec, specs)]
-            make = partial(resolve, model, dataset, files, self.given, specs, split)
-            options = make()
-            values = options.to_dict()
-            default = resolve(spec, None, None, {key: value for key, value in values.items() if key in _NOT_SETTINGS})
-            summaries = map(SearchSummary.read, reversed(files))
-            search_summary = next((summary for summary in summaries if summary.trials), SearchSummary())
-            settings = "tuned" if search_summary.trials else "default" if values == default.to_dict() else "custom"
+        for name, model in zip(_row_names(models), models, strict=True):
+            spec = variant_specs[model] if isinstance(model, str) else model
+            files = [path for path, owner in owners.items() if not owner or names_model(owner, spec, specs)]
+            resolve_row = partial(resolve, model, dataset, files, self.overrides, specs, split)
+            options = resolve_row()
+            settings, search_summary = _kind_of_settings(spec, options, files)
             options = options.model_copy(update={"notes": options.notes + notes})
-            rows.append(Row(name, make, options, settings, search_summary))
-            if odd := [key for key in sorted(TASK_OPTIONS) if getattr(options, key) != getattr(rows[0].options, key)]:
-                raise UserError(
-                    f"{odd[0]} differs between {rows[0].name} and {name}. A benchmark has one split and one test."
-                )
+            rows.append(Row(name, resolve_row, options, settings, search_summary))
+            _check_same_task(rows[0], rows[-1])
+
         names = [row.name for row in rows]
         if self.reference and self.reference not in names and "strong" not in self.models:
             raise unknown("reference model", self.reference, names)
-        return [replace(row, options=data.with_data_defaults(row.options)) for row in rows] if data else rows
+        if data:
+            rows = [replace(row, options=data.with_data_defaults(row.options)) for row in rows]
+        return rows

@@ -2,46 +2,66 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from recbole_coupledcf.experiment.benchmark.plan import Row
 from recbole_coupledcf.experiment.folder import CURVE, PER_USER, PER_USER_FULL, RESULT
-from recbole_coupledcf.experiment.tuning.space import find_space
+from recbole_coupledcf.experiment.tuning.space import default_space
 from recbole_coupledcf.report.records import RunRecord, Tuning
 
 
 def read_record(row: Row, seed: int, folder: Path, status: str, split_hash: str, full: bool) -> RunRecord:
-    """With ``full``, the test figures are those of the run's second scoring, under full ranking."""
-    identity = (row.name, seed)
-    searched = find_space(row.options.spec, None)[0] if row.options.spec.search_space else {}
-    values = row.options.to_dict()
-    tuning = Tuning(
-        row.search_summary.trials, row.search_summary.at_edge, {name: values.get(name) for name in searched}
-    )
+    """The record of a row's run with one seed, read from its ``folder`` unless it has failed.
+
+    With ``full``, the test figures are those of the run's second scoring, under full ranking.
+    """
+    tuning = _tuning(row)
     if status != "ok":
-        return RunRecord(*identity, status, split_hash, row.settings, tuning)
+        return RunRecord(row.name, seed, status, split_hash, row.settings, tuning)
+
     result = json.loads((folder / RESULT).read_bytes())
     scoring = result["full"] if full else result
-    curve = pd.read_csv(folder / CURVE)
-    per_user = pd.read_csv(
-        folder / (PER_USER_FULL if full else PER_USER), dtype={"user_id": str}, keep_default_na=False
-    )
+    seconds = result["seconds"]
+    if full:
+        seconds = seconds | {"evaluate": scoring["seconds"]}
+    trains_in_epochs = result["parameters"] is not None
     return RunRecord(
-        *identity,
+        row.name,
+        seed,
         status,
         result["split_hash"],
         row.settings,
         tuning,
         test=scoring["test"],
         valid=result["valid"],
-        seconds=result["seconds"] | ({"evaluate": scoring["seconds"]} if full else {}),
+        seconds=seconds,
         parameters=result["parameters"],
         best_epoch=result["best_epoch"],
-        best_was_last=result["parameters"] is not None and result["best_epoch"] == result["epochs"],
+        best_was_last=trains_in_epochs and result["best_epoch"] == result["epochs"],
         coverage=scoring["coverage"],
         k_curves=scoring["k_curves"],
-        learning=curve.astype(object).where(curve.notna(), None).to_dict("records"),
-        per_user=per_user.set_index("user_id"),
+        learning=_read_curve(folder),
+        per_user=_read_per_user(folder, full),
         breakdown=scoring["breakdown"],
     )
+
+
+def _tuning(row: Row) -> Tuning:
+    """How the row's settings were found, and its values for the options in the model's search space."""
+    values = row.options.to_dict()
+    searchable = {name: values.get(name) for name in default_space(row.options.spec)}
+    return Tuning(row.search_summary.trials, row.search_summary.at_edge, searchable)
+
+
+def _read_curve(folder: Path) -> list[dict[str, Any]]:
+    """The learning curve's rows, with None for an empty cell."""
+    curve = pd.read_csv(folder / CURVE)
+    return curve.astype(object).where(curve.notna(), None).to_dict("records")
+
+
+def _read_per_user(folder: Path, full: bool) -> pd.DataFrame:
+    """Each user's test metrics, by the user's id. Ids stay text, even one such as ``007`` or ``NA``."""
+    path = folder / (PER_USER_FULL if full else PER_USER)
+    return pd.read_csv(path, dtype={"user_id": str}, keep_default_na=False).set_index("user_id")

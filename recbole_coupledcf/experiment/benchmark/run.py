@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,8 @@ from recbole_coupledcf.experiment.benchmark.plan import TIME_LIMIT, Benchmark, R
 from recbole_coupledcf.experiment.benchmark.records import read_record
 from recbole_coupledcf.experiment.folder import RESULT, claim, locked
 from recbole_coupledcf.experiment.identity import digest, run_key
-from recbole_coupledcf.experiment.loaded import Loaded, announce
-from recbole_coupledcf.experiment.tuning.plan import SearchSummary, for_table
+from recbole_coupledcf.experiment.loaded import LoadedData, log_summary
+from recbole_coupledcf.experiment.tuning.plan import Search, SearchSummary, plan_for_benchmark
 from recbole_coupledcf.options.declarations import PATH_OPTIONS, TASK_OPTIONS
 from recbole_coupledcf.options.own_models import Model
 from recbole_coupledcf.options.resolve import Files, Traits, with_data_defaults
@@ -36,6 +37,9 @@ from recbole_coupledcf.runtime.process import hardware, runtime
 from recbole_coupledcf.tables.atomic import AtomicData
 
 log = logging.getLogger(__name__)
+_LONGEST_NAME = 80  # characters of a row's name, or of the data sets' names, in a folder's name
+Runs = dict[tuple[str, str, int], tuple[Path, str]]
+"""Each run's folder and status, by its data set, row and seed."""
 
 
 def benchmark(
@@ -52,13 +56,17 @@ def benchmark(
     scheduler: str | None = None,
     **options: Any,
 ) -> pd.DataFrame:
-    """The command ``benchmark``. Returns ``summary.csv``, with the folder in ``attrs["path"]``."""
+    """Compare models on one split, as the command ``benchmark`` does.
+
+    Returns ``summary.csv``, with the folder in ``attrs["path"]``.
+    """
     source: Any = ",".join(dataset) if isinstance(dataset, list | tuple) else dataset
-    given = as_options(None, source, config_dict, options)
-    planned = Benchmark(models, config_file_list, given, seeds, tune, jobs, time_limit, reference, scheduler)
-    folder = run_benchmark(planned, read_frames(source, planned.options))[0]
-    names = {"model": str, "dataset": str}
-    table = pd.read_csv(folder / "summary.csv", dtype=names, keep_default_na=False, na_values=[""])
+    overrides = as_options(None, source, config_dict, options)
+    planned = Benchmark(models, config_file_list, overrides, seeds, tune, jobs, time_limit, reference, scheduler)
+    folder, _, _ = run_benchmark(planned, read_frames(source, planned.options))
+
+    text_columns = {"model": str, "dataset": str}
+    table = pd.read_csv(folder / "summary.csv", dtype=text_columns, keep_default_na=False, na_values=[""])
     table.attrs["path"] = folder
     return table
 
@@ -69,170 +77,215 @@ class _DataSet:
 
     name: str
     key: str
+    """A digest of its content."""
     rows: list[Row]
     facts: dict[str, str]
+    """What a report says about it, by their labels."""
     sampled: bool
+    """Whether its test ranks sampled candidates, and not all items."""
     traits: Traits
     events: int
     source: Any
-    """The data as it was ``Loaded``, and once there is a folder, ``Stored`` in it."""
+    """Its ``LoadedData``, and once there is a folder, the ``StoredData`` in it."""
 
     @classmethod
     def read(cls, planned: Benchmark, first: Row, frames: AtomicData | None) -> "_DataSet":
-        loaded = Loaded(first.options, frames)
-        data = announce(loaded.data(first.options), first.options)
+        """Read and split the data set of the row ``first``, and plan its rows again now that it is known."""
+        loaded = LoadedData(first.options, frames)
+        data = loaded.data(first.options)
+        log_summary(data, first.options)
         facts = {"Data set": data.headline(), "Split": data.task.description, "Split hash": data.task.hash}
-        rows = planned.rows(data.name, data)
-        return cls(data.name, loaded.key, rows, facts, bool(data.task.candidates), data.traits, loaded.events, loaded)
+        return cls(
+            name=data.name,
+            key=loaded.key,
+            rows=planned.rows(data.name, data),
+            facts=facts,
+            sampled=bool(data.task.candidates),
+            traits=data.traits,
+            events=loaded.events,
+            source=loaded,
+        )
 
     def folder(self, parent: Path, row: Row, suffix: str, options: Options) -> Path:
-        name = re.sub(r"[^\w.+=-]", "_", row.name)[:80]
+        """The folder of a row's run or search. Its name ends in a key that changes whenever the result could."""
+        name = re.sub(r"[^\w.+=-]", "_", row.name)[:_LONGEST_NAME]
         return parent / f"{name}{suffix}-{run_key(options, self.key)}"
 
 
 def run_benchmark(
     planned: Benchmark, frames: AtomicData | None = None, published: Mapping[str, Published] | None = None
 ) -> tuple[Path, str, bool]:
-    """Run what is not finished yet and write the reports.
+    """Run what is not finished yet and write the reports. ``published`` has a paper's figures, by data set.
 
     Returns the folder, the tables as text, and whether any run succeeded.
     """
     started = time.perf_counter()
-    options = planned.options
-    with runtime(options.replace(device="cpu") if planned.scheduler else options), _cluster(planned) as client:
+    local_options = planned.options.replace(device="cpu") if planned.scheduler else planned.options
+    with runtime(local_options), _cluster(planned) as client:
         datasets = [_DataSet.read(planned, rows[0], frames) for rows in planned.rows_before_data]
-        if client:
-            runner: Runner = partial(run_on, client)
-            machines = "a Dask cluster"
-        else:
-            gpus = places(options, planned.jobs, max(data.events for data in datasets))
-            runner = partial(run_all, places=gpus)
-            machines = f"{hardware(options)}; {len(gpus)} at a time"
+        runner, machines = _choose_runner(planned, datasets, client)
         for data in datasets:
             data.facts["Hardware"] = machines
-        # The default name depends on what is asked for, so that repeating the command continues it.
-        asked = sorted(run_key(row.options, data.key) for data in datasets for row in data.rows)
-        name = f"benchmark-{'+'.join(planned.datasets)[:80]}-{digest([asked, planned.seeds, planned.tune])}"
-        folder = Path(options.output or Path(options.checkpoint_dir) / name).expanduser().absolute()
-        # Models, settings and seeds may change: their runs are all kept, so an earlier table can be had again.
-        tasks = [
-            (data.key, data.rows[0].options.model_dump(mode="json", include=set(TASK_OPTIONS - PATH_OPTIONS)))
-            for data in datasets
-        ]
-        claim(folder, "benchmark", digest(tasks))
+
+        folder = _claim_folder(planned, datasets)
         with locked(folder), ExitStack() as copies:
             log.info(f"Folder: {folder}")
             for data in datasets:
                 data.source = copies.enter_context(data.source.stored(folder))
             if planned.tune:
-                _tune(planned, runner, datasets, folder / "searches")
-            runs = _train(planned, runner, datasets, folder / "runs")
-            tables = []
-            for full in [False, True] if options.also_full and any(data.sampled for data in datasets) else [False]:
-                sections = [
-                    _section(
-                        planned, data, runs, full and data.sampled, {} if full else (published or {}).get(data.name, {})
-                    )
-                    for data in datasets
-                ]
-                tables.append(write_report(folder / "full" if full else folder, sections))
+                _tune(planned, runner, datasets, folder)
+            runs = _train(planned, runner, datasets, folder)
+            tables = _write_reports(planned, datasets, runs, folder, published or {})
             log.info(f"Took {time.perf_counter() - started:.0f} s.")
-    return folder, "\n\n".join(tables), any(status == "ok" for _, status in runs.values())
+
+    any_succeeded = any(status == "ok" for _, status in runs.values())
+    return folder, "\n\n".join(tables), any_succeeded
 
 
 def _cluster(planned: Benchmark) -> AbstractContextManager[Any]:
+    """A context that gives the client of the benchmark's cluster, or None if it has none."""
     return connected(planned.scheduler) if planned.scheduler else nullcontext()
 
 
-def _carry_out(planned: Benchmark, runner: Runner, what: str, jobs: Mapping[Path, Job]) -> dict[Path, str]:
-    """Each job's status, by the file that it writes last. Those whose file exists are done."""
+def _choose_runner(planned: Benchmark, datasets: list[_DataSet], client: Any) -> tuple[Runner, str]:
+    """What carries out the jobs, and how a report describes its hardware."""
+    if client:
+        return partial(run_on, client), "a Dask cluster"
+    most_events = max(data.events for data in datasets)
+    gpus = places(planned.options, planned.jobs, most_events)
+    return partial(run_all, places=gpus), f"{hardware(planned.options)}; {len(gpus)} at a time"
+
+
+def _claim_folder(planned: Benchmark, datasets: list[_DataSet]) -> Path:
+    """Choose the benchmark's folder, and claim it for these data sets and splits."""
+    # The default name depends on what is asked for, so that repeating the command continues it.
+    row_keys = []
+    for data in datasets:
+        row_keys += [run_key(row.options, data.key) for row in data.rows]
+    request = digest([sorted(row_keys), planned.seeds, planned.tune])
+    names = "+".join(planned.datasets)[:_LONGEST_NAME]
+    default_folder = Path(planned.options.checkpoint_dir) / f"benchmark-{names}-{request}"
+    folder = Path(planned.options.output or default_folder).expanduser().absolute()
+
+    # Models, settings and seeds may change: their runs are all kept, so an earlier table can be had again.
+    task_options = set(TASK_OPTIONS - PATH_OPTIONS)
+    tasks = [(data.key, data.rows[0].options.model_dump(mode="json", include=task_options)) for data in datasets]
+    claim(folder, "benchmark", digest(tasks))
+    return folder
+
+
+def _run_jobs(planned: Benchmark, runner: Runner, what: str, jobs: Mapping[Path, Job]) -> dict[Path, str]:
+    """Run the ``jobs``, which are listed by the file that each writes last, and return their statuses by that file.
+
+    Those whose file exists are done already. ``what`` names them in the log.
+    """
     statuses = dict.fromkeys(jobs, "ok")
-    left = [path for path in jobs if not path.exists()]
-    log.info(f"{len(left)} of {len(jobs)} {what} to do.")
-    with tqdm(total=len(left), leave=False, disable=None if planned.options.show_progress else True) as bar:
-        for index, status in runner([jobs[path] for path in left]):
-            statuses[left[index]] = status
+    pending = [path for path in jobs if not path.exists()]
+    log.info(f"{len(pending)} of {len(jobs)} {what} to do.")
+
+    hidden = None if planned.options.show_progress else True  # with None, tqdm shows itself only on a terminal
+    with tqdm(total=len(pending), leave=False, disable=hidden) as bar:
+        for index, status in runner([jobs[path] for path in pending]):
+            path = pending[index]
+            statuses[path] = status
             bar.clear()
-            log.info(f"{jobs[left[index]].label}: {status}")
+            log.info(f"{jobs[path].label}: {status}")
             bar.update()
     return statuses
 
 
 def _label(planned: Benchmark, data: _DataSet, name: str) -> str:
-    return f"{data.name}: " * (len(planned.datasets) > 1) + name
+    """A job's name in the log, after that of its data set if there are several."""
+    return f"{data.name}: {name}" if len(planned.datasets) > 1 else name
 
 
-def _tune(planned: Benchmark, runner: Runner, datasets: list[_DataSet], parent: Path) -> None:
+def _tune(planned: Benchmark, runner: Runner, datasets: list[_DataSet], folder: Path) -> None:
     """Give each row that has options to search the best of the same number of trials."""
     jobs = {}
     searches = []
     for data in datasets:
         for index, row in enumerate(data.rows):
-            if search := for_table(row.resolve, row.options, planned.tune):
-                folder = data.folder(parent, row, f"-{digest(search.space)}", row.options)
-                path = work.best_point_file(folder, search)
-                task = partial(work.search, search, data.source)
-                options = row.options.replace(output=str(folder))
-                specs = [each.options.spec for each in data.rows]
-                jobs[path] = Job(
-                    _label(planned, data, f"{row.name}, search"),
-                    task,
-                    options,
-                    planned.time_limit * search.trials,
-                    specs,
-                    parent.parent,
-                    data.events,
-                )
-                searches.append((data, index, search, path))
-    statuses = _carry_out(planned, runner, "searches", jobs)
-    for data, index, search, path in searches:
-        if statuses[path] != "ok":
-            data.rows[index] = replace(data.rows[index], failure=f"its search failed: {statuses[path]}")
-            continue
-        point = json.loads(path.read_bytes())
-        options = with_data_defaults(search.options(point), data.traits)
-        search_summary = SearchSummary(trials=search.trials, at_edge=search.edges(point))
-        data.rows[index] = replace(data.rows[index], options=options, settings="tuned", search_summary=search_summary)
+            search = plan_for_benchmark(row.resolve, row.options, planned.tune)
+            if search is None:
+                continue
+            output = data.folder(folder / "searches", row, f"-{digest(search.space)}", row.options)
+            best_file = work.best_point_file(output, search)
+            jobs[best_file] = Job(
+                label=_label(planned, data, f"{row.name}, search"),
+                work=partial(work.search, search, data.source),
+                options=row.options.replace(output=str(output)),
+                time_limit=planned.time_limit * search.trials,
+                models=[other.options.spec for other in data.rows],
+                shared_folder=folder,
+                events=data.events,
+            )
+            searches.append((data, index, search, best_file))
+
+    statuses = _run_jobs(planned, runner, "searches", jobs)
+    for data, index, search, best_file in searches:
+        row = data.rows[index]
+        if statuses[best_file] == "ok":
+            data.rows[index] = _tuned_row(row, search, best_file, data.traits)
+        else:
+            data.rows[index] = replace(row, failure=f"its search failed: {statuses[best_file]}")
 
 
-Runs = dict[tuple[str, str, int], tuple[Path, str]]
-"""Each run's folder and status, by its data set, row and seed."""
+def _tuned_row(row: Row, search: Search, best_file: Path, traits: Traits) -> Row:
+    """The row with the best point of its finished search."""
+    point = json.loads(best_file.read_bytes())
+    options = with_data_defaults(search.options(point), traits)
+    search_summary = SearchSummary(trials=search.trials, at_edge=search.edges(point))
+    return replace(row, options=options, settings="tuned", search_summary=search_summary)
 
 
-def _train(planned: Benchmark, runner: Runner, datasets: list[_DataSet], parent: Path) -> Runs:
-    """Seed by seed, so that an interrupted benchmark has already covered every model."""
+def _train(planned: Benchmark, runner: Runner, datasets: list[_DataSet], folder: Path) -> Runs:
+    """Run every row with every seed. It goes seed by seed, so that an interrupted benchmark has covered every model."""
     jobs = {}
     runs = Runs()
-    for seed in planned.seeds:
-        for data in datasets:
-            for row in data.rows:
-                options = row.options.replace(seed=seed)
-                folder = data.folder(parent, row, f"-seed{seed}", options)
-                runs[data.name, row.name, seed] = folder, row.failure or ""
-                if not row.failure:
-                    label = _label(planned, data, f"{row.name}-seed{seed}")
-                    task = partial(work.train, data.source)
-                    jobs[folder / RESULT] = Job(
-                        label,
-                        task,
-                        options.replace(output=str(folder)),
-                        planned.time_limit,
-                        [options.spec],
-                        parent.parent,
-                        data.events,
-                    )
-    statuses = _carry_out(planned, runner, "runs", jobs)
-    return {key: (folder, failure or statuses[folder / RESULT]) for key, (folder, failure) in runs.items()}
+    for seed, data in product(planned.seeds, datasets):
+        for row in data.rows:
+            options = row.options.replace(seed=seed)
+            output = data.folder(folder / "runs", row, f"-seed{seed}", options)
+            runs[data.name, row.name, seed] = output, row.failure or ""
+            if row.failure:
+                continue
+            jobs[output / RESULT] = Job(
+                label=_label(planned, data, f"{row.name}-seed{seed}"),
+                work=partial(work.train, data.source),
+                options=options.replace(output=str(output)),
+                time_limit=planned.time_limit,
+                models=[options.spec],
+                shared_folder=folder,
+                events=data.events,
+            )
+
+    statuses = _run_jobs(planned, runner, "runs", jobs)
+    return {key: (output, failure or statuses[output / RESULT]) for key, (output, failure) in runs.items()}
+
+
+def _write_reports(
+    planned: Benchmark, datasets: list[_DataSet], runs: Runs, folder: Path, published: Mapping[str, Published]
+) -> list[str]:
+    """Write the report, and with ``also_full`` a second one under full ranking. Returns their tables as text."""
+    sections = [_section(planned, data, runs, full=False, published=published.get(data.name, {})) for data in datasets]
+    tables = [write_report(folder, sections)]
+    if planned.options.also_full and any(data.sampled for data in datasets):
+        sections = [_section(planned, data, runs, full=data.sampled, published={}) for data in datasets]
+        tables.append(write_report(folder / "full", sections))
+    return tables
 
 
 def _section(planned: Benchmark, data: _DataSet, runs: Runs, full: bool, published: Published) -> Section:
+    """One data set's part of a report. With ``full``, it has the figures of the runs' second test."""
     facts = dict(data.facts)
     if full:
-        facts["Split"] = f"{facts['Split'].partition(';')[0]}; full ranking for the test"
-    records = [
-        read_record(row, seed, *runs[data.name, row.name, seed], facts["Split hash"], full)
-        for seed in planned.seeds
-        for row in data.rows
-    ]
-    summary = summarise(records, data.rows[0].options.valid_metric.lower(), planned.reference)
+        without_ranking = facts["Split"].partition(";")[0]
+        facts["Split"] = f"{without_ranking}; full ranking for the test"
+
+    records = []
+    for seed, row in product(planned.seeds, data.rows):
+        folder, status = runs[data.name, row.name, seed]
+        records.append(read_record(row, seed, folder, status, facts["Split hash"], full))
+    metric = data.rows[0].options.valid_metric.lower()
+    summary = summarise(records, metric, planned.reference)
     return Section(data.name, f"{data.name}: {facts['Split']}", facts, summary, published)

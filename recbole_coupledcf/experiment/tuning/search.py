@@ -24,12 +24,15 @@ def run_search(
     scheduler: str | None = None,
     jobs: int | None = None,
 ) -> Finished:
-    """Trials run in this process only on a CPU, one at a time. On a GPU, one error would spoil all that follow."""
+    """Carry out a planned search, and test its winner.
+
+    Trials run in this process only on a CPU, one at a time. On a GPU, one error would spoil all that follow.
+    """
     if jobs is not None and (jobs < 1 or (scheduler and jobs > 1)):
         raise UserError("jobs must be at least 1. With a scheduler, the cluster decides, so leave it out.")
-    if scheduler or (jobs or 1) > 1 or devices.gpu_ids(search.base):
-        if scheduler:
-            return parallel.on_cluster(search, storage, frames, scheduler)
+    if scheduler:
+        return parallel.on_cluster(search, storage, frames, scheduler)
+    if (jobs or 1) > 1 or devices.gpu_ids(search.base):
         return parallel.on_this_machine(search, storage, frames, jobs)
     with opened(search, storage, frames) as worker:
         worker.work()
@@ -51,8 +54,13 @@ def tune(
     jobs: int | None = None,
     **options: Any,
 ) -> pd.DataFrame:
-    """The command ``tune``. Returns a row per trial, with the folder and the winner's ``Result`` in ``attrs``."""
-    search = plan(config_file_list, as_options(model, dataset, config_dict, options), params_file, algo, trials, prune)
-    folder, table, winner = run_search(search, storage, read_frames(dataset, search.base), scheduler, jobs)
+    """Search a model's options, as the command ``tune`` does.
+
+    Returns a row per trial, with the folder in ``attrs["path"]`` and the winner's ``Result`` in ``attrs["winner"]``.
+    """
+    overrides = as_options(model, dataset, config_dict, options)
+    search = plan(config_file_list, overrides, params_file, algo, trials, prune)
+    frames = read_frames(dataset, search.base)
+    folder, table, winner = run_search(search, storage, frames, scheduler, jobs)
     table.attrs |= {"path": folder, "winner": winner}
     return table.reset_index(drop=True)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_coupledcf.data.attributes.table import AttributeTable
+from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.new_events import joined
 from recbole_coupledcf.data.prepared import PreparedData
 from recbole_coupledcf.data.task import TEST, TRAIN, VALID, Task
@@ -21,133 +22,188 @@ from recbole_coupledcf.store.saved_model import SavedModel
 from recbole_coupledcf.tables.ids import refuse_respelt
 from recbole_coupledcf.tables.sources import Source
 
+_MOST_REPEATED = 0.9  # share of the old events that may come again in a table without times
+
 
 @dataclass
 class UpdatedData:
-    """The old users and items keep their numbers. ``untrained`` marks the events that the model has not trained on."""
+    """The data that an update trains on and saves. The old users and items keep their numbers."""
 
     data: PreparedData
     cold_start: dict[str, ColdStartTable]
+    """For ``user`` and ``item``, those who have attributes but no events."""
     untrained: np.ndarray
+    """Marks the events that the model has not trained on."""
 
 
 @dataclass
 class _Side:
-    """The users, or the items: everyone that is ``listed``, the ``cells`` of their file, and their ``raw`` attributes.
-
-    Only the items have ``cells``, and only a model that is built again has ``raw`` attributes.
-    """
+    """The users, or the items, while an update adds to them."""
 
     name: str
+    """``user`` or ``item``."""
     known: EntityTable
+    """The saved model's table."""
     listed: ColdStartTable
-    cells: pd.DataFrame
+    """The encoded attributes and the titles of everyone so far, with or without events."""
+    columns: pd.DataFrame
+    """The columns of their file. Only the items have any."""
     raw: pd.DataFrame
-    title: str | None
+    """Their attributes before encoding. Only a model that is built again has any."""
+    title_column: str | None
 
     @classmethod
     def of(cls, model: SavedModel, name: str) -> "_Side":
-        known = getattr(model, f"{name}s")
-        items = name == "item"
-        titles = model.titles if items and model.titles else [""] * len(known.ids)
+        """The saved model's users or items."""
+        known = model.items if name == "item" else model.users
+        titles = [""] * len(known.ids)
+        columns = pd.DataFrame()
+        title_column = None
+        if name == "item":
+            titles = model.titles or titles
+            columns = model.item_columns
+            title_column = model.title_field
+
         listed = ColdStartTable(known.ids, known.entities.attributes(), titles).updated(model.cold_start[name])
-        raw = pd.DataFrame(model.document.get("cells", {}).get(name, {}), known.ids)
-        cells, title = (model.item_columns, model.title_field) if items else (pd.DataFrame(), None)
-        return cls(name, known, listed, cells, raw, title)
+        raw_values = model.document.get("cells", {}).get(name, {})
+        return cls(name, known, listed, columns, pd.DataFrame(raw_values, known.ids), title_column)
 
     def read(self, source: Source, encoding: str | None, notes: list[str]) -> None:
-        given = DescribedTable.read(self.known, source, encoding, item_table.types_of(self.cells))
-        ids = given.frame.index
-        listed = self.listed.ids
-        refuse_respelt(ids.difference(listed), listed.difference(ids), given.label)
-        if given.unknown_values:
-            _, name, value = given.unknown_values[0]
+        """Take in a table of new or changed users or items."""
+        table = DescribedTable.read(self.known, source, encoding, item_table.types_of(self.columns))
+        ids = table.frame.index
+        refuse_respelt(ids.difference(self.listed.ids), self.listed.ids.difference(ids), table.label)
+        if table.unknown_values:
+            _, name, value = table.unknown_values[0]
             notes.append(
-                f"{given.label}: {len(given.unknown_values):,} values, such as {name}={value}, were not in training. "
+                f"{table.label}: {len(table.unknown_values):,} values, such as {name}={value}, were not in training. "
                 "The model takes them as missing until it is trained anew."
             )
-        if self.name == "item":
-            vectors = [each.name for each in self.known.schema.attributes if each.type == "float_seq"]
-            self.cells = item_table.overlaid(self.cells, given.frame.drop(columns=vectors))
-            self.title = self.title or given.title_column(None)
-        self._take_in(given.frame)
 
-    def _take_in(self, frame: pd.DataFrame) -> None:
-        new = DescribedTable("", frame, self.known.schema, []).encoded(self.title if self.title in frame else None)
-        before = dict(zip(self.listed.ids, self.listed.titles, strict=True))
-        new.titles = [title or before.get(name, "") for name, title in zip(new.ids, new.titles, strict=True)]
+        if self.name == "item":
+            vectors = [attribute.name for attribute in self.known.schema.attributes if attribute.type == "float_seq"]
+            self.columns = item_table.overlaid(self.columns, table.frame.drop(columns=vectors))
+            self.title_column = self.title_column or table.title_column(None)
+        self._add(table.frame)
+
+    def _add(self, frame: pd.DataFrame) -> None:
+        """Encode the frame's rows and list them, in place of any with the same ids. A blank title keeps the old one."""
+        title_column = self.title_column if self.title_column in frame else None
+        new = DescribedTable("", frame, self.known.schema, []).encoded(title_column)
+        old_titles = dict(zip(self.listed.ids, self.listed.titles, strict=True))
+        new.titles = [title or old_titles.get(name, "") for name, title in zip(new.ids, new.titles, strict=True)]
         self.listed = self.listed.updated(new)
         self.raw = item_table.overlaid(self.raw, frame.reindex(columns=self.raw.columns))
 
     def split(
-        self, ids: pd.Index, warm: np.ndarray, unwanted: pd.Index, notes: list[str]
+        self, ids: pd.Index, warm: np.ndarray, dropped: pd.Index, notes: list[str]
     ) -> tuple[AttributeTable, list[str], ColdStartTable]:
-        """The attributes and titles of those with the ``ids``, and the others but the ``unwanted``."""
-        if len(unlisted := ids.difference(self.listed.ids)):
-            self._take_in(self.cells.reindex(unlisted))
-        if self.known.schema.names and len(blank := unlisted.difference(self.cells.index)):
+        """The attributes and titles of those with the task's ``ids``, and the cold-start table of the others.
+
+        That table leaves out the ``dropped``. ``warm`` marks the ``ids`` that training sees.
+        """
+        unlisted = ids.difference(self.listed.ids)
+        if len(unlisted):
+            self._add(self.columns.reindex(unlisted))
+        blank = unlisted.difference(self.columns.index)
+        if self.known.schema.names and len(blank):
             notes.append(
                 f"{len(blank):,} new {self.name}s, such as {blank[0]!r}, have no attributes. --{self.name}s gives them."
             )
-        own = self.listed.take(self.listed.ids.get_indexer(ids))
+
+        in_task = self.listed.take(self.listed.ids.get_indexer(ids))
         raw = self.raw.reindex(ids).reset_index(drop=True)
-        others = self.listed.take(np.flatnonzero(~self.listed.ids.isin(ids.append(unwanted))))
-        return AttributeTable(raw, self.known.schema, own.attributes, warm, "it had none"), own.titles, others
+        attributes = AttributeTable(raw, self.known.schema, in_task.attributes, warm, "it had none")
+
+        is_cold = ~self.listed.ids.isin(ids.append(dropped))
+        return attributes, in_task.titles, self.listed.take(np.flatnonzero(is_cold))
 
 
 def updated_data(
-    model: SavedModel, name: str, sources: Mapping[str, Source | None], reading: Mapping[str, Any]
+    model: SavedModel, name: str, sources: Mapping[str, Source | None], read_options: Mapping[str, Any]
 ) -> UpdatedData:
-    """``sources`` has the ``interactions``, and the tables of ``user`` and ``item``. Any of them may be None."""
-    notes: list[str] = []
-    task = model.task
-    is_new = np.zeros(len(model.task.events), bool)
-    seen = model.items.ids[:0]
-    if (source := sources["interactions"]) is not None:
-        task, is_new, seen = _with_events(model, source, reading, notes)
-    untrained = is_new | (task.phase != TRAIN)
-    others = task.non_positive_pairs.copy()
-    others.data[others.data == TEST] = VALID
-    task = replace(task.all_for_training(), non_positive_pairs=others, known_items=0, valid_in_history=True)
+    """Join what a saved model holds with what is new, as the data set ``name``.
 
-    users, items = sides = _Side.of(model, "user"), _Side.of(model, "item")
-    for side in sides:
-        if (source := sources[side.name]) is not None:
-            side.read(source, reading.get("encoding"), notes)
-    user_table, _, new_users = users.split(task.events.user_ids, task.warm_users, seen[:0], notes)
+    ``sources`` has the ``interactions``, and the tables of ``user`` and ``item``. Any of them may be None.
+    """
+    notes: list[str] = []
+    no_ids = model.items.ids[:0]
+    interactions = sources["interactions"]
+    if interactions is None:
+        task = model.task
+        is_new = np.zeros(len(task.events), bool)
+        items_in_source = no_ids
+    else:
+        task, is_new, items_in_source = _with_events(model, interactions, read_options, notes)
+    untrained = is_new | (task.phase != TRAIN)
+    task = _all_for_training(task)
+
+    users = _Side.of(model, "user")
+    items = _Side.of(model, "item")
+    for side in (users, items):
+        source = sources[side.name]
+        if source is not None:
+            side.read(source, read_options.get("encoding"), notes)
+
+    user_attributes, _, cold_users = users.split(task.events.user_ids, task.warm_users, no_ids, notes)
     # As in training, an item that was only disliked is dropped: it could be recommended to whoever disliked it.
-    item_table, titles, new_items = items.split(task.events.item_ids, task.warm_items, seen, notes)
-    tables = {"user": user_table, "item": item_table}
-    named = titles if any(items.listed.titles) else None
-    data = PreparedData(name, task, tables, named, notes, False, items.cells, items.title)
-    return UpdatedData(data, {"user": new_users, "item": new_items}, untrained)
+    item_attributes, titles, cold_items = items.split(task.events.item_ids, task.warm_items, items_in_source, notes)
+    data = PreparedData(
+        name,
+        task,
+        attributes={"user": user_attributes, "item": item_attributes},
+        titles=titles if any(items.listed.titles) else None,
+        notes=notes,
+        has_baskets=False,
+        item_columns=items.columns,
+        title_field=items.title_column,
+    )
+    return UpdatedData(data, {"user": cold_users, "item": cold_items}, untrained)
+
+
+def _all_for_training(task: Task) -> Task:
+    """The task with nothing held out. The test's non-positive pairs become validation's, which histories include."""
+    non_positive = task.non_positive_pairs.copy()
+    non_positive.data[non_positive.data == TEST] = VALID
+    return replace(task.all_for_training(), non_positive_pairs=non_positive, known_items=0, valid_in_history=True)
 
 
 def _with_events(
-    model: SavedModel, source: Source, reading: Mapping[str, Any], notes: list[str]
+    model: SavedModel, source: Source, read_options: Mapping[str, Any], notes: list[str]
 ) -> tuple[Task, np.ndarray, pd.Index]:
-    """The task, which of its events are new, and all the items in the ``source``."""
-    events = read_events(model, source, reading, notes)
+    """The model's task with the events of ``source``, which of its events are new, and all the source's items."""
+    events = read_events(model, source, read_options, notes)
     label = label_of(source)
-    counted = events.take(model.task.kind.counted(model.event_defaults.feedback_sign(events) > 0)).without_unused_ids()
-    users, items = (
-        with_new_ids(table, ids[1:], label)
-        for table, ids in ((model.users, counted.user_ids), (model.items, counted.item_ids))
-    )
-    new_events = events.renumbered_as(replace(events, user_ids=users, item_ids=items))
+
+    # Only an event that counts for this kind of task brings in a new user or item.
+    positive = model.event_defaults.feedback_sign(events) > 0
+    counted = events.take(model.task.kind.counted(positive)).without_unused_ids()
+    user_ids = with_new_ids(model.users, counted.user_ids[1:], label)
+    item_ids = with_new_ids(model.items, counted.item_ids[1:], label)
+    new_events = events.renumbered_as(replace(events, user_ids=user_ids, item_ids=item_ids))
     if events.time is None and model.task.kind.counts_every_row:
-        old = replace(model.task.events, item_ids=items)
-        if np.isin(old.pair_keys(), new_events.pair_keys()).mean() > 0.9:
-            raise UserError(
-                f"{label} seems to hold the old events too, and without times they cannot be told from repeats. "
-                "Give only the new ones."
-            )
-    task, is_new = joined(model.task, new_events, model.event_defaults, model.run_options.get("tie_order") == "file")
+        _refuse_old_events(replace(model.task.events, item_ids=item_ids), new_events, label)
+
+    ties_in_file_order = model.run_options.get("tie_order") == "file"
+    task, is_new = joined(model.task, new_events, model.event_defaults, ties_in_file_order)
+
+    new_count = is_new.sum()
+    new_users = len(user_ids) - len(model.users.ids)
+    new_items = len(item_ids) - len(model.items.ids)
     notes.append(
-        f"{label}: {is_new.sum():,} new events, {len(users) - len(model.users.ids):,} new users and "
-        f"{len(items) - len(model.items.ids):,} new items. {len(counted) - is_new.sum():,} rows were known already, "
-        f"and {len(events) - len(counted):,} are not positives."
+        f"{label}: {new_count:,} new events, {new_users:,} new users and {new_items:,} new items. "
+        f"{len(counted) - new_count:,} rows were known already, and {len(events) - len(counted):,} are not positives."
     )
     if events.time is None and model.task.timed:
         notes.append(f"{label} has no times, so its rows count as the latest events, in their order.")
     return task, is_new, events.item_ids[1:]
+
+
+def _refuse_old_events(old_events: Events, new_events: Events, label: str) -> None:
+    """Refuse new events that hold nearly all the old pairs again. Both must have the same items."""
+    repeated_share = np.isin(old_events.pair_keys(), new_events.pair_keys()).mean()
+    if repeated_share > _MOST_REPEATED:
+        raise UserError(
+            f"{label} seems to hold the old events too, and without times they cannot be told from repeats. "
+            "Give only the new ones."
+        )
