@@ -6,12 +6,18 @@ import pytest
 import shop
 
 from recbole_coupledcf import UserError, benchmark, run
-from recbole_coupledcf.experiment.loaded import Loaded
+from recbole_coupledcf.experiment.loaded import LoadedData
 
 
 def test_searches_and_runs_need_no_data_file_once_it_is_read(data, tmp_path, monkeypatch):
-    copy, stored = shutil.copytree(data, tmp_path / "data"), Loaded.stored
-    monkeypatch.setattr(Loaded, "stored", lambda *given: ((copy / "shop/shop.inter").unlink(), stored(*given))[1])
+    copy = shutil.copytree(data, tmp_path / "data")
+    stored = LoadedData.stored
+
+    def delete_the_file_and_store(loaded, folder):
+        (copy / "shop/shop.inter").unlink()
+        return stored(loaded, folder)
+
+    monkeypatch.setattr(LoadedData, "stored", delete_the_file_and_store)
     settings = {"protocol": "cold-users", "show_progress": False}
     table = benchmark(
         "Pop,AttributeRidge", "shop", seeds=1, tune=2, data_path=copy, output=tmp_path / "out", **settings
@@ -24,7 +30,7 @@ def test_searches_and_runs_need_no_data_file_once_it_is_read(data, tmp_path, mon
 
 def test_a_copy_that_was_changed_is_not_unpickled(data, tmp_path):
     options = shop.options(data)
-    with Loaded(options, None).stored(tmp_path) as stored:
+    with LoadedData(options, None).stored(tmp_path) as stored:
         assert stored.open().data(options).fingerprint == shop.data(data).fingerprint
         stored.path.write_bytes(stored.path.read_bytes() + b"\n")
         with pytest.raises(UserError, match="was changed"):

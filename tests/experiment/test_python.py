@@ -51,7 +51,8 @@ def test_benchmark_and_tune_return_tables(tmp_path):
 
 @pytest.mark.parametrize("model", ["CoupledCF", "NeuMF"])
 def test_loading_leaves_the_callers_random_numbers_alone(trained, model):
-    path, draws = trained(model).path, []
+    path = trained(model).path
+    draws = []
     for work in (lambda: None, lambda: load(path)):
         for seed in (random.seed, np.random.seed, torch.manual_seed):
             seed(5)

@@ -27,9 +27,13 @@ def weights(folder):
     return tensor_file.section("weights", tensor_file.read(folder / "model.safetensors", "model")[0])
 
 
+def losses(curve_file):
+    return pd.read_csv(curve_file)["loss"].tolist()
+
+
 def assert_same_run(first, second):
     assert (first.test, first.valid, first.best_epoch) == (second.test, second.valid, second.best_epoch)
-    assert len({tuple(pd.read_csv(each.path / "curve.csv")["loss"]) for each in (first, second)}) == 1
+    assert losses(first.path / "curve.csv") == losses(second.path / "curve.csv")
     assert_close(weights(first.path), weights(second.path), atol=0, rtol=0)
 
 
@@ -39,9 +43,8 @@ def test_the_folder_and_nothing_else(cli, data, tmp_path, monkeypatch):
     (folder,) = (tmp_path / "saved").iterdir()
     result = json.loads((folder / "result.json").read_text())
     assert status == 0 and os.listdir(tmp_path) == ["saved"]
-    assert (
-        f"{result['test']['ndcg@10']:.4f}" in out and "Epoch 2" in err and "Epoch 2" in (folder / "run.log").read_text()
-    )
+    assert f"{result['test']['ndcg@10']:.4f}" in out
+    assert "Epoch 2" in err and "Epoch 2" in (folder / "run.log").read_text()
     assert result["dataset"] == {
         "name": "shop", "users": 60, "items": 40, "interactions": 720,
         "user_attributes": ["age", "region"], "item_attributes": ["tags", "price", "size"],
@@ -64,7 +67,9 @@ def test_the_seed_fixes_the_result_whatever_the_row_order(data, tmp_path, model)
 
 
 def interrupted(monkeypatch, calls, *arguments, **given):
-    original, left = Training._epoch, iter(range(calls))
+    """Train with ``shop.train``, and press Ctrl-C after that many epochs, each of which was saved."""
+    original = Training._epoch
+    left = iter(range(calls))
 
     def epoch(training):
         if next(left, None) is None:
@@ -116,7 +121,8 @@ def test_resume_refuses_other_data_and_options(tmp_path, monkeypatch):
 def test_kills_and_a_full_disk_leave_a_readable_model(data, tmp_path):
     import resource
 
-    folder, given = tmp_path / "run", {"epochs": 70, "stopping_step": 70}
+    folder = tmp_path / "run"
+    given = {"epochs": 70, "stopping_step": 70}
     command = [*shop.PROGRAM, *shop.flags(data, output=folder, **given)]
     for sent, delay, status in ((signal.SIGKILL, 0.013, -9), (signal.SIGINT, 0.0, 130), (signal.SIGKILL, 0.041, -9)):
         with subprocess.Popen(
@@ -135,11 +141,9 @@ def test_kills_and_a_full_disk_leave_a_readable_model(data, tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000))
 
     full = subprocess.run(command, capture_output=True, text=True, env=shop.ENV, preexec_fn=small_files)
-    assert (
-        full.returncode == 2
-        and re.search(rf"{folder}/\S+: File too large", full.stderr)
-        and "Traceback" not in full.stderr
-    )
+    assert full.returncode == 2
+    assert re.search(rf"{folder}/\S+: File too large", full.stderr)
+    assert "Traceback" not in full.stderr
     assert len(load(folder).recommend("u1")) == 10
     assert_same_run(run(resume=folder), shop.train(data, tmp_path / "whole", **given))
     assert not list(folder.glob("*.partial")) and not (folder / "checkpoint.safetensors").exists()
@@ -185,8 +189,8 @@ def test_two_processes_under_torchrun(data, tmp_path, model):
 def test_a_run_that_release_1_left_unfinished_ends_as_it_would_have(tmp_path):
     folder = shutil.copytree(shop.ROOT / "tests/formats/v1-unfinished", tmp_path / "run")
     run(resume=folder, data_path=shop.write(tmp_path, shop.tables(12, 16, 8)))
-    losses = [pd.read_csv(folder / name)["loss"].tolist() for name in ("curve.csv", "expected.csv")]
-    assert losses[0] == pytest.approx(losses[1], abs=1e-5) and "after epoch 2" in (folder / "run.log").read_text()
+    assert losses(folder / "curve.csv") == pytest.approx(losses(folder / "expected.csv"), abs=1e-5)
+    assert "after epoch 2" in (folder / "run.log").read_text()
 
 
 def test_an_unfinished_coupledcfplus_of_release_2_goes_on_as_the_network_that_it_was(tmp_path):

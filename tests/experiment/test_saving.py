@@ -13,7 +13,10 @@ from recbole_coupledcf.training.training import Training
 
 @pytest.mark.parametrize(("epoch_seconds", "expected"), [(30, list(range(1, 13))), (4, [1, 6, 11, 12]), (1, [1, 12])])
 def test_checkpoints_are_spaced_by_time_and_the_model_is_the_best(data, tmp_path, monkeypatch, epoch_seconds, expected):
-    clock, saved, seen, epoch = [0], [], [], Training._epoch
+    clock = [0]
+    saved = []
+    seen = []
+    epoch = Training._epoch
 
     def slow_epoch(training):
         clock[0] += epoch_seconds

@@ -12,7 +12,6 @@ import shop
 
 from recbole_coupledcf import UserError, import_data
 from recbole_coupledcf.experiment.benchmark.plan import Benchmark
-from recbole_coupledcf.experiment.tuning.plan import Outcome
 
 
 def finished(folder):
@@ -31,12 +30,43 @@ def test_plan(data, tmp_path):
     assert [(row.name, row.settings, row.options.learning_rate) for row in planned] == [
         ("DeepCF", "custom", 0.5), ("NeuMF", "default", 0.001), ("EASE", "custom", 0.001),
     ]  # fmt: skip
-    best.write_text(Outcome(7, ("learning_rate",)).heading("a split") + best.read_text())
-    (tuned,) = rows(data, "DeepCF", best)
-    assert (tuned.settings, tuned.outcome) == ("tuned", Outcome(7, ("learning_rate",)))
     best.write_text("models: {EASE: {protocol: ratio}}")
     with pytest.raises(UserError, match="one split"):
         rows(data, ["DeepCF", "EASE"], best)
+
+
+WITHOUT_COMMENTS = """\
+model: DeepCF
+learning_rate: 0.5
+found_by_search:
+  trials: 7
+  at_edge: [learning_rate, embedding_size]
+"""
+BEFORE_RELEASE_0_5 = """\
+# The best of 7 trials on validation data: a split.
+# At the edge of the range: learning_rate, embedding_size
+model: DeepCF
+learning_rate: 0.5
+"""
+
+
+@pytest.mark.parametrize("text", [WITHOUT_COMMENTS, BEFORE_RELEASE_0_5], ids=["key", "comments"])
+def test_a_searchs_best_yaml_marks_its_row_as_tuned(data, tmp_path, text):
+    best = tmp_path / "best.yaml"
+    best.write_text(text)
+    tuned, other = rows(data, "DeepCF,NeuMF", best)
+    assert tuned.settings == "tuned"
+    assert tuned.search_summary.trials == 7
+    assert tuned.search_summary.at_edge == ("learning_rate", "embedding_size")
+    assert (other.settings, other.search_summary.trials) == ("default", 0)
+
+    # The summary is not an option: with or without it, the row has the same options and notes.
+    best.write_text("model: DeepCF\nlearning_rate: 0.5\n")
+    untuned, _ = rows(data, "DeepCF,NeuMF", best)
+    assert untuned.settings == "custom"
+    assert tuned.options.to_dict() == untuned.options.to_dict()
+    assert tuned.options.notes == untuned.options.notes
+    assert "found_by_search" not in tuned.options.to_dict()
 
 
 @pytest.mark.parametrize(
@@ -60,9 +90,8 @@ def test_variants_are_rows(data, tmp_path):
     found = [
         (row.name, row.options.reg_weight, row.options.max_dense_items) for row in rows(data, "EASE,EASE-500", path)
     ]
-    assert found == [("EASE", 250, 9), ("EASE-500", 500, 9)] and [row.name for row in rows(data, None, path)] == [
-        "EASE-500"
-    ]
+    assert found == [("EASE", 250, 9), ("EASE-500", 500, 9)]
+    assert [row.name for row in rows(data, None, path)] == ["EASE-500"]
     for section, message in (
         ("{model: EASE, reg_wieght: 5}", "reg_weight"),
         ("{model: mine.py:Mine}", "never imports"),

@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 import shop
 import torch
+import yaml
 
 from recbole_coupledcf import UserError
+from recbole_coupledcf.experiment.identity import digest
 from recbole_coupledcf.experiment.tuning import worker as workers
 from recbole_coupledcf.experiment.tuning.plan import plan
 from recbole_coupledcf.experiment.tuning.space import Dimension, read_space, shuffled_grid
@@ -52,33 +54,43 @@ def test_reading_a_space(tmp_path):
             read_space(path)
 
 
+def test_a_space_keeps_the_digest_that_stored_searches_are_named_for():
+    space = {"a": Dimension([1, 2]), "b": Dimension([], 0.1, 1.0, True)}
+    as_stored = {
+        "a": "Dimension(choices=[1, 2], low=0.0, high=0.0, log=False)",
+        "b": "Dimension(choices=[], low=0.1, high=1.0, log=True)",
+    }
+    assert digest(space) == digest(as_stored)
+
+
 @pytest.mark.parametrize("path", sorted((PROPERTIES / "hyper").glob("*.hyper")), ids=lambda path: path.stem)
 def test_every_point_of_a_shipped_space_is_accepted(path):
     if path.stem == "AsymKNN" and path.stem not in registry():
         pytest.skip("RecBole 1.2.0 has no AsymKNN")
-    planned = plan(
-        None,
-        {"model": "CoupledCF" if path.stem in ("paper", "default", "common") else path.stem, "dataset": "ml-100k"},
-        path.stem,
-        "grid",
-        None,
-        True,
-    )
+    model = "CoupledCF" if path.stem in ("paper", "default", "common") else path.stem
+    planned = plan(None, {"model": model, "dataset": "ml-100k"}, path.stem, "grid", trials=None, prune=True)
     for point in list(shuffled_grid(planned.space, 0))[:36]:
         assert point.items() <= planned.options(point).to_dict().items()
 
 
 def test_a_grid_is_complete_loads_once_and_tests_once(cli, data, tmp_path, monkeypatch):
     calls = []
-    for owner, name in ((Training, "test"), (workers, "Loaded")):
+
+    def record_calls(owner, name):
         original = getattr(owner, name)
-        monkeypatch.setattr(
-            owner, name, lambda *a, name=name, original=original, **k: (calls.append(name), original(*a, **k))[1]
-        )
+
+        def recorded(*arguments, **keywords):
+            calls.append(name)
+            return original(*arguments, **keywords)
+
+        monkeypatch.setattr(owner, name, recorded)
+
+    record_calls(Training, "test")
+    record_calls(workers, "LoadedData")
     for _ in range(2):
         status, out, _ = cli(*command(data, tmp_path, GRID, "--algo=grid"))
     table = trials(tmp_path)
-    assert status == 0 and calls == ["Loaded", "test", "Loaded"]
+    assert status == 0 and calls == ["LoadedData", "test", "LoadedData"]
     assert len(table.drop_duplicates(["embedding_size", "fusion_hidden_size"])) == len(table) == 6
     assert table["valid_ndcg@10"].nunique() == 6 and "test" not in " ".join(table.columns)
     status, rerun, _ = cli(
@@ -88,13 +100,16 @@ def test_a_grid_is_complete_loads_once_and_tests_once(cli, data, tmp_path, monke
         f"--output={tmp_path / 'again'}",
     )
     assert f"{table['valid_ndcg@10'].max():.4f}" in rerun and rerun.splitlines()[4] in out
+    best = yaml.safe_load((tmp_path / "best.yaml").read_text())
+    assert best["found_by_search"] == {"trials": 6, "at_edge": []}
 
 
 @pytest.mark.parametrize("algo", ["tpe", "random"])
 def test_an_interrupted_search_ends_as_a_whole_one(cli, data, tmp_path, monkeypatch, algo):
     arguments = RANGES, f"--algo={algo}", "--trials=8"
     cli(*command(data, tmp_path / "whole", *arguments, epochs=6))
-    fit, left = Training.fit, iter(range(5))
+    fit = Training.fit
+    left = iter(range(5))
 
     def interrupted(training, after_epoch):
         if next(left, None) is None:
@@ -105,7 +120,8 @@ def test_an_interrupted_search_ends_as_a_whole_one(cli, data, tmp_path, monkeypa
         patch.setattr(Training, "fit", interrupted)
         assert cli(*command(data, tmp_path / "stopped", *arguments, epochs=6))[0] == 130
     cli(*command(data, tmp_path / "stopped", *arguments, epochs=6))
-    pd.testing.assert_frame_equal(trials(tmp_path / "stopped"), table := trials(tmp_path / "whole"))
+    table = trials(tmp_path / "whole")
+    pd.testing.assert_frame_equal(trials(tmp_path / "stopped"), table)
     assert table["learning_rate"].nunique() == 8 and set(table["state"]) == {"complete", "pruned"}
 
 
@@ -131,13 +147,13 @@ def test_workers_share_a_grid_and_redo_what_a_kill_cut_short(data, tmp_path):
     assert [worker.wait(300) for worker in workers] == [0, 0]
     table = trials(tmp_path)
     assert table["trial"].tolist() == [1, 2, 3, 4, 5, 6] and set(table["state"]) == {"complete"}
-    assert (
-        not table.duplicated(["embedding_size", "fusion_hidden_size"]).any() and len(list(tmp_path.glob("best-*"))) == 1
-    )
+    assert not table.duplicated(["embedding_size", "fusion_hidden_size"]).any()
+    assert len(list(tmp_path.glob("best-*"))) == 1
 
 
 def test_running_out_of_memory_does_not_fail_a_trial_for_good(cli, data, tmp_path, monkeypatch):
-    fit, arguments = Training.fit, command(data, tmp_path, "embedding_size choice [4, 8]")
+    fit = Training.fit
+    arguments = command(data, tmp_path, "embedding_size choice [4, 8]")
 
     def crowded(training, after_epoch):
         if training.options.embedding_size == 8:
@@ -155,11 +171,17 @@ def test_pruning_waits_for_the_third_epoch_of_four_finished_trials(data, tmp_pat
     planned = plan(
         None, {"model": "DeepCF", "dataset": "shop", "data_path": data, "output": tmp_path}, None, "tpe", 9, True
     )
-    study = workers.Worker(planned, None, workers.Loaded(planned.base, None)).study
+    study = workers.Worker(planned, None, workers.LoadedData(planned.base, None)).study
     for length in lengths:
         study.add_trial(optuna.create_trial(value=1, intermediate_values=dict.fromkeys(range(1, length + 1), 1)))
     trial = study.ask()
-    assert next((epoch for epoch in range(1, 6) if (trial.report(0, epoch), trial.should_prune())[1]), None) == expected
+    pruned_at = None
+    for epoch in range(1, 6):
+        trial.report(0, epoch)
+        if trial.should_prune():
+            pruned_at = epoch
+            break
+    assert pruned_at == expected
 
 
 def test_a_shared_search_needs_no_symbolic_link(data, tmp_path, monkeypatch):

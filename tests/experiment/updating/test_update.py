@@ -26,20 +26,22 @@ def scores(run):
     [("RecentEASE", {"threshold": 2}), ("TIFUKNN", {"protocol": "next-basket", "k": 59}), ("AttributeCosine", {})],
 )
 def test_a_closed_form_equals_one_fitted_on_everything(tmp_path, model, given):
-    frames, given = shop.tables(), given | ({"item_attributes": ["tags"]} if model == "AttributeCosine" else {})
+    if model == "AttributeCosine":
+        given = given | {"item_attributes": ["tags"]}
+    frames = shop.tables()
     inter = frames["inter"]
     early = inter[(inter.index % 12 < 9) & (inter["user_id:token"] != "u7") & (inter["item_id:token"] != "i5")]
-    old, whole = (
-        shop.train(
-            shop.write(tmp_path / name, frames | {"inter": rows}), tmp_path / name / "run", model, refit=refit, **given
-        ).path
-        for name, rows, refit in (("old", early, False), ("whole", inter, True))
-    )
+
+    def train(name, rows, refit):
+        data = shop.write(tmp_path / name, frames | {"inter": rows})
+        return shop.train(data, tmp_path / name / "run", model, refit=refit, **given).path
+
+    old = train("old", early, refit=False)
+    whole = train("whole", inter, refit=True)
     before = {path: path.read_bytes() for path in old.iterdir()}
     # The file repeats much that the model has, and is in no order.
-    plain(inter.drop(early.index[early["rating:float"] > 3])).sample(frac=1, random_state=0).to_csv(
-        tmp_path / "new.csv", index=False
-    )
+    new_rows = inter.drop(early.index[early["rating:float"] > 3])
+    plain(new_rows).sample(frac=1, random_state=0).to_csv(tmp_path / "new.csv", index=False)
     updated = update(old, tmp_path / "new.csv", output=tmp_path / "updated", **QUICK)
     pd.testing.assert_series_equal(scores(updated), scores(whole), atol=1e-5)
     assert {path: path.read_bytes() for path in old.iterdir()} == before
@@ -71,14 +73,16 @@ def test_weights_keep_to_their_users_and_items_after_a_split_that_held_some_out(
     given = {"protocol": protocol} | ({"blend": False, "history_length": 0} if model == "CoupledCFPlus" else {})
     run = shop.train(shop.write(tmp_path, shop.dated()), tmp_path / "run", model, learning_rate=0.05, **given).path
     events = pd.DataFrame({"user_id": ["a"], "item_id": ["b"]})
-    old, new = load(run), load(update(run, events, output=tmp_path / "updated", learning_rate=1e-9, **QUICK))
+    old = load(run)
+    new = load(update(run, events, output=tmp_path / "updated", learning_rate=1e-9, **QUICK))
     users, items = (table.names[table.trained] for table in (old.model.users, old.model.items))
-    before, after = (
-        each.recommend(users, 99, allowed=items, exclude="none").pivot(
-            index="user_id", columns="item_id", values="score"
-        )
-        for each in (old, new)
-    )
+
+    def score_table(recommender):
+        lists = recommender.recommend(users, 99, allowed=items, exclude="none")
+        return lists.pivot(index="user_id", columns="item_id", values="score")
+
+    before = score_table(old)
+    after = score_table(new)
     np.testing.assert_allclose(after - after.mean(), before - before.mean(), atol=1e-4)  # popularity has moved
 
 
