@@ -14,18 +14,21 @@ from recbole_coupledcf.scoring.lists import Hidden, cells, rankable
 
 
 class SampledLists(NamedTuple):
-    """Every user's sampled and held-out ``items``, with each one's row and its position in that row."""
+    """Every user's sampled and held-out items, as the entries of a padded matrix ``[users, width]``."""
 
-    rows: Tensor
-    items: Tensor
-    positions: Tensor
-    width: int
+    rows: Tensor  # [entries] the user's row
+    items: Tensor  # [entries]
+    positions: Tensor  # [entries] within that row
+    width: int  # of the longest row
 
 
 class UserBlock:
     """Some users' queries, what they hold out, and either their sampled ``candidates`` or what is ``hidden``.
 
-    The held-out items lie at ``rows`` and ``columns`` of the scores, and at ``positions`` among their user's.
+    The held-out items lie at ``rows`` and ``columns`` of the scores, and at ``positions`` among their user's. All three
+    are ``[held-out pairs]``, and ``counts [users]`` is the number of each user's.
+
+    A full ranking hides the items that are not ``offered [items]``, and each user's ``seen [users, items]``.
     """
 
     def __init__(
@@ -34,30 +37,42 @@ class UserBlock:
         held_out: csr_matrix,
         candidates: csr_matrix | None,
         offered: np.ndarray,
-        had: csr_matrix,
+        seen: csr_matrix,
     ) -> None:
         device = queries.users.device
         self.queries = queries
-        self.counts = upload(np.diff(held_out.indptr).astype(np.int64), device)
-        self.most_held_out = int(np.diff(held_out.indptr).max())
+
+        counts = np.diff(held_out.indptr)
+        self.counts = upload(counts.astype(np.int64), device)
+        self.most_held_out = int(counts.max())
         self.rows, self.columns, self.positions = cells(held_out, device)
+
         self.candidates: SampledLists | None = None
         if candidates is None:
-            self.hidden = Hidden.of(offered, Histories.of_rows(had), device)
+            self.hidden = Hidden.of(offered, Histories.of_rows(seen), device)
         else:
+            # One list for each user, whose entries are 1 for a sampled item and at least 2 for a held-out one.
             lists = candidates.astype(np.int8) + 2 * held_out.astype(np.int8)
-            self.candidates = SampledLists(*cells(lists, device), int(np.diff(lists.indptr).max()))
-            self.columns = self.candidates.positions[upload(np.flatnonzero(lists.data > 1), device)]
+            rows, items, positions = cells(lists, device)
+            width = int(np.diff(lists.indptr).max())
+            self.candidates = SampledLists(rows, items, positions, width)
+            held_out_entries = upload(np.flatnonzero(lists.data > 1), device)
+            self.columns = positions[held_out_entries]
 
     def scores(self, scorer: Scorer) -> tuple[Tensor, Tensor]:
-        """The scores, with -inf for what is hidden, and the item in each cell."""
+        """The scores, with -inf for what is hidden or padding, and the item that each is for.
+
+        Both are ``[users, items]`` in a full ranking, and ``[users, width]`` with sampled candidates.
+        """
         if self.candidates is None:
             scores = self.hidden.apply(scorer.scores(self.queries))
-            return scores, torch.arange(scores.shape[1], device=scores.device).expand_as(scores)
+            all_items = torch.arange(scores.shape[1], device=scores.device)
+            return scores, all_items.expand_as(scores)
+
         rows, items, positions, width = self.candidates
-        values = scorer.pair_scores(self.queries, rows, Items(items))
-        scores = values.new_full((len(self.counts), width), -torch.inf)
-        listed = torch.zeros_like(scores, dtype=torch.long)
-        scores[rows, positions] = values
-        listed[rows, positions] = items
-        return rankable(scores), listed
+        pair_scores = scorer.pair_scores(self.queries, rows, Items(items))
+        scores = pair_scores.new_full((len(self.counts), width), -torch.inf)
+        padded_items = torch.zeros_like(scores, dtype=torch.long)
+        scores[rows, positions] = pair_scores
+        padded_items[rows, positions] = items
+        return rankable(scores), padded_items

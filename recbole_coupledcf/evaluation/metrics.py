@@ -19,109 +19,139 @@ from recbole_coupledcf.evaluation.ranking import Ranked, RankingTask
 from recbole_coupledcf.runtime.memory import pairs_per_block
 from recbole_coupledcf.scoring.contract import Scorer
 
-_SHORTEST_LIST = 10
+_SHORTEST_LIST = 10  # whatever topk is, coverage and the curves read this many items
+_DECIMALS = 6  # of coverage, the curves and the groups
 
 
 def evaluate(scorer: Scorer, ranking: RankingTask, config: ResolvedConfig, progress: bool = False) -> "Evaluation":
+    """Rank the task's users, in lists that are long enough for every metric."""
     options = config.options
     k = max(*options.topk, _SHORTEST_LIST)
     total_rank = "gauc" in map(str.lower, options.metrics)
     pairs = options.eval_batch_size or pairs_per_block(scorer.device)
-    return Evaluation(config, ranking, ranking.rank(scorer, k, pairs, total_rank, progress))
+    ranked = ranking.rank(scorer, k, pairs, total_rank, progress)
+    return Evaluation(config, ranking, ranked)
 
 
 def _per_user(metric: TopkMetric, hits: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """``[users, k]``: the metric at every cut-off.
+    """The metric at every cut-off, ``[users, k]``, from ``hits [users, k]`` and the ``counts [users]`` held out.
 
     RecBole loops over the users in Python. Most have the same hits as many others, so it is given each case once.
     """
-    cases = np.column_stack([np.packbits(hits, axis=1), counts.astype(np.int64)[:, None].view(np.uint8)])
-    cases = np.ascontiguousarray(cases).view(f"V{cases.shape[1]}")[:, 0]
-    _, first, case = np.unique(cases, return_index=True, return_inverse=True)
-    arguments = (hits[first], counts[first])
-    return metric.metric_info(*arguments[: len(signature(metric.metric_info).parameters)])[case]
+    # Pack each user's hits and count into one string of bytes, which np.unique can compare as a whole.
+    hit_bytes = np.packbits(hits, axis=1)
+    count_bytes = counts.astype(np.int64)[:, None].view(np.uint8)
+    packed = np.ascontiguousarray(np.column_stack([hit_bytes, count_bytes]))
+    cases = packed.view(f"V{packed.shape[1]}")[:, 0]
+    _, first_user, case_of_user = np.unique(cases, return_index=True, return_inverse=True)
+
+    takes_counts = len(signature(metric.metric_info).parameters) > 1
+    if takes_counts:
+        by_case = metric.metric_info(hits[first_user], counts[first_user])
+    else:
+        by_case = metric.metric_info(hits[first_user])
+    return by_case[case_of_user]
 
 
 @dataclass
 class Evaluation:
-    """One pass over a ranking task."""
+    """The metrics of a model's lists for a ranking task."""
 
     config: ResolvedConfig
     ranking: RankingTask
     ranked: Ranked
 
     @cached_property
-    def _counts(self) -> np.ndarray:
+    def _held_out_counts(self) -> np.ndarray:
+        """The number of each user's held-out items, ``[users]``."""
         return self.ranked.ranks[:, 2].long().numpy()
 
     @cached_property
     def _popularity(self) -> np.ndarray:
+        """The number of each item's training events, ``[items]``."""
         return self.ranking.task.item_counts(TRAIN)
 
     @cached_property
     def metrics(self) -> dict[str, float]:
+        """The metrics that the options ask for, under RecBole's names such as ``ndcg@10``."""
         k = max(self.config.options.topk)
-        found: dict[str, float] = {}
+        results: dict[str, float] = {}
         for name, metric in Evaluator(self.config).metric_class.items():
             if isinstance(metric, TopkMetric):
-                found |= metric.topk_result(name, _per_user(metric, self.ranked.hits[:, :k].numpy(), self._counts))
+                values = _per_user(metric, self.ranked.hits[:, :k].numpy(), self._held_out_counts)
+                results |= metric.topk_result(name, values)
             else:
-                found |= metric.calculate_metric(self._lists(k))
-        return {name: float(value) for name, value in found.items()}
+                results |= metric.calculate_metric(self._recbole_data(k))
+        return {name: float(value) for name, value in results.items()}
 
-    def _lists(self, k: int) -> DataStruct:
-        """What RecBole's other metrics read."""
+    def _recbole_data(self, k: int) -> DataStruct:
+        """The lists and counts that RecBole's other metrics read, such as GAUC and the Gini index."""
+        item_counts = {item: count for item, count in enumerate(self._popularity.tolist()) if count}
         data = DataStruct()
         data.set("rec.items", self.ranked.items[:, :k])
         data.set("rec.meanrank", self.ranked.ranks)
         data.set("data.num_items", self.ranking.task.shape[1])
-        data.set("data.count_items", Counter({item: n for item, n in enumerate(self._popularity.tolist()) if n}))
+        data.set("data.count_items", Counter(item_counts))
         return data
 
     def per_user(self) -> pd.DataFrame:
-        """A column for each metric that has a value per user."""
-        columns: dict[str, np.ndarray] = {}
+        """A row per user, with their id and a column for each metric that has a value per user."""
+        columns = {"user_id": self.ranking.task.events.user_ids[self.ranking.users]}
         for name, metric in Evaluator(self.config).metric_class.items():
             if isinstance(metric, TopkMetric):
-                values = _per_user(metric, self.ranked.hits.numpy(), self._counts)
+                values = _per_user(metric, self.ranked.hits.numpy(), self._held_out_counts)
                 columns |= {f"{name}@{k}": values[:, k - 1] for k in self.config.options.topk}
-        return pd.DataFrame({"user_id": self.ranking.task.events.user_ids[self.ranking.users], **columns})
+        return pd.DataFrame(columns)
 
     @property
     def coverage(self) -> float:
         """The share of the items on offer that are among anyone's first ten."""
-        return round(int(np.count_nonzero(self.ranked.items[:, :10].unique())) / int(self.ranking.pool.sum()), 6)
+        listed = self.ranked.items[:, :_SHORTEST_LIST].unique()
+        listed_count = int(np.count_nonzero(listed))  # item 0 is padding
+        offered_count = int(self.ranking.pool.sum())
+        return round(listed_count / offered_count, _DECIMALS)
 
-    def _means(self, hits: np.ndarray, counts: np.ndarray) -> dict[str, list[float]]:
-        rows = counts > 0
-        metrics = {"hit": Hit(self.config), "ndcg": NDCG(self.config), "recall": Recall(self.config)}
-        return {name: _per_user(m, hits[rows], counts[rows]).mean(0).round(6).tolist() for name, m in metrics.items()}
+    def _mean_curves(self, hits: np.ndarray, counts: np.ndarray) -> dict[str, list[float]]:
+        """Hit rate, NDCG and recall at every cut-off, as means over the users who hold out anything."""
+        holds_out = counts > 0
+        curves = {}
+        for name, metric_class in (("hit", Hit), ("ndcg", NDCG), ("recall", Recall)):
+            values = _per_user(metric_class(self.config), hits[holds_out], counts[holds_out])
+            curves[name] = values.mean(0).round(_DECIMALS).tolist()
+        return curves
 
     def k_curves(self) -> dict[str, list[float]]:
-        curves = self._means(self.ranked.hits.numpy(), self._counts)
+        """Hit rate and NDCG at K = 1, 2, ..."""
+        curves = self._mean_curves(self.ranked.hits.numpy(), self._held_out_counts)
         return {name: curves[name] for name in ("hit", "ndcg")}
 
     def breakdown(self) -> dict[str, list[dict[str, Any]]]:
-        """By quartile of the user's and of the held-out item's number of training events, and repeats apart."""
-        ranking = self.ranking
+        """The metrics by quartile of the user's and of the held-out item's number of training events.
+
+        Where a task keeps repeats, repeat and new purchases are also shown apart.
+        """
         task = self.ranking.task
+        users = self.ranking.users
         if task.kind.is_cold_start:
             return {}
-        activity = task.user_counts(TRAIN)[ranking.users]
-        held_out = ranking.held_out[ranking.users]
-        owners = np.arange(len(activity)).repeat(np.diff(held_out.indptr))
-        popularity = self._popularity[held_out.indices]
+        held_out = self.ranking.held_out[users]
+        pair_rows = np.arange(len(users)).repeat(np.diff(held_out.indptr))
+        pair_items = held_out.indices
+
+        activity = task.user_counts(TRAIN)[users]
+        popularity = self._popularity[pair_items]
         groups = {
-            kind: [self.group(f"{low}-{high}", (low <= each) & (each <= high)) for low, high in _quartiles(values)]
-            for kind, values, each in (
-                ("user_activity", activity, activity[owners]),
-                ("item_popularity", popularity, popularity),
-            )
+            "user_activity": self._groups_by_range(_quartiles(activity), activity[pair_rows]),
+            "item_popularity": self._groups_by_range(_quartiles(popularity), popularity),
         }
         if task.kind.keeps_repeats:
-            again = np.asarray(task.matrix(TRAIN, VALID)[ranking.users[owners], held_out.indices]).ravel()
-            groups["repeats"] = [self.group("repeat purchases", again), self.group("new purchases", ~again)]
+            is_repeat = np.asarray(task.matrix(TRAIN, VALID)[users[pair_rows], pair_items]).ravel()
+            groups["repeats"] = [self.group("repeat purchases", is_repeat), self.group("new purchases", ~is_repeat)]
         return groups
+
+    def _groups_by_range(self, ranges: list[tuple[int, int]], values: np.ndarray) -> list[dict[str, Any]]:
+        """A group for each range, of the pairs whose ``values [held-out pairs]`` lie in it."""
+        return [self.group(f"{low}-{high}", (low <= values) & (values <= high)) for low, high in ranges]
 
     def group(self, name: str, chosen: np.ndarray | None = None) -> dict[str, Any]:
         """The metrics of the same lists if only the ``chosen`` held-out pairs counted, over the users who have any."""
@@ -130,13 +160,24 @@ class Evaluation:
         pairs.eliminate_zeros()
         if not pairs.nnz:
             return {"group": name, "count": 0}
+
         items = self.ranked.items.numpy().copy()
-        hits = pairs[np.indices(items.shape)[0], items].toarray()
-        means = self._means(hits, counts := np.diff(pairs.indptr))
-        at_k = {f"{metric}@{k}": values[k - 1] for metric, values in means.items() for k in self.config.options.topk}
-        return {"group": name, "count": int((counts > 0).sum()), **at_k}
+        rows = np.indices(items.shape)[0]
+        hits = pairs[rows, items].toarray()
+        counts = np.diff(pairs.indptr)
+
+        group: dict[str, Any] = {"group": name, "count": int((counts > 0).sum())}
+        for metric, curve in self._mean_curves(hits, counts).items():
+            for k in self.config.options.topk:
+                group[f"{metric}@{k}"] = curve[k - 1]
+        return group
 
 
 def _quartiles(values: np.ndarray) -> list[tuple[int, int]]:
-    group = np.searchsorted(np.quantile(values, [0.25, 0.5, 0.75]), values)
-    return [(values[group == number].min(), values[group == number].max()) for number in np.unique(group)]
+    """The smallest and largest value in each quartile. Equal values stay together, so there may be fewer than four."""
+    quartile = np.searchsorted(np.quantile(values, [0.25, 0.5, 0.75]), values)
+    ranges = []
+    for number in np.unique(quartile):
+        members = values[quartile == number]
+        ranges.append((members.min(), members.max()))
+    return ranges

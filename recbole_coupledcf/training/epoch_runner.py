@@ -23,51 +23,61 @@ Loss = Callable[..., Any]
 _SNAPSHOTS = 16  # of the weights in an epoch, for their mean
 _LARGE_TABLE = 1 << 19  # numbers; past this, updating only a batch's rows is the faster way
 _WARM_UP = 0.05  # the share of training over which a scheduled learning rate first rises
+_INITIAL_RATE = 0.01  # the share of the learning rate that the warm-up starts from
 _DIVERGED = 1000  # times the untrained model's loss
 _OPTIMIZERS = {"adam": "Adam", "adamw": "AdamW", "sgd": "SGD", "adagrad": "Adagrad", "rmsprop": "RMSprop"}
 
 
 class EpochRunner:
-    """An epoch's random draws depend only on the seed and its number.
+    """A model's optimisers, and the loop of gradient steps that makes up an epoch.
 
-    It is no RecBole ``EpochRunner``, whose constructor writes to the working directory and whose steps wait for the
-    device.
+    An epoch's random draws depend only on the seed and its number. A model with a schedule of its own has a subclass
+    that overrides ``passes``.
+
+    It is no RecBole ``Trainer``, whose constructor writes to the working directory and whose steps wait for the device.
     """
 
-    continues = False
+    continues = False  # whether a model that was already trained is being updated
 
     def __init__(self, built: BuiltModel) -> None:
+        options = built.options
         self.built = built
         self.model = built.module
         self.device = built.device
-        self.options = options = built.options
-        self.scales = options.enable_scaler and self.device.type == "cuda"
+        self.options = options
+        self.scales_loss = options.enable_scaler and self.device.type == "cuda"
         self.scaler: Any = None
         self.epoch = 1
-        self.first_loss: float | None = None
+        self.first_loss: float | None = None  # of the very first batch, against which divergence is judged
+        self.mean_weights: list[Tensor] = []  # of the last pass, with average_weights
         self.start_optimizers()
         self.loss = distributed.loss_function(self.model, may_skip_parameters=not options.spec.network)
-        self.average: list[Tensor] = []
-        lean = isinstance(self.optimizer, RowAdam) and distributed.size() == 1
+
+        # Sparse updates, fused steps and CUDA graphs all need our own Adam, in a single process.
+        fast_paths = isinstance(self.optimizer, RowAdam) and distributed.size() == 1
         if options.spec.network:
-            self._choose_sparse_tables(possible=lean and not options.clip_grad_norm)
-        may_fuse = lean and options.spec.built_in and not options.enable_amp
-        self.fused = self.model.fused_step() if may_fuse and hasattr(self.model, "fused_step") else None
+            self._choose_sparse_tables(possible=fast_paths and not options.clip_grad_norm)
+
+        self.fused = None  # a function of a batch that returns the loss and leaves the gradients in place
+        if fast_paths and options.spec.built_in and not options.enable_amp and hasattr(self.model, "fused_step"):
+            self.fused = self.model.fused_step()
+
         self.graphs: GraphedSteps | None = None
         if options.cuda_graphs and options.tuned and self.device.type != "cpu":
             self.graphs = GraphedSteps(self.model, self.device)
-            if not lean:
+            if not fast_paths:
                 self.graphs.give_up("they need Adam or AdamW in one process, without enable_scaler")
 
     def continue_with(self, untrained: np.ndarray) -> None:
-        """Say that the model has been through its whole schedule, and now takes in the ``untrained`` events."""
+        """Note that the model has been through its whole schedule, and now takes in the ``untrained`` events."""
         self.continues = True
 
     def parameter_groups(self) -> list[Iterable[Tensor]]:
-        """Each gets an optimiser of its own."""
+        """The groups of parameters that each get an optimiser of their own."""
         return [self.model.parameters()]
 
     def start_optimizers(self) -> None:
+        """Create a new optimiser for each group. Steps use ``optimizer``, which starts as the first of them."""
         self.optimizers = [self._optimizer(parameters) for parameters in self.parameter_groups()]
         self.optimizer = self.optimizers[0]
 
@@ -75,68 +85,98 @@ class EpochRunner:
         options = self.options
         rate = options.learning_rate
         decay = options.weight_decay
-        if options.tuned and not self.scales and options.learner in ("adam", "adamw"):
-            return RowAdam(parameters, rate, decay, options.learner == "adamw")
-        return getattr(torch.optim, _OPTIMIZERS[options.learner])(parameters, lr=rate, weight_decay=decay)
+        if options.tuned and not self.scales_loss and options.learner in ("adam", "adamw"):
+            return RowAdam(parameters, rate, decay, decoupled=options.learner == "adamw")
+        optimizer_class = getattr(torch.optim, _OPTIMIZERS[options.learner])
+        return optimizer_class(parameters, lr=rate, weight_decay=decay)
 
     def _choose_sparse_tables(self, possible: bool) -> None:
+        """Decide which embedding tables get sparse gradients, and so updates of only a batch's rows."""
         wanted = self.options.sparse_updates
         if wanted is True and not possible:
             raise UserError("sparse_updates needs Adam on the tuned path in one process, without clipping.")
         for table in self.model.modules():
-            if isinstance(table, nn.Embedding):
-                large = table.weight.numel() > _LARGE_TABLE and self.device.type == "cpu"
-                table.sparse = possible and (large if wanted == "auto" else wanted is True)
+            if not isinstance(table, nn.Embedding):
+                continue
+            if wanted == "auto":
+                table.sparse = possible and table.weight.numel() > _LARGE_TABLE and self.device.type == "cpu"
+            else:
+                table.sparse = wanted is True
 
     def train_epoch(self, loader: Any, epoch: int, progress: bool = False) -> float:
         """Train on every batch once, and return the mean loss. Epochs count from 1."""
-        seed = int(np.random.SeedSequence([self.options.seed, epoch]).generate_state(1)[0])
-        self.built.seed(seed)
         self.epoch = epoch
+        self._seed_epoch(loader, epoch)
+        sampling = self.options.train_neg_sample_args
+        if sampling and sampling.dynamic:
+            loader.get_model(HostScores(self.model, self.device))
+
+        loss = self.passes(loader, epoch, progress)
+        self._refuse_divergence(loss, epoch)
+        distributed.share_buffers(self.model)
+        return loss
+
+    def _seed_epoch(self, loader: Any, epoch: int) -> None:
+        seeds = np.random.SeedSequence([self.options.seed, epoch])
+        seed = int(seeds.generate_state(1)[0])
+        self.built.seed(seed)
         if isinstance(loader, torch.utils.data.DataLoader):
             assert loader.generator is not None
             loader.generator.manual_seed(seed)
-        if (sampling := self.options.train_neg_sample_args) and sampling.dynamic:
-            loader.get_model(HostScores(self.model, self.device))
-        loss = self.passes(loader, epoch, progress)
-        if distributed.anywhere(not abs(loss) < _DIVERGED * max(abs(self.first_loss or 0), 1)):
+
+    def _refuse_divergence(self, loss: float, epoch: int) -> None:
+        untrained_loss = abs(self.first_loss or 0)
+        is_sound = abs(loss) < _DIVERGED * max(untrained_loss, 1)  # and so not NaN
+        if distributed.anywhere(not is_sound):
             raise UserError(
                 f"Training diverged: the loss went from {self.first_loss:.3g} to {loss:.3g} in epoch {epoch}. "
                 "Try a lower learning_rate."
             )
-        distributed.share_buffers(self.model)
-        return loss
 
     def passes(self, loader: Any, epoch: int, progress: bool) -> float:
-        """What an epoch consists of, and its mean loss."""
-        return self.one_pass(loader, self.loss, f"Epoch {epoch}" * progress)
+        """Run the passes over the data that an epoch consists of, here just one, and return the mean loss."""
+        title = f"Epoch {epoch}" if progress else ""
+        return self.one_pass(loader, self.loss, title)
 
     def one_pass(self, loader: Any, loss: Loss, title: str = "") -> float:
         """Take a step for each batch, and return their mean loss. With a ``title``, there is a progress bar."""
         self.model.train()
-        self.scaler = torch.amp.GradScaler() if self.scales else None
+        self.scaler = torch.amp.GradScaler() if self.scales_loss else None
         steps, draws, gather = epoch_of(loader, self.device)
-        total = torch.zeros((), device=self.device)  # read once, so that the host never waits for a step
-        snapshots = set(range(steps, 0, -max(steps // _SNAPSHOTS, 1)) if self.options.average_weights else ())
-        self.average = [torch.zeros_like(parameter) for parameter in self.model.parameters() if snapshots]
+        total_loss = torch.zeros((), device=self.device)  # read once, so that the host never waits for a step
+        snapshots = self._snapshot_steps(steps)
+        self.mean_weights = [torch.zeros_like(parameter) for parameter in self.model.parameters()] if snapshots else []
 
         def plain_step(draw: Draw) -> Tensor:
             return self.step(loss, gather(draw))
 
-        with self.graphs.for_pass(plain_step, self.optimizer) if self.graphs else nullcontext(plain_step) as step:
-            for done, draw in enumerate(tqdm(draws, title, steps, leave=False, disable=not title), 1):
+        stepping = self.graphs.for_pass(plain_step, self.optimizer) if self.graphs else nullcontext(plain_step)
+        with stepping as step:
+            for number, draw in enumerate(tqdm(draws, title, steps, leave=False, disable=not title), 1):
                 if self.options.learning_rate_decay:
-                    self._set_rate((self.epoch - 1 + (done - 1) / steps) / self.options.epochs)
-                total += step(draw)
+                    epochs_done = self.epoch - 1 + (number - 1) / steps
+                    self._set_rate(epochs_done / self.options.epochs)
+                total_loss += step(draw)
                 if self.first_loss is None:
-                    self.first_loss = total.item()
-                if done in snapshots:
-                    for average, parameter in zip(self.average, self.model.parameters(), strict=True):
-                        average.add_(parameter.detach(), alpha=1 / len(snapshots))
-            return total.item() / steps
+                    self.first_loss = total_loss.item()
+                if number in snapshots:
+                    for mean, parameter in zip(self.mean_weights, self.model.parameters(), strict=True):
+                        mean.add_(parameter.detach(), alpha=1 / len(snapshots))
+            return total_loss.item() / steps
+
+    def _snapshot_steps(self, steps: int) -> set[int]:
+        """The steps, counted from 1, whose weights go into the mean. They are evenly spaced and include the last."""
+        if not self.options.average_weights:
+            return set()
+        spacing = max(steps // _SNAPSHOTS, 1)
+        return set(range(steps, 0, -spacing))
 
     def _set_rate(self, progress: float) -> None:
-        rising = 0.01 + progress / _WARM_UP
+        """Set the learning rate for a ``progress`` through training from 0 to 1.
+
+        The rate rises linearly during the warm-up, and falls linearly to 0 over the last ``learning_rate_decay``.
+        """
+        rising = _INITIAL_RATE + progress / _WARM_UP
         falling = (1 - progress) / self.options.learning_rate_decay
         rate = self.options.learning_rate * min(rising, 1, falling)
         if isinstance(self.optimizer, RowAdam):
@@ -146,14 +186,18 @@ class EpochRunner:
                 group["lr"] = rate
 
     def _backward(self, loss_function: Loss, batch: Interaction) -> Tensor:
+        """Compute a batch's loss, and its gradients by autograd. A model may return its loss as a tuple of terms."""
         self.optimizer.zero_grad()
-        with mixed_precision(self.device) if self.options.enable_amp else nullcontext():
-            losses = loss_function(batch)
-        loss: Any = sum(losses) if isinstance(losses, tuple) else losses
-        (self.scaler.scale(loss) if self.scaler else loss).backward()
+        precision = mixed_precision(self.device) if self.options.enable_amp else nullcontext()
+        with precision:
+            terms = loss_function(batch)
+        loss: Any = sum(terms) if isinstance(terms, tuple) else terms
+        scaled_loss = self.scaler.scale(loss) if self.scaler else loss
+        scaled_loss.backward()
         return loss
 
     def step(self, loss_function: Loss, batch: Interaction) -> Tensor:
+        """Take one gradient step, and return the loss as a scalar on the device."""
         loss = self.fused(batch) if self.fused else self._backward(loss_function, batch)
         if clip := self.options.clip_grad_norm:
             if self.scaler:
@@ -168,16 +212,16 @@ class EpochRunner:
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
-        """With ``average_weights``, give the model the last epoch's mean weights for a while."""
-        self._swap_average()
+        """Give the model the last epoch's mean weights within the block, if ``average_weights`` is on."""
+        self._swap_mean_weights()
         try:
             yield
         finally:
-            self._swap_average()
+            self._swap_mean_weights()
 
     @torch.no_grad()
-    def _swap_average(self) -> None:
-        for average, parameter in zip(self.average, self.model.parameters(), strict=False):
+    def _swap_mean_weights(self) -> None:
+        for mean, parameter in zip(self.mean_weights, self.model.parameters(), strict=False):  # there may be none
             current = parameter.clone()
-            parameter.copy_(average)
-            average.copy_(current)
+            parameter.copy_(mean)
+            mean.copy_(current)

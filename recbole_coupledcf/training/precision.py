@@ -11,18 +11,19 @@ from torch.overrides import TorchFunctionMode
 
 
 class _FullPrecisionLoss(TorchFunctionMode):
-    """Computes the cross-entropy of probabilities in float32. CUDA's autocast would refuse it."""
+    """A mode that computes the cross-entropy of probabilities in float32. CUDA's autocast would refuse it."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is not F.binary_cross_entropy:
             return func(*args, **(kwargs or {}))
         with torch.autocast(args[0].device.type, enabled=False):
-            widened: list[Any] = [each.float() if isinstance(each, Tensor) else each for each in args]
-            return func(*widened, **(kwargs or {}))
+            float_args: list[Any] = [arg.float() if isinstance(arg, Tensor) else arg for arg in args]
+            return func(*float_args, **(kwargs or {}))
 
 
 @contextmanager
 def mixed_precision(device: torch.device) -> Iterator[None]:
+    """torch's autocast, in a form that suits CUDA graphs and losses on probabilities."""
     # A CUDA graph cannot hold autocast's cache of weights.
     with torch.autocast(device.type, cache_enabled=False), _FullPrecisionLoss():
         yield

@@ -4,7 +4,6 @@ import logging
 import sys
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any
@@ -24,33 +23,40 @@ from recbole_coupledcf.scoring.contract import Scorer
 from recbole_coupledcf.training.epoch_runner import EpochRunner
 
 log = logging.getLogger(__name__)
-_RUN_OFF = 5  # times as many users as validation's sample
+_RECHECK_FACTOR = 5  # the last epoch is compared with the best on this many times the users of validation's sample
 
 
 @dataclass
 class Progress:
-    """``curve`` has a row per epoch. Epochs count from 1."""
+    """How far training has come. Epochs count from 1."""
 
-    curve: list[dict[str, Any]] = field(default_factory=list)
+    curve: list[dict[str, Any]] = field(default_factory=list)  # a row per epoch
     best_epoch: int = 0
-    valid: dict[str, float] = field(default_factory=dict)
-    stalled: int = 0
+    valid: dict[str, float] = field(default_factory=dict)  # the best epoch's metrics
+    stalled: int = 0  # validations since then
 
 
 class Training:
-    """One model on one loaded data set."""
+    """The training, validation and test of one model on one loaded data set.
+
+    A closed-form model is fitted as it is built. It has no ``loader`` or ``epoch_runner``, and counts as one epoch.
+    """
 
     def __init__(self, options: Options, data: PreparedData) -> None:
         started = time.perf_counter()
-        self.options = options = data.with_data_defaults(options)
+        options = data.with_data_defaults(options)
+        self.options = options
         self.data = data
         self.built = BuiltModel(options, data)
         self.model = self.built.module
+
         self.loader: Any = None
         self.epoch_runner: EpochRunner | None = None
         if not options.spec.closed_form:
             self.loader = self.built.loader()
-            self.epoch_runner = resolve_name(options.spec.epoch_runner)(self.built)
+            runner_class = resolve_name(options.spec.epoch_runner)
+            self.epoch_runner = runner_class(self.built)
+
         self.valid_task = self.held_out(VALID)
         self.metric = options.valid_metric.lower()
         self.bigger = bool(self.built.config["valid_metric_bigger"])
@@ -61,14 +67,17 @@ class Training:
 
     @property
     def finished(self) -> bool:
+        """Whether the epochs are used up, or validation has stalled for too long."""
         epochs = self.options.epochs if self.epoch_runner else 1
         return len(self.progress.curve) >= epochs or self.progress.stalled > self.options.stopping_step
 
     @property
     def _users_to_validate(self) -> int:
-        """Before any are sampled. Only a ranking samples them."""
+        """The number of validation's users before any are sampled. Only a ranking samples them."""
         task = self.valid_task
-        return int(np.count_nonzero(task.held_out.getnnz(1))) if isinstance(task, RankingTask) else len(task.users)
+        if isinstance(task, RankingTask):
+            return int(np.count_nonzero(task.held_out.getnnz(1)))
+        return len(task.users)
 
     def fit(self, after_epoch: Callable[["Training"], None] = lambda training: None) -> None:
         """Train until validation stalls, and leave the best epoch's weights in the model."""
@@ -85,41 +94,65 @@ class Training:
             self.built.load_weights(self.best_weights)
 
     def _epoch(self) -> None:
-        progress = self.progress
+        """Train and validate one epoch, and add its row to the curve."""
+        curve = self.progress.curve
         started = time.perf_counter()
-        epoch = len(progress.curve) + 1
-        loss = self.epoch_runner.train_epoch(self.loader, epoch, self.show_progress) if self.epoch_runner else None
-        train_seconds = time.perf_counter() - started if self.epoch_runner else self.build_seconds
-        due = epoch % self.options.eval_step == 0 or epoch == self.options.epochs or not self.epoch_runner
-        score = None
-        improved = not len(self.valid_task.users)
-        with self.epoch_runner.averaged() if self.epoch_runner else nullcontext():
-            if due and not improved:
-                metrics = self.evaluate(self.valid_task).metrics
-                score = metrics[self.metric]
-                improved = not progress.valid or self._beats(metrics, progress.valid) or self._wins_run_off(epoch)
-                progress.valid, progress.stalled = (metrics, 0) if improved else (progress.valid, progress.stalled + 1)
-            if improved:
-                progress.best_epoch = epoch
-                self.best_weights = self.built.weights() if self.epoch_runner else {}
-        seconds = (
-            (progress.curve[-1]["seconds"] if progress.curve else self.build_seconds) + time.perf_counter() - started
-        )
-        progress.curve.append(
-            {"epoch": epoch, "seconds": seconds, "train_seconds": train_seconds, "loss": loss, "valid": score}
-        )
-        log.info(
-            f"Epoch {epoch}: {train_seconds:.1f} s"
-            + ("" if loss is None else f", loss {loss:.4f}")
-            + ("" if score is None else f", valid {self.metric} {score:.4f}{' (best)' * improved}")
-        )
+        epoch = len(curve) + 1
+        if self.epoch_runner:
+            loss = self.epoch_runner.train_epoch(self.loader, epoch, self.show_progress)
+            train_seconds = time.perf_counter() - started
+            with self.epoch_runner.averaged():
+                score = self._validate(epoch)
+        else:
+            loss = None
+            train_seconds = self.build_seconds
+            score = self._validate(epoch)
+
+        seconds_before = curve[-1]["seconds"] if curve else self.build_seconds
+        seconds = seconds_before + time.perf_counter() - started
+        curve.append({"epoch": epoch, "seconds": seconds, "train_seconds": train_seconds, "loss": loss, "valid": score})
+        self._log_epoch(epoch, train_seconds, loss, score)
+
+    def _validate(self, epoch: int) -> float | None:
+        """Keep this epoch if it is the best so far. Return its validation score, or None if it was not validated."""
+        if not len(self.valid_task.users):  # with nothing to validate on, the latest epoch counts as the best
+            self._keep_as_best(epoch)
+            return None
+        is_due = epoch % self.options.eval_step == 0 or epoch == self.options.epochs or not self.epoch_runner
+        if not is_due:
+            return None
+
+        progress = self.progress
+        metrics = self.evaluate(self.valid_task).metrics
+        score = metrics[self.metric]
+        if not progress.valid or self._beats(metrics, progress.valid) or self._wins_on_more_users(epoch):
+            progress.valid = metrics
+            progress.stalled = 0
+            self._keep_as_best(epoch)
+        else:
+            progress.stalled += 1
+        return score
+
+    def _keep_as_best(self, epoch: int) -> None:
+        self.progress.best_epoch = epoch
+        self.best_weights = self.built.weights() if self.epoch_runner else {}
+
+    def _log_epoch(self, epoch: int, train_seconds: float, loss: float | None, score: float | None) -> None:
+        line = f"Epoch {epoch}: {train_seconds:.1f} s"
+        if loss is not None:
+            line += f", loss {loss:.4f}"
+        if score is not None:
+            line += f", valid {self.metric} {score:.4f}"
+            if epoch == self.progress.best_epoch:
+                line += " (best)"
+        log.info(line)
 
     def _beats(self, metrics: dict[str, float], other: dict[str, float]) -> bool:
         lead = metrics[self.metric] - other[self.metric]
         return lead > 0 if self.bigger else lead < 0
 
-    def _wins_run_off(self, epoch: int) -> bool:
-        """Whether the last epoch of a falling rate beats the best one on more users.
+    def _wins_on_more_users(self, epoch: int) -> bool:
+        """Whether this is the last epoch of a falling rate, and beats the best one on a larger sample of users.
 
         That epoch is usually the best, but in a small sample one of the many others often leads by chance.
         """
@@ -129,12 +162,14 @@ class Training:
             return False
         if options.valid_users != "auto" or sampled >= self._users_to_validate:
             return False
-        task = RankingTask.of(self.data.task, VALID, options.replace(valid_users=_RUN_OFF * sampled))
+
+        task = RankingTask.of(self.data.task, VALID, options.replace(valid_users=_RECHECK_FACTOR * sampled))
         last = self.evaluate(task).metrics
-        weights = self.built.weights()
+        last_weights = self.built.weights()
         self.built.load_weights(self.best_weights)
         best = self.evaluate(task).metrics
-        self.built.load_weights(weights)
+        self.built.load_weights(last_weights)
+
         log.info(
             f"On {len(task.users):,} validation users, {self.metric} is {best[self.metric]:.4f} "
             f"for epoch {self.progress.best_epoch} and {last[self.metric]:.4f} for epoch {epoch}."
@@ -142,10 +177,14 @@ class Training:
         return self._beats(last, best)
 
     def held_out(self, phase: int, full: bool = False) -> RankingTask | LabelTask:
+        """The task of predicting a phase's held-out events. With ``full``, a ranking ignores sampled candidates."""
         task = self.data.task
-        return LabelTask(task, phase) if task.kind.predicts_labels else RankingTask.of(task, phase, self.options, full)
+        if task.kind.predicts_labels:
+            return LabelTask(task, phase)
+        return RankingTask.of(task, phase, self.options, full)
 
     def evaluate(self, task: RankingTask | LabelTask, scorer: Scorer | None = None) -> Any:
+        """The ``Evaluation`` or ``LabelEvaluation`` of the model as it is now, or of another ``scorer``."""
         self.built.seed(self.options.seed)  # a few baselines draw random numbers to predict
         scorer = scorer or self.built.scorer()
         if isinstance(task, LabelTask):
