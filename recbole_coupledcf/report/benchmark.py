@@ -13,7 +13,7 @@ from recbole_coupledcf.report.formats import as_latex, as_markdown, as_plain, no
 from recbole_coupledcf.report.pages import write_page
 from recbole_coupledcf.report.sheets import results_sheet, summary_sheet
 from recbole_coupledcf.report.summary import Section, Summary
-from recbole_coupledcf.report.tables import breakdown_tables, cost_table, failures, main_table
+from recbole_coupledcf.report.tables import Table, breakdown_tables, cost_table, failures, main_table
 from recbole_coupledcf.report.text import csv_text
 
 FIGURE_FORMATS = ("png", "pdf", "svg")
@@ -25,49 +25,66 @@ def write_report(folder: Path, sections: Sequence[Section], figure_formats: Sequ
         if file_format not in FIGURE_FORMATS:
             raise unknown("figure format", file_format, FIGURE_FORMATS)
     folder.mkdir(parents=True, exist_ok=True)
-    for name, sheets in {
-        "results.csv": [results_sheet(section.summary.records) for section in sections],
-        "summary.csv": [summary_sheet(section.summary, section.published) for section in sections],
-    }.items():
-        named = [sheet.assign(dataset=section.dataset) for sheet, section in zip(sheets, sections, strict=True)]
-        write_atomic(folder / name, csv_text(pd.concat(named)))
-    tables = list(map(main_table, sections))
-    costs = list(map(cost_table, sections))
+
+    tables = [main_table(section) for section in sections]
+    costs = [cost_table(section) for section in sections]
     failed = failures(sections)
-    facts = [f"{name}: {value}" for section in sections for name, value in section.facts.items()]
-    label = "-".join(section.dataset for section in sections)
-    write_atomic(folder / "table.md", as_markdown(tables, failed, facts))
-    write_atomic(folder / "table.tex", as_latex(tables, label, failed, facts))
-    write_atomic(folder / "timings.md", as_markdown(costs))
-    write_atomic(folder / "timings.tex", as_latex(costs, f"costs-{label}"))
-    parts = [
-        {
-            "section": section,
-            "tables": [table, cost, *breakdown_tables(section.summary)],
-            "figures": _write_figures(
-                folder / "figures" / (section.dataset if len(sections) > 1 else ""), section.summary, figure_formats
-            ),
-        }
-        for section, table, cost in zip(sections, tables, costs, strict=True)
-    ]
+    _write_sheets(folder, sections)
+    _write_tables(folder, sections, tables, costs, failed)
+
+    parts = []
+    for section, table, cost in zip(sections, tables, costs, strict=True):
+        section_tables = [table, cost, *breakdown_tables(section.summary)]
+        figure_folder = folder / "figures" / section.dataset if len(sections) > 1 else folder / "figures"
+        figures = _write_figures(figure_folder, section.summary, figure_formats)
+        parts.append({"section": section, "tables": section_tables, "figures": figures})
     title = sections[0].title if len(sections) == 1 else ", ".join(section.dataset for section in sections)
     write_page(folder, "report.html", title=title, parts=parts, failures=failed, notes_of=notes_of)
     return f"{as_plain(tables, failed)}\n\n{as_plain(costs)}".rstrip()
 
 
+def _write_sheets(folder: Path, sections: Sequence[Section]) -> None:
+    """Write results.csv and summary.csv, each with the rows of every data set."""
+    results = []
+    summaries = []
+    for section in sections:
+        results.append(results_sheet(section.summary.records).assign(dataset=section.dataset))
+        summaries.append(summary_sheet(section.summary, section.published).assign(dataset=section.dataset))
+    write_atomic(folder / "results.csv", csv_text(pd.concat(results)))
+    write_atomic(folder / "summary.csv", csv_text(pd.concat(summaries)))
+
+
+def _write_tables(
+    folder: Path, sections: Sequence[Section], tables: list[Table], costs: list[Table], failed: list[str]
+) -> None:
+    """Write the results and the costs, each as Markdown and as LaTeX."""
+    facts = []
+    for section in sections:
+        facts += [f"{name}: {value}" for name, value in section.facts.items()]
+    label = "-".join(section.dataset for section in sections)
+    write_atomic(folder / "table.md", as_markdown(tables, failed, facts))
+    write_atomic(folder / "table.tex", as_latex(tables, label, failed, facts))
+    write_atomic(folder / "timings.md", as_markdown(costs))
+    write_atomic(folder / "timings.tex", as_latex(costs, f"costs-{label}"))
+
+
 def _write_figures(folder: Path, summary: Summary, file_formats: Sequence[str]) -> list[tuple[str, str, bytes]]:
     """Write each figure that has data, remove older versions, and return headings, captions and PNGs for the page."""
+    rendered_formats = dict.fromkeys(["png", *file_formats])  # the page always needs a PNG
     shown = []
     for name, (draw, heading, caption) in FIGURES.items():
+        images = {}
         with house_style():
-            figure = draw(summary)
-            images = {kind: render(figure, kind) for kind in dict.fromkeys(["png", *file_formats])} if figure else {}
-        for kind in FIGURE_FORMATS:
-            if images and kind in file_formats:
+            if figure := draw(summary):
+                images = {file_format: render(figure, file_format) for file_format in rendered_formats}
+
+        for file_format in FIGURE_FORMATS:
+            path = folder / f"{name}.{file_format}"
+            if images and file_format in file_formats:
                 folder.mkdir(parents=True, exist_ok=True)
-                write_atomic(folder / f"{name}.{kind}", images[kind])
+                write_atomic(path, images[file_format])
             else:
-                (folder / f"{name}.{kind}").unlink(missing_ok=True)
+                path.unlink(missing_ok=True)
         if images:
             shown.append((heading, caption, images["png"]))
     return shown

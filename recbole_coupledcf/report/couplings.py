@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +15,20 @@ from recbole_coupledcf.report.records import MISSING, OTHER, CouplingMap, PairEx
 
 __all__ = ["CouplingMap", "PairExplanation", "sentences", "write_coupling_page", "write_pair_page"]
 
-_MOST_VALUES = 25
-_MOST_LISTED = 10
+_MOST_VALUES = 25  # of an attribute, in a picture
+_MOST_LISTED = 10  # couplings, in a table or as sentences
+_LONGEST_NAME = 40  # characters of an attribute's name, in a file's name
 _SMALLEST_SCALE = 0.5
-"""In score units. Colours never reach full strength below this, so a map of small effects looks pale."""
+"""The least end of the colour scale, in score units, so that a map of small effects looks pale."""
+
+
+class _Effect(NamedTuple):
+    """One cell of a map."""
+
+    user_value: str
+    item_value: str
+    effect: float
+    interactions: int
 
 
 @dataclass
@@ -26,42 +37,60 @@ class _Section:
 
     coupling: CouplingMap
     png: bytes
-    strongest: list[tuple[str, str, float, int]]
-    cut: bool
+    strongest: list[_Effect]
+    cut: bool  # whether the picture leaves out some values
 
 
 def write_coupling_page(folder: Path, maps: list[CouplingMap], *, title: str, method: str) -> list[Path]:
     """Write explain.html and a PNG per map, all on one colour scale. Return the page's path, then the pictures'."""
     folder.mkdir(parents=True, exist_ok=True)
     maps = [coupling for coupling in maps if coupling.effect.size]
-    maps.sort(key=lambda coupling: -np.abs(coupling.effect[_supported(coupling)]).max(initial=0))
+    maps.sort(key=lambda coupling: -_largest_effect(coupling))
     scale = colour_scale(maps)
+
     paths: list[Path] = []
     sections = []
     for coupling in maps:
         shown = _most_frequent(coupling)
         with house_style():
             png = render(draw_map(shown, scale))
-        paths.append(_unused_path(folder, coupling, paths))
-        write_atomic(paths[-1], png)
-        sections.append(_Section(coupling, png, _strongest(coupling), shown.effect.shape != coupling.effect.shape))
-    parts = {"sentences": sentences(maps), "method": method, "sections": sections, "most": _MOST_VALUES}
-    return [write_page(folder, "explain.html", title=title, **parts), *paths]
+        path = _unused_path(folder, coupling, paths)
+        write_atomic(path, png)
+        paths.append(path)
+        cut = shown.effect.shape != coupling.effect.shape
+        sections.append(_Section(coupling, png, _strongest(coupling), cut))
+
+    values = {"sentences": sentences(maps), "method": method, "sections": sections, "most": _MOST_VALUES}
+    page = write_page(folder, "explain.html", title=title, **values)
+    return [page, *paths]
 
 
 def sentences(maps: list[CouplingMap]) -> list[str]:
-    """The strongest couplings that the interactions confirm."""
+    """A sentence for each of the strongest couplings that the interactions confirm, strongest first."""
+    found = []
+    for coupling in maps:
+        found += [(coupling, cell) for cell in _strongest(coupling)]
+    found.sort(key=lambda pair: -abs(pair[1].effect))
+    return [_sentence(coupling, cell) for coupling, cell in found[:_MOST_LISTED]]
 
-    def whose(name: str, value: str) -> str:
-        return {MISSING: f"with no {name}", OTHER: f"with a rarer {name}"}.get(value, f"with {name} {value}")
 
-    cells = sorted(((m, *cell) for m in maps for cell in _strongest(m)), key=lambda cell: -abs(cell[3]))
-    return [
-        f"Users {whose(m.user_attribute, user)} like items {whose(m.item_attribute, item)} "
-        f"{'more' if effect > 0 else 'less'} than the average user does "
-        f"({effect:+.2f} in score, {count:,} interactions)."
-        for m, user, item, effect, count in cells[:_MOST_LISTED]
-    ]
+def _sentence(coupling: CouplingMap, cell: _Effect) -> str:
+    users = _having(coupling.user_attribute, cell.user_value)
+    items = _having(coupling.item_attribute, cell.item_value)
+    direction = "more" if cell.effect > 0 else "less"
+    return (
+        f"Users {users} like items {items} {direction} than the average user does "
+        f"({cell.effect:+.2f} in score, {cell.interactions:,} interactions)."
+    )
+
+
+def _having(attribute: str, value: str) -> str:
+    """The words for those who have this value, such as ``with gender F``."""
+    if value == MISSING:
+        return f"with no {attribute}"
+    if value == OTHER:
+        return f"with a rarer {attribute}"
+    return f"with {attribute} {value}"
 
 
 def write_pair_page(folder: Path, explanation: PairExplanation) -> list[Path]:
@@ -69,32 +98,48 @@ def write_pair_page(folder: Path, explanation: PairExplanation) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with house_style():
         png = render(draw_pair(explanation))
-    write_atomic(folder / "pair.png", png)
+    picture = folder / "pair.png"
+    write_atomic(picture, png)
     title = f"User {explanation.user} and item {explanation.item}"
-    return [write_page(folder, "pair.html", title=title, pair=explanation, png=png), folder / "pair.png"]
+    page = write_page(folder, "pair.html", title=title, pair=explanation, png=png)
+    return [page, picture]
 
 
 def colour_scale(maps: list[CouplingMap]) -> float:
     """Return the effect that gets the strongest colour. Cells that the data do not support have no say."""
-    effects = [np.abs(coupling.effect[_supported(coupling)]).max(initial=0) for coupling in maps]
-    return float(max([_SMALLEST_SCALE, *effects]))
+    return float(max([_SMALLEST_SCALE, *map(_largest_effect, maps)]))
 
 
 def _supported(coupling: CouplingMap) -> np.ndarray:
+    """Which cells have an estimate whose sign the interactions confirm, ``[user values, item values]``."""
     return coupling.supported.astype(bool) & np.isfinite(coupling.effect)
 
 
-def _strongest(coupling: CouplingMap) -> list[tuple[str, str, float, int]]:
-    cells = [
-        (coupling.user_values[i], coupling.item_values[j], float(coupling.effect[i, j]), int(coupling.counts[i, j]))
-        for i, j in np.argwhere(_supported(coupling))
-    ]
-    return sorted(cells, key=lambda cell: -abs(cell[2]))[:_MOST_LISTED]
+def _largest_effect(coupling: CouplingMap) -> float:
+    """The largest absolute effect in a supported cell, or 0."""
+    return np.abs(coupling.effect[_supported(coupling)]).max(initial=0)
+
+
+def _strongest(coupling: CouplingMap) -> list[_Effect]:
+    """The supported cells with the largest absolute effects, largest first."""
+    cells = []
+    for row, column in np.argwhere(_supported(coupling)):
+        effect = float(coupling.effect[row, column])
+        interactions = int(coupling.counts[row, column])
+        cells.append(_Effect(coupling.user_values[row], coupling.item_values[column], effect, interactions))
+    cells.sort(key=lambda cell: -abs(cell.effect))
+    return cells[:_MOST_LISTED]
 
 
 def _most_frequent(coupling: CouplingMap) -> CouplingMap:
     """Keep the values with the most interactions, in their order, if there are too many to draw."""
-    rows, columns = (np.sort(np.argsort(coupling.counts.sum(axis), kind="stable")[-_MOST_VALUES:]) for axis in (1, 0))
+
+    def largest(counts: np.ndarray) -> np.ndarray:
+        ascending = np.argsort(counts, kind="stable")
+        return np.sort(ascending[-_MOST_VALUES:])
+
+    rows = largest(coupling.counts.sum(axis=1))
+    columns = largest(coupling.counts.sum(axis=0))
     cells = np.ix_(rows, columns)
     return CouplingMap(
         coupling.user_attribute,
@@ -109,7 +154,13 @@ def _most_frequent(coupling: CouplingMap) -> CouplingMap:
 
 def _unused_path(folder: Path, coupling: CouplingMap, taken: list[Path]) -> Path:
     """Name a map's picture in lower-case ASCII, which is safe and distinct on every file system."""
-    names = (coupling.user_attribute, coupling.item_attribute)
-    stem = "coupling-" + "-".join(re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")[:40] or "x" for name in names)
+    stem = f"coupling-{_slug(coupling.user_attribute)}-{_slug(coupling.item_attribute)}"
     path = folder / f"{stem}.png"
-    return folder / f"{stem}-{len(taken) + 1}.png" if path in taken else path
+    if path in taken:
+        return folder / f"{stem}-{len(taken) + 1}.png"
+    return path
+
+
+def _slug(name: str) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
+    return slug[:_LONGEST_NAME] or "x"

@@ -15,6 +15,7 @@ from recbole_coupledcf.report.text import code_point
 INK = "#1f2933"
 MUTED = "#616e7c"
 FAINT = "#cbd2d9"
+GRID = "#e9ecf0"
 BLUE = "#2166ac"
 RED = "#b2182b"
 
@@ -30,7 +31,7 @@ _STYLE = {
     "axes.spines.right": False,
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
-    "grid.color": "#e9ecf0",
+    "grid.color": GRID,
     "xtick.color": FAINT,
     "ytick.color": FAINT,
     "xtick.labelcolor": INK,
@@ -43,7 +44,7 @@ _STYLE = {
 
 @contextmanager
 def house_style() -> Iterator[None]:
-    """Build and render figures in here. The caller's matplotlib settings neither apply nor change."""
+    """The style in which to build and render figures. The caller's matplotlib settings neither apply nor change."""
     logging.getLogger("fontTools.subset").setLevel(logging.WARNING)  # it logs every glyph that goes into a PDF
     logging.getLogger("matplotlib.font_manager").setLevel(logging.ERROR)  # it warns that a fallback font has no bold
     with style.context(["default", {**_STYLE, "font.family": _fonts()}]):
@@ -53,11 +54,15 @@ def house_style() -> Iterator[None]:
 def label(value: object, limit: int = 32) -> str:
     """Return ``value`` as at most ``limit`` characters that the fonts can draw, cut in the middle if need be."""
     text = "".join(char if ord(char) in _glyphs() else code_point(char) for char in printable(value))
+    if len(text) <= limit:
+        return text
     tail = limit // 3
-    return text if len(text) <= limit else f"{text[: limit - tail - 1]}…{text[-tail:]}"
+    head = limit - tail - 1
+    return f"{text[:head]}…{text[-tail:]}"
 
 
 def render(figure: Figure, file_format: str = "png") -> bytes:
+    """The figure as the bytes of a file."""
     buffer = BytesIO()
     figure.savefig(buffer, format=file_format)
     figure.set_layout_engine("none")  # the next format reuses this layout, which is half the cost of drawing
@@ -66,11 +71,16 @@ def render(figure: Figure, file_format: str = "png") -> bytes:
 
 @cache
 def _fonts() -> list[str]:
+    """matplotlib's own font, then the fallbacks that are installed."""
     installed = set(font_manager.get_font_names())
     return ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)]
 
 
 @cache
 def _glyphs() -> frozenset[int]:
-    paths = [font_manager.findfont(font_manager.FontProperties(family=[name])) for name in _fonts()]
-    return frozenset(point for path in paths for point in font_manager.get_font(path).get_charmap())
+    """The code points that at least one of the fonts can draw."""
+    code_points: set[int] = set()
+    for name in _fonts():
+        path = font_manager.findfont(font_manager.FontProperties(family=[name]))
+        code_points.update(font_manager.get_font(path).get_charmap())
+    return frozenset(code_points)

@@ -16,7 +16,10 @@ from recbole_coupledcf.report.summary import ModelSummary, Summary, metric_label
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255", "#999933", INK]
 _MARKERS = "osD^vP<>Xh"
 _GREY: dict[str, Any] = {"color": FAINT, "linewidth": 0.8, "zorder": 1.5}
-_SHORTEST_SECONDS = 0.01
+_SHORTEST_SECONDS = 0.01  # a shorter time is drawn as this, since a logarithmic axis has no 0
+_MARKER_SPACING = 0.15  # along a learning curve, as a share of the panel's diagonal
+
+_Curve = list[tuple[int, float]]  # (epoch, value)
 
 
 def ranking(summary: Summary) -> Figure | None:
@@ -24,12 +27,13 @@ def ranking(summary: Summary) -> Figure | None:
     models = _scored(summary)
     if not models:
         return None
-    figure = Figure((7.5, 1 + 0.19 * len(models)), layout="constrained")
-    axes = figure.subplots()
     styles = _styles(summary)
     means = np.array([model.test(summary.metric) for model in models])
     spreads = np.nan_to_num([model.spread(summary.metric) for model in models])
     colours = [styles[model.name]["color"] if model.name in styles else MUTED for model in models]
+
+    figure = Figure((7.5, 1 + 0.19 * len(models)), layout="constrained")
+    axes = figure.subplots()
     rows = range(len(models))
     axes.hlines(rows, means - spreads, means + spreads, colors=colours)
     axes.scatter(means, rows, c=colours, s=22)
@@ -47,7 +51,7 @@ def k_curves(summary: Summary) -> Figure | None:
     figure, panels = _panels(summary, len(names))
     styles = _styles(summary)
     for axes, name in zip(panels, names, strict=True):
-        for model in reversed(summary.finished):
+        for model in reversed(summary.finished):  # so that the best lie on top
             curve = model.k_curve(name)
             axes.plot(range(1, len(curve) + 1), curve, **styles.get(model.name, _GREY))
         axes.set(xlabel="K", ylabel=metric_label(f"{name}@K"))
@@ -57,30 +61,48 @@ def k_curves(summary: Summary) -> Figure | None:
 
 def learning_curves(summary: Summary) -> Figure | None:
     """Validation score and loss by epoch, for each model's first seed: seeds stop at different epochs."""
-    curves = {
-        column: {model.name: points for model in summary.finished if (points := _learning(model, column))}
-        for column in ("valid", "loss")
-    }
-    if not curves["valid"]:
+    scores = _curves(summary, "valid")
+    if not scores:
         return None
-    losses = {name: points for name, points in curves["loss"].items() if len(points) > 1 and points[0][1] != 0}
+    losses = {}
+    for name, curve in _curves(summary, "loss").items():
+        _, first_loss = curve[0]
+        if len(curve) > 1 and first_loss != 0:
+            losses[name] = curve
+
     figure, panels = _panels(summary, 2 if losses else 1)
     styles = _styles(summary)
-    for name, points in reversed(curves["valid"].items()):
-        line = styles.get(name, _GREY)
-        if len(points) == 1:
-            panels[0].axhline(
-                points[0][1], linestyle="--", color=line["color"], linewidth=line["linewidth"], zorder=line["zorder"]
-            )
-        else:
-            panels[0].plot(*zip(*points, strict=True), markevery=0.15, **line)
-    for name, points in reversed(losses.items()):
-        epochs, loss = np.array(points).T
-        panels[1].plot(epochs, loss / abs(loss[0]), markevery=0.15, **styles.get(name, _GREY))
+    for name, curve in reversed(scores.items()):
+        _draw_scores(panels[0], curve, styles.get(name, _GREY))
+    for name, curve in reversed(losses.items()):
+        epochs, loss = np.array(curve).T
+        panels[1].plot(epochs, loss / abs(loss[0]), markevery=_MARKER_SPACING, **styles.get(name, _GREY))
+
     for axes, name in zip(panels, ["Validation score", "Training loss, relative to the first epoch"], strict=False):
         axes.set(xlabel="Epoch", ylabel=name)
         axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
     return figure
+
+
+def _curves(summary: Summary, column: str) -> dict[str, _Curve]:
+    """The finite values of ``valid`` or ``loss`` in the first seed of each model that has any, by its name."""
+    curves: dict[str, _Curve] = {}
+    for model in summary.finished:
+        for row in model.finished[0].learning:
+            value = row.get(column)
+            if value is not None and math.isfinite(value):
+                curves.setdefault(model.name, []).append((row["epoch"], value))
+    return curves
+
+
+def _draw_scores(axes: Axes, curve: _Curve, style: dict[str, Any]) -> None:
+    """Draw one model's validation scores. A single one becomes a dashed line across the panel."""
+    epochs, scores = zip(*curve, strict=True)
+    if len(scores) == 1:
+        line = {key: style[key] for key in ("color", "linewidth", "zorder")}
+        axes.axhline(scores[0], linestyle="--", **line)
+    else:
+        axes.plot(epochs, scores, markevery=_MARKER_SPACING, **style)
 
 
 def quality_against_time(summary: Summary) -> Figure | None:
@@ -92,20 +114,28 @@ def quality_against_time(summary: Summary) -> Figure | None:
     styles = _styles(summary)
     points = [(max(model.seconds("train"), _SHORTEST_SECONDS), model.test(summary.metric)) for model in models]
     for model, point in zip(models, points, strict=True):
-        if model.name in styles:
-            axes.scatter(*point, color=styles[model.name]["color"], marker=styles[model.name]["marker"], zorder=4)
+        if style := styles.get(model.name):
+            axes.scatter(*point, color=style["color"], marker=style["marker"], zorder=4)
         else:
-            axes.text(*point, str(summary.models.index(model) + 1), color=MUTED, size=7, ha="center", va="center")
+            axes.text(*point, str(_place(summary, model)), color=MUTED, size=7, ha="center", va="center")
+
     seconds, quality = np.array(sorted(points)).T
-    front = (np.minimum if smaller_is_better(summary.metric) else np.maximum).accumulate(quality)
-    axes.step(seconds, front, where="post", color=FAINT, zorder=1)
+    better_of = np.minimum if smaller_is_better(summary.metric) else np.maximum
+    axes.step(seconds, better_of.accumulate(quality), where="post", color=FAINT, zorder=1)
+
     axes.update_datalim(points)
     axes.set(xscale="log", xlabel="Training time (s)", ylabel=f"Test {_axis_name(summary)}")
-    axes.set_xlim(seconds[0] / 1.6, seconds[-1] * 1.6)
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if seconds[-1] < 100 * seconds[0] else (1,)))
+    _scale_time_axis(axes, fastest=seconds[0], slowest=seconds[-1])
+    return figure
+
+
+def _scale_time_axis(axes: Axes, fastest: float, slowest: float) -> None:
+    """Give the logarithmic axis a margin and plain numbers, with more ticks if it spans under two powers of ten."""
+    axes.set_xlim(fastest / 1.6, slowest * 1.6)
+    multiples = (1, 2, 5) if slowest < 100 * fastest else (1,)
+    axes.xaxis.set_major_locator(LogLocator(subs=multiples))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
-    return figure
 
 
 FIGURES: dict[str, tuple[Callable[[Summary], Figure | None], str, str]] = {
@@ -142,27 +172,31 @@ def _panels(summary: Summary, count: int, height: float = 3.8) -> tuple[Figure, 
     panels = list(figure.subplots(1, count, squeeze=False)[0])
     for axes in panels:
         axes.grid()
+
     styles = _styles(summary)
     entries = {_ranked_name(summary, model): styles[model.name] for model in summary.finished if model.name in styles}
-    if others := len(summary.finished) - len(styles):
-        entries[f"{others} other{'s' * (others > 1)}"] = _GREY
+    others = len(summary.finished) - len(styles)
+    if others:
+        entries["1 other" if others == 1 else f"{others} others"] = _GREY
     handles = [Line2D([], [], **style) for style in entries.values()]
     figure.legend(handles, list(entries), loc="outside right upper")
     return figure, panels
 
 
 def _scored(summary: Summary) -> list[ModelSummary]:
+    """The models that have a test result on the main metric."""
     return [model for model in summary.finished if not math.isnan(model.test(summary.metric))]
 
 
+def _place(summary: Summary, model: ModelSummary) -> int:
+    """A model's place in the ranking, from 1."""
+    return summary.models.index(model) + 1
+
+
 def _ranked_name(summary: Summary, model: ModelSummary) -> str:
-    return f"{summary.models.index(model) + 1}. {label(model.name, 26)}"
+    return f"{_place(summary, model)}. {label(model.name, 26)}"
 
 
 def _axis_name(summary: Summary) -> str:
-    return label(metric_label(summary.metric)) + " (smaller is better)" * smaller_is_better(summary.metric)
-
-
-def _learning(model: ModelSummary, column: str) -> list[tuple[int, float]]:
-    rows = model.finished[0].learning
-    return [(row["epoch"], row[column]) for row in rows if row.get(column) is not None and math.isfinite(row[column])]
+    name = label(metric_label(summary.metric))
+    return f"{name} (smaller is better)" if smaller_is_better(summary.metric) else name

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from itertools import chain
 
 import pandas as pd
 
@@ -11,54 +12,90 @@ from recbole_coupledcf.report.tables import P_COLUMN, Cell, Table
 from recbole_coupledcf.report.text import latex_text, markdown_text, plain_table
 
 PLACES = "The best value in each column is bold, and the second is underlined."
+_PLAIN_PLACES = "(1) and (2) are the best and the second in each column."
+# How a value is set, by its place in its column.
+_MARKDOWN_EMPHASIS = {0: "{}", 1: "**{}**", 2: "<ins>{}</ins>"}
+_LATEX_EMPHASIS = {0: "{}", 1: r"\textbf{{{}}}", 2: r"\underline{{{}}}"}
+
 _PAGE_ROWS = 44  # in small print, these leave room on a page for a long caption and the notes
+_SHORT_TABLE_ROWS = 30  # a longer table is set in smaller print
+_LONGEST_LABEL = 60  # characters
 
 
 def _headings(tables: Sequence[Table]) -> list[str]:
-    return sorted(dict.fromkeys(name for table in tables for name in table.columns), key=lambda name: name == P_COLUMN)
+    """The headings of all the tables, in the order in which they first occur, but with the p-values last."""
+    headings = list(dict.fromkeys(chain.from_iterable(table.columns for table in tables)))
+    if P_COLUMN in headings:
+        headings.remove(P_COLUMN)
+        headings.append(P_COLUMN)
+    return headings
+
+
+def _has_places(cells: Sequence[Cell]) -> bool:
+    return any(cell.place for cell in cells)
 
 
 def notes_of(tables: Sequence[Table], places: str = PLACES) -> list[str]:
-    ranked = any(cell.place for table in tables for row in table.rows() for cell in row)
-    return [*[places] * ranked, *dict.fromkeys(note for table in tables for note in table.notes)]
+    """The notes of all the tables, each once. If any cell has a place, the note on ``places`` comes first."""
+    notes = list(dict.fromkeys(chain.from_iterable(table.notes for table in tables)))
+    rows = chain.from_iterable(table.rows() for table in tables)
+    if any(map(_has_places, rows)):
+        return [places, *notes]
+    return notes
 
 
 def as_plain(tables: Sequence[Table], failures: Sequence[str] = ()) -> str:
-    blocks = []
-    for table in (table for table in tables if table.rows()):
-        rows = [
-            [cell.text + cell.suffix + f" ({cell.place})" * bool(cell.place) for cell in row] for row in table.rows()
-        ]
-        # Columns with places align left, so that the marks and the spread do not shift the digits.
-        right = [name for name, cells in list(table.columns.items())[1:] if not any(cell.place for cell in cells)]
-        blocks.append(
-            f"{printable(table.title)}\n{plain_table(pd.DataFrame(rows, columns=list(table.columns)), right)}"
-        )
-    lines = [*notes_of(tables, "(1) and (2) are the best and the second in each column."), *failures]
-    return "\n\n".join([*blocks, "\n".join(map(printable, lines))]).rstrip()
+    """Return the tables one after the other for a terminal, then their notes and the failures."""
+    blocks = [_plain_block(table) for table in tables if table.rows()]
+    lines = [*notes_of(tables, _PLAIN_PLACES), *failures]
+    blocks.append("\n".join(map(printable, lines)))
+    return "\n\n".join(blocks).rstrip()
+
+
+def _plain_block(table: Table) -> str:
+    headings = list(table.columns)
+    rows = [list(map(_plain_cell, row)) for row in table.rows()]
+    # Columns with places align left, so that the marks and the spread do not shift the digits.
+    right = [heading for heading in headings[1:] if not _has_places(table.columns[heading])]
+    grid = plain_table(pd.DataFrame(rows, columns=headings), right)
+    return f"{printable(table.title)}\n{grid}"
+
+
+def _plain_cell(cell: Cell) -> str:
+    text = cell.text + cell.suffix
+    return f"{text} ({cell.place})" if cell.place else text
 
 
 def as_markdown(tables: Sequence[Table], failures: Sequence[str] = (), facts: Sequence[str] = ()) -> str:
-    def show(cell: Cell) -> str:
-        return ("{}", "**{}**", "<ins>{}</ins>")[cell.place].format(markdown_text(cell.text)) + markdown_text(
-            cell.suffix
-        )
-
-    headings = _headings(tables)
-    several = len(tables) > 1
-    grid = [[markdown_text(name) for name in headings], [":--"] + ["--:"] * (len(headings) - 1)]
-    for table in tables:
-        grid += [[f"*{markdown_text(table.title)}*", *[""] * (len(headings) - 1)]] * several
-        grid += [[show(cell) for cell in row] for row in table.rows(headings)]
-    blocks = [
-        *[f"# {markdown_text(tables[0].title)}"] * (not several),
-        "\n".join(f"| {' | '.join(row)} |" for row in grid),
-        " ".join(map(markdown_text, notes_of(tables))),
-    ]
+    """Return the tables as one Markdown table, then their notes, the failures and the facts."""
+    blocks = []
+    if len(tables) == 1:
+        blocks.append(f"# {markdown_text(tables[0].title)}")
+    blocks.append(_markdown_grid(tables))
+    blocks.append(" ".join(map(markdown_text, notes_of(tables))))
     for heading, lines in (("Runs that failed", failures), ("Setup", facts)):
         if lines:
-            blocks += [f"## {heading}", "\n".join(f"- {markdown_text(line)}" for line in lines)]
+            blocks.append(f"## {heading}")
+            blocks.append("\n".join(f"- {markdown_text(line)}" for line in lines))
     return "\n\n".join(blocks) + "\n"
+
+
+def _markdown_grid(tables: Sequence[Table]) -> str:
+    """One table for all. If there are several, each begins with a row for its title."""
+    headings = _headings(tables)
+    value_columns = len(headings) - 1
+    alignments = [":--"] + ["--:"] * value_columns
+    grid = [list(map(markdown_text, headings)), alignments]
+    for table in tables:
+        if len(tables) > 1:
+            grid.append([f"*{markdown_text(table.title)}*"] + [""] * value_columns)
+        grid += [list(map(_markdown_cell, row)) for row in table.rows(headings)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in grid)
+
+
+def _markdown_cell(cell: Cell) -> str:
+    value = _MARKDOWN_EMPHASIS[cell.place].format(markdown_text(cell.text))
+    return value + markdown_text(cell.suffix)
 
 
 def as_latex(tables: Sequence[Table], label: str, failures: Sequence[str] = (), facts: Sequence[str] = ()) -> str:
@@ -66,43 +103,68 @@ def as_latex(tables: Sequence[Table], label: str, failures: Sequence[str] = (), 
 
     A table too long for a page goes on in further floats with the same number.
     """
-
-    def show(cell: Cell) -> str:
-        value = ("{}", r"\textbf{{{}}}", r"\underline{{{}}}")[cell.place].format(latex_text(cell.text))
-        return value + "$^*$" * cell.significant + (rf"{{\scriptsize$\,\pm\,${cell.spread}}}" if cell.spread else "")
-
-    headings = [name for name in _headings(tables) if name != P_COLUMN]
-    body = []
-    for table in tables:
-        rows = [" & ".join(map(show, row)) + r" \\" for row in table.rows(headings)]
-        rows[-1:-1] = [rf"\cmidrule{{1-{len(headings)}}}"] * bool(table.footer)
-        name = rf"\multicolumn{{{len(headings)}}}{{l}}{{\textit{{{latex_text(table.name)}}}}} \\"
-        body += [r"\midrule", *[name] * (len(tables) > 1), *rows]
+    headings = [heading for heading in _headings(tables) if heading != P_COLUMN]
+    body = _latex_body(tables, headings)
+    pages = _latex_pages(body)
+    font_size = r"\small" if len(body) <= _SHORT_TABLE_ROWS else r"\scriptsize"
     notes = notes_of(tables) + [line if line.endswith(".") else line + "." for line in failures]
-    caption = " ".join(latex_text(table.title) + "." for table in tables)
-    lines = [
-        r"% Needs \usepackage{booktabs}. With \usepackage{graphicx}, a wide table shrinks to the line's width.",
-        *(f"% {latex_text(line)}" for line in facts),
-    ]
-    first = rf"\caption{{{caption}}}" + "\n" + rf"\label{{tab:{re.sub('[^A-Za-z0-9]+', '-', label).strip('-')[:60]}}}"
-    per_page = math.ceil(len(body) / math.ceil(len(body) / _PAGE_ROWS))
-    for start in range(0, len(body), per_page):
-        page = body[start : start + per_page]
-        lines += [
-            r"\begin{table}[tp]",
-            r"\centering",
-            r"\addtocounter{table}{-1}\caption[]{Continued.}" if start else first,
-            r"\smallskip\setlength{\tabcolsep}{4pt}",
-            r"\small" if len(body) <= 30 else r"\scriptsize",
-            *_tabular(headings, page if page[0] == r"\midrule" else [r"\midrule", *page]),
-        ]
-        if start + per_page >= len(body):
+
+    lines = [r"% Needs \usepackage{booktabs}. With \usepackage{graphicx}, a wide table shrinks to the line's width."]
+    lines += [f"% {latex_text(line)}" for line in facts]
+    for number, page in enumerate(pages, 1):
+        lines += [r"\begin{table}[tp]", r"\centering"]
+        if number == 1:
+            lines += _latex_caption(tables, label)
+        else:
+            lines.append(r"\addtocounter{table}{-1}\caption[]{Continued.}")
+        lines += [r"\smallskip\setlength{\tabcolsep}{4pt}", font_size, *_tabular(headings, page)]
+        if number == len(pages):
             lines += [r"\par\smallskip", r"\parbox{\linewidth}{\scriptsize\raggedright", *map(latex_text, notes), "}"]
         lines.append(r"\end{table}")
     return "\n".join(lines) + "\n"
 
 
+def _latex_body(tables: Sequence[Table], headings: Sequence[str]) -> list[str]:
+    """The rows and rules under the headings. If there are several tables, each begins with its data set's name."""
+    body = []
+    for table in tables:
+        body.append(r"\midrule")
+        if len(tables) > 1:
+            body.append(rf"\multicolumn{{{len(headings)}}}{{l}}{{\textit{{{latex_text(table.name)}}}}} \\")
+        body += [" & ".join(map(_latex_cell, row)) + r" \\" for row in table.rows(headings)]
+        if table.footer:
+            body.insert(-1, rf"\cmidrule{{1-{len(headings)}}}")
+    return body
+
+
+def _latex_cell(cell: Cell) -> str:
+    text = _LATEX_EMPHASIS[cell.place].format(latex_text(cell.text))
+    if cell.significant:
+        text += "$^*$"
+    if cell.spread:
+        text += rf"{{\scriptsize$\,\pm\,${cell.spread}}}"
+    return text
+
+
+def _latex_pages(body: list[str]) -> list[list[str]]:
+    """The body cut into as few pages as will hold it, of about the same length. Each begins with a rule."""
+    page_count = math.ceil(len(body) / _PAGE_ROWS)
+    per_page = math.ceil(len(body) / page_count)
+    pages = [body[start : start + per_page] for start in range(0, len(body), per_page)]
+    for page in pages:
+        if page[0] != r"\midrule":
+            page.insert(0, r"\midrule")
+    return pages
+
+
+def _latex_caption(tables: Sequence[Table], label: str) -> list[str]:
+    caption = " ".join(latex_text(table.title) + "." for table in tables)
+    key = re.sub("[^A-Za-z0-9]+", "-", label).strip("-")[:_LONGEST_LABEL]
+    return [rf"\caption{{{caption}}}", rf"\label{{tab:{key}}}"]
+
+
 def _tabular(headings: Sequence[str], body: Sequence[str]) -> list[str]:
+    """The lines of a ``tabular``, which shrinks to the line's width if graphicx is loaded."""
     return [
         r"\providecommand{\resizebox}[3]{#3}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",

@@ -12,25 +12,38 @@ from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.files import writing
 from recbole_coupledcf.report.text import csv_text, plain_table
 
-_ROWS_IN_A_GROUP = 1 << 16
+_ROWS_IN_A_GROUP = 1 << 16  # of a Parquet file, at least
+_PARQUET_TYPES = {"rank": pa.int64(), "score": pa.float64()}  # every other column is text
 
 
 def as_text(blocks: Iterable[pd.DataFrame], form: str) -> Iterator[str]:
-    opening = "[\n"
-    for number, block in enumerate(blocks):
-        if form == "table":
-            yield "\n" * bool(number) + plain_table(block) + "\n"
-        elif form == "csv":
-            yield csv_text(block, header=not number)
-        elif len(block):
-            yield opening + ",\n".join(map(json.dumps, block.to_dict("records")))
-            opening = ",\n"
-    if form == "json":
-        yield "[]\n" if opening == "[\n" else "\n]\n"
+    """The pieces of one text that holds all the blocks, in the form ``table``, ``csv`` or ``json``."""
+    if form == "table":
+        for number, block in enumerate(blocks):
+            gap = "\n" if number else ""
+            yield f"{gap}{plain_table(block)}\n"
+    elif form == "csv":
+        for number, block in enumerate(blocks):
+            yield csv_text(block, header=number == 0)
+    else:
+        yield from _as_json(blocks)
+
+
+def _as_json(blocks: Iterable[pd.DataFrame]) -> Iterator[str]:
+    """The pieces of one JSON array, with a row on each line."""
+    is_open = False
+    for block in blocks:
+        if len(block):
+            lead = ",\n" if is_open else "[\n"
+            yield lead + ",\n".join(map(json.dumps, block.to_dict("records")))
+            is_open = True
+    yield "\n]\n" if is_open else "[]\n"
 
 
 def form_of(path: Path) -> str:
-    if (form := path.suffix.lower()[1:]) not in ("parquet", "csv", "json"):
+    """The format that a file's suffix names."""
+    form = path.suffix.lower().removeprefix(".")
+    if form not in ("parquet", "csv", "json"):
         raise UserError(f"The name of the output must end in .parquet, .csv or .json, and {path} does not.")
     return form
 
@@ -48,16 +61,17 @@ def write_lists(blocks: Iterable[pd.DataFrame], path: Path) -> None:
 
 
 def _write_parquet(blocks: Iterator[pd.DataFrame], path: Path) -> None:
+    """Write the blocks, gathering small ones into large row groups."""
     import pyarrow.parquet as pq
 
     first = next(blocks)
-    waiting = []
-    schema = pa.schema((name, {"rank": pa.int64(), "score": pa.float64()}.get(name, pa.string())) for name in first)
+    schema = pa.schema((name, _PARQUET_TYPES.get(name, pa.string())) for name in first.columns)
+    pending = []
     with pq.ParquetWriter(path, schema) as file:
         for block in chain([first], blocks):
-            waiting.append(pa.Table.from_pandas(block, preserve_index=False).cast(schema))
-            if sum(map(len, waiting)) >= _ROWS_IN_A_GROUP:
-                file.write_table(pa.concat_tables(waiting))
-                waiting.clear()
-        if waiting:
-            file.write_table(pa.concat_tables(waiting))
+            pending.append(pa.Table.from_pandas(block, preserve_index=False).cast(schema))
+            if sum(map(len, pending)) >= _ROWS_IN_A_GROUP:
+                file.write_table(pa.concat_tables(pending))
+                pending.clear()
+        if pending:
+            file.write_table(pa.concat_tables(pending))

@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-MISSING = "(missing)"
-OTHER = "(other)"
-"""In a coupling map, the groups that have no value of an attribute, and none of those that are named."""
+# Two groups of users or items in a coupling map, beside those that are named by a value of the attribute.
+MISSING = "(missing)"  # they have no value
+OTHER = "(other)"  # they have none of the values that are named
 
 
 @dataclass(frozen=True)
 class Tuning:
+    """What a search did for one model. Without a search, there are no trials."""
+
     trials: int = 0
     edges: tuple[str, ...] = ()
     """The options whose best value lies at the edge of its range."""
     values: dict[str, Any] = field(default_factory=dict)
-    """Those of all the options in the model's search space, whether it was searched or not."""
+    """The value of every option in the model's search space, whether it was searched or not."""
 
 
 @dataclass
@@ -35,7 +37,7 @@ class RunRecord:
     test: dict[str, float] = field(default_factory=dict)
     valid: dict[str, float] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
-    """``load``, ``train_epoch``, ``train``, ``to_best``, ``evaluate`` and ``total``."""
+    """The time of each phase: ``load``, ``train_epoch``, ``train``, ``to_best``, ``evaluate`` and ``total``."""
     parameters: int | None = None
     best_epoch: int | None = None
     best_was_last: bool = False

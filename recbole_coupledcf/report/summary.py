@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,12 +39,28 @@ def metric_label(metric: str) -> str:
 
 def mean(values: Iterable[float | None]) -> float:
     """Return the mean of the values that are there, or NaN."""
-    known = _known(values)
-    return float(np.mean(known)) if known else math.nan
+    finite = _finite(values)
+    return float(np.mean(finite)) if finite else math.nan
 
 
-def _known(values: Iterable[float | None]) -> list[float]:
+def _finite(values: Iterable[float | None]) -> list[float]:
     return [value for value in values if value is not None and math.isfinite(value)]
+
+
+def breakdown_rows(runs: Iterable[RunRecord], kind: str) -> list[dict[str, Any]]:
+    """Return the rows of all these runs for one way of grouping the test cases."""
+    rows = []
+    for run in runs:
+        rows += run.breakdown.get(kind, [])
+    return rows
+
+
+def group_means(rows: list[dict[str, Any]], column: str) -> dict[str, float]:
+    """Return the mean of ``column`` for each group in a breakdown's rows, in the order in which they first occur."""
+    by_group: dict[str, list[float | None]] = {}
+    for row in rows:
+        by_group.setdefault(row["group"], []).append(row.get(column))
+    return {group: mean(values) for group, values in by_group.items()}
 
 
 @dataclass(eq=False)
@@ -59,7 +76,7 @@ class ModelSummary:
 
     def spread(self, metric: str) -> float:
         """Return the sample standard deviation of a test metric, which one seed does not have."""
-        values = _known(run.test.get(metric) for run in self.finished)
+        values = _finite(run.test.get(metric) for run in self.finished)
         return float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
 
     def valid(self, metric: str) -> float:
@@ -69,19 +86,21 @@ class ModelSummary:
         return mean(run.seconds.get(phase) for run in self.finished)
 
     def k_curve(self, name: str) -> list[float]:
+        """Return the mean of ``hit`` or ``ndcg`` at K = 1, 2, ..."""
         curves = [run.k_curves[name] for run in self.finished if run.k_curves.get(name)]
         return [mean(at_k) for at_k in zip(*curves, strict=False)]
 
     def breakdown(self, kind: str, column: str) -> dict[str, float]:
         """Return each group's mean of ``column``, a metric or ``count``."""
-        rows = [row for run in self.finished for row in run.breakdown.get(kind, [])]
-        groups = dict.fromkeys(row["group"] for row in rows)
-        return {group: mean(row.get(column) for row in rows if row["group"] == group) for group in groups}
+        return group_means(breakdown_rows(self.finished, kind), column)
 
     @cached_property
     def per_user(self) -> pd.DataFrame:
+        """Each user's test values, as means over the seeds."""
         frames = [run.per_user for run in self.finished if run.per_user is not None]
-        return pd.concat(frames).astype(float).groupby(level=0).mean() if frames else pd.DataFrame()
+        if not frames:
+            return pd.DataFrame()
+        return pd.concat(frames).astype(float).groupby(level=0).mean()
 
     @property
     def splits(self) -> set[str]:
@@ -106,7 +125,10 @@ class ModelSummary:
     @property
     def causes(self) -> dict[str, list[int]]:
         """The seeds that failed, by cause."""
-        return {run.status: [other.seed for other in self.failed if other.status == run.status] for run in self.failed}
+        seeds: dict[str, list[int]] = {}
+        for run in self.failed:
+            seeds.setdefault(run.status, []).append(run.seed)
+        return seeds
 
 
 @dataclass(eq=False)
@@ -114,9 +136,9 @@ class Summary:
     """A benchmark's models, the best on the main test metric first and those that never finished last."""
 
     models: list[ModelSummary]
-    metric: str
+    metric: str  # the main one
     metrics: list[str]
-    reference: ModelSummary | None
+    reference: ModelSummary | None  # the model that the others are tested against
     requested_reference: str | None
     records: list[RunRecord]
 
@@ -126,24 +148,32 @@ class Summary:
 
     @cached_property
     def tests(self) -> dict[str, pd.DataFrame]:
-        """For each metric with per-user values, ``p`` and ``p_holm`` by model. Each metric is a family of tests."""
+        """The paired tests against the reference: for each metric with per-user values, ``p`` and ``p_holm`` by model.
+
+        Each metric is a family of tests.
+        """
         reference = self.reference
         if reference is None:
             return {}
         others = [model for model in self.finished if model is not reference and model.splits == reference.splits]
         tests = {}
-        for metric in (name for name in self.metrics if name in reference.per_user):
-            p_values = {
-                model.name: paired_p_value(model.per_user[metric], reference.per_user[metric])
-                for model in others
-                if metric in model.per_user
-            }
-            if not (p := pd.Series(p_values, dtype=float).dropna()).empty:
-                tests[metric] = pd.DataFrame({"p": p, "p_holm": holm(p)})
+        for metric in self.metrics:
+            if metric not in reference.per_user:
+                continue
+            by_model = {}
+            for model in others:
+                if metric in model.per_user:
+                    by_model[model.name] = paired_p_value(model.per_user[metric], reference.per_user[metric])
+            p_values = pd.Series(by_model, dtype=float).dropna()
+            if not p_values.empty:
+                tests[metric] = pd.DataFrame({"p": p_values, "p_holm": holm(p_values)})
         return tests
 
     def p_value(self, model: ModelSummary, metric: str, kind: str = "p_holm") -> float:
-        return float(self.tests[metric][kind].get(model.name, math.nan)) if metric in self.tests else math.nan
+        """Return a model's ``p`` or ``p_holm`` against the reference, or NaN if it was not tested."""
+        if metric not in self.tests:
+            return math.nan
+        return float(self.tests[metric][kind].get(model.name, math.nan))
 
 
 @dataclass
@@ -158,22 +188,42 @@ class Section:
 
 
 def summarise(records: list[RunRecord], metric: str, reference: str | None) -> Summary:
-    """Group ``records`` by model. Without a ``reference`` that finished, the best on validation stands in."""
-    by_name: dict[str, ModelSummary] = {}
-    for run in records:
-        model = by_name.setdefault(run.model, ModelSummary(run.model))
-        (model.finished if run.ok else model.failed).append(run)
-    metrics = list(dict.fromkeys(name for run in records if run.ok for name in run.test))
-    metric = next((name for name in metrics if name.lower() == metric.lower()), metric)
+    """Group ``records`` by model. Without a ``reference`` that finished, the best on validation is the reference."""
+    models = _by_model(records)
+    metrics = _test_metrics(records)
+    metric = next((name for name in metrics if name.lower() == metric.lower()), metric)  # as the records spell it
     if metrics and metric not in metrics:
         raise unknown("metric", metric, metrics)
 
-    def badness(value: float) -> float:
-        return math.inf if math.isnan(value) else value if smaller_is_better(metric) else -value
+    def best_first(value: float) -> float:
+        if math.isnan(value):
+            return math.inf
+        return value if smaller_is_better(metric) else -value
 
     # Choosing by test score would favour the reference in every comparison.
-    finished = [model for model in by_name.values() if model.finished]
-    best = min(finished, key=lambda model: badness(model.valid(metric)), default=None)
-    chosen = next((model for model in finished if model.name == reference), best)
-    ranked = sorted(by_name.values(), key=lambda model: (not model.finished, badness(model.test(metric))))
+    finished = [model for model in models if model.finished]
+    best_on_validation = min(finished, key=lambda model: best_first(model.valid(metric)), default=None)
+    chosen = next((model for model in finished if model.name == reference), best_on_validation)
+
+    ranked = sorted(models, key=lambda model: (not model.finished, best_first(model.test(metric))))
     return Summary(ranked, metric, metrics, chosen, reference, records)
+
+
+def _by_model(records: list[RunRecord]) -> list[ModelSummary]:
+    by_name: dict[str, ModelSummary] = {}
+    for run in records:
+        model = by_name.setdefault(run.model, ModelSummary(run.model))
+        if run.ok:
+            model.finished.append(run)
+        else:
+            model.failed.append(run)
+    return list(by_name.values())
+
+
+def _test_metrics(records: list[RunRecord]) -> list[str]:
+    """The test metrics of the runs that finished, in the order in which they first occur."""
+    names: list[str] = []
+    for run in records:
+        if run.ok:
+            names += run.test
+    return list(dict.fromkeys(names))

@@ -11,9 +11,14 @@ from rich.cells import cell_len
 
 from recbole_coupledcf.errors import printable
 
+# The start of a cell that a spreadsheet may run as a formula, also with the full-width forms of the signs.
 _FORMULA = re.compile(r"[\t\r\n]|[\s\x00\ufeff]*[-=+@\uff0d\uff1d\uff0b\uff20]")
 _SIGNED_NUMBER = re.compile(r"[-+][0-9]+(\.[0-9]+)?")
-_MARKDOWN = re.compile(r"[\\`*_\[\]<>&|~$#]|:(?=//)|(?<=www)\.|^[-+](?=.)|(?<=\d)[.)](?= )")
+_MARKDOWN = re.compile(
+    r"[\\`*_\[\]<>&|~$#]"  # markup
+    r"|:(?=//)|(?<=www)\."  # what would make an address a link
+    r"|^[-+](?=.)|(?<=\d)[.)](?= )"  # what would begin a list
+)
 
 _LATEX = {
     **{character: "\\" + character for character in "&%#_{}"},
@@ -38,14 +43,30 @@ _LATEX = {
     "\N{MULTIPLICATION SIGN}": r"$\times$",
     "\N{EN DASH}": r"\textendash{}",
     "\N{EM DASH}": r"\textemdash{}",
-    **{
-        letter: f"\\{name}{{}}"
-        for letter, name in zip("ßæÆœŒøØłŁ", ["ss", "ae", "AE", "oe", "OE", "o", "O", "l", "L"], strict=True)
-    },
+    "ß": r"\ss{}",
+    "æ": r"\ae{}",
+    "Æ": r"\AE{}",
+    "œ": r"\oe{}",
+    "Œ": r"\OE{}",
+    "ø": r"\o{}",
+    "Ø": r"\O{}",
+    "ł": r"\l{}",
+    "Ł": r"\L{}",
 }
-_LATEX_ACCENTS = dict(
-    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
-)
+_LATEX_ACCENTS = {
+    "\N{COMBINING GRAVE ACCENT}": "`",
+    "\N{COMBINING ACUTE ACCENT}": "'",
+    "\N{COMBINING CIRCUMFLEX ACCENT}": "^",
+    "\N{COMBINING TILDE}": "~",
+    "\N{COMBINING MACRON}": "=",
+    "\N{COMBINING BREVE}": "u",
+    "\N{COMBINING DOT ABOVE}": ".",
+    "\N{COMBINING DIAERESIS}": '"',
+    "\N{COMBINING RING ABOVE}": "r",
+    "\N{COMBINING DOUBLE ACUTE ACCENT}": "H",
+    "\N{COMBINING CARON}": "v",
+    "\N{COMBINING CEDILLA}": "c",
+}
 
 
 def code_point(character: str) -> str:
@@ -60,7 +81,8 @@ def markdown_text(value: object) -> str:
 
 def latex_text(value: object) -> str:
     """Escape ``value`` as ASCII that pdfLaTeX sets without any package. Other scripts become ``[U+4E2D]``."""
-    escaped = "".join(map(_latex_character, unicodedata.normalize("NFC", printable(value))))
+    text = unicodedata.normalize("NFC", printable(value))
+    escaped = "".join(map(_latex_character, text))
     return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # doubled, these would merge into a dash or a quotation mark
 
 
@@ -81,27 +103,27 @@ def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
     Numbers are left alone, and so are ids such as ``"-1"``, which a spreadsheet reads as numbers.
     """
     safe = frame.copy(deep=False)
-    safe.columns = pd.Index([_inert(name) for name in frame.columns])
-    carriage_return = any("\r" in str(name) for name in frame.columns)
+    safe.columns = pd.Index([f"'{name}" if _is_formula(name) else name for name in frame.columns])
+    has_carriage_return = any("\r" in str(name) for name in frame.columns)
     for position, (_, column) in enumerate(frame.items()):
         if is_numeric_dtype(column):
             continue
         texts = [value for value in column.unique().tolist() if isinstance(value, str)]
-        carriage_return = carriage_return or any("\r" in text for text in texts)
-        if formulas := [text for text in texts if _inert(text) != text]:
+        has_carriage_return = has_carriage_return or any("\r" in text for text in texts)
+        if formulas := [text for text in texts if _is_formula(text)]:
             cells = column.to_numpy(dtype=object, copy=True)
-            risky = column.isin(formulas).to_numpy()
-            cells[risky] = "'" + cells[risky]
+            is_formula = column.isin(formulas).to_numpy()
+            cells[is_formula] = "'" + cells[is_formula]
             safe.isetitem(position, cells)
+
     # Older versions of the csv module leave a bare carriage return unquoted, which would start a new row.
-    quoting = csv.QUOTE_NONNUMERIC if carriage_return else csv.QUOTE_MINIMAL
+    quoting = csv.QUOTE_NONNUMERIC if has_carriage_return else csv.QUOTE_MINIMAL
     return safe.to_csv(index=False, header=header, lineterminator="\n", quoting=quoting)
 
 
-def _inert(value: object) -> object:
-    if isinstance(value, str) and _FORMULA.match(value) and not _SIGNED_NUMBER.fullmatch(value):
-        return "'" + value
-    return value
+def _is_formula(value: object) -> bool:
+    """Whether a spreadsheet might run this value as a formula."""
+    return isinstance(value, str) and bool(_FORMULA.match(value)) and not _SIGNED_NUMBER.fullmatch(value)
 
 
 def plain_table(frame: pd.DataFrame, right: Collection[str] = ()) -> str:
@@ -111,12 +133,21 @@ def plain_table(frame: pd.DataFrame, right: Collection[str] = ()) -> str:
     """
     columns = []
     for name, column in frame.items():
-        show = "{:.4f}".format if is_float_dtype(column) else printable
-        values = zip(column.tolist(), column.isna().tolist(), strict=True)
-        cells = [printable(name), *("" if missing else show(value) for value, missing in values)]
-        widths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
-        width = max(widths)
-        pad = str.rjust if is_numeric_dtype(column) or name in right else str.ljust
-        padded = [pad(cell, len(cell) + width - used) for cell, used in zip(cells, widths, strict=True)]
-        columns.append([padded[0], "-" * width, *padded[1:]])
+        align_right = is_numeric_dtype(column) or name in right
+        columns.append(_plain_column(name, column, align_right))
     return "\n".join("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+
+
+def _plain_column(name: object, column: pd.Series, align_right: bool) -> list[str]:
+    """A column's heading, rule and cells, all of the same width on screen."""
+    show = "{:.4f}".format if is_float_dtype(column) else printable
+    cells = [printable(name)]
+    for value, is_missing in zip(column.tolist(), column.isna().tolist(), strict=True):
+        cells.append("" if is_missing else show(value))
+
+    # On screen, a character may take two places or none.
+    screen_widths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
+    width = max(screen_widths)
+    pad = str.rjust if align_right else str.ljust
+    heading, *body = [pad(cell, len(cell) + width - used) for cell, used in zip(cells, screen_widths, strict=True)]
+    return [heading, "-" * width, *body]
