@@ -7,6 +7,7 @@ from difflib import get_close_matches
 
 # Control characters, line separators, marks that reorder the text around them, and lone surrogates.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_MOST_CHOICES = 12  # that a message lists
 
 
 class UserError(ValueError):
@@ -14,13 +15,17 @@ class UserError(ValueError):
 
 
 class Faults:
-    """Gathers the faults of independent steps, so that one attempt shows them all. Leaving it raises them as one."""
+    """The faults of independent steps, gathered so that one attempt shows them all.
+
+    Leaving its ``with`` block raises them as one ``UserError``.
+    """
 
     def __init__(self) -> None:
         self.found: list[str] = []
 
     @contextmanager
     def noted(self) -> Iterator[None]:
+        """Record a ``UserError`` that the block raises, and go on after the block."""
         try:
             yield
         except UserError as error:
@@ -30,8 +35,14 @@ class Faults:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if self.found and (error is None or isinstance(error, UserError)):
-            raise UserError("\n".join(dict.fromkeys([*self.found, *([str(error)] if error else [])]))) from None
+        if not self.found:
+            return
+        if error is not None and not isinstance(error, UserError):
+            return  # any other error goes on as it is
+        messages = list(self.found)
+        if error is not None:
+            messages.append(str(error))
+        raise UserError("\n".join(dict.fromkeys(messages))) from None
 
 
 def printable(value: object) -> str:
@@ -49,5 +60,7 @@ def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
 def unknown(kind: str, name: object, known: Iterable[str]) -> UserError:
     """Build the error for a name that is not among ``known``: the nearest one, and all of them if they are few."""
     names = sorted(set(known))
-    choices = f" Choose from: {', '.join(names)}." if 0 < len(names) <= 12 else ""
-    return UserError(f"Unknown {kind} {name!r}.{suggestion(str(name), names)}{choices}")
+    message = f"Unknown {kind} {name!r}.{suggestion(str(name), names)}"
+    if 0 < len(names) <= _MOST_CHOICES:
+        message += f" Choose from: {', '.join(names)}."
+    return UserError(message)

@@ -13,6 +13,11 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+_TAG_LENGTH = 8  # of the random hexadecimal tag in a partial file's name
+# Linux's constants for renameat2.
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
+
 
 @contextmanager
 def naming(path: Path | str) -> Iterator[None]:
@@ -25,22 +30,28 @@ def naming(path: Path | str) -> Iterator[None]:
 
 def sync(path: Path) -> None:
     """Wait until a file, or a folder's list of names, is on the disk."""
-    if path.is_file() or os.name == "posix":
-        descriptor = os.open(path, os.O_RDWR if path.is_file() else os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    if path.is_file():
+        descriptor = os.open(path, os.O_RDWR)
+    elif os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+    else:
+        return  # other systems cannot open a folder
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
-def _beside(path: Path) -> Path:
-    return path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")
+def _partial_path(path: Path) -> Path:
+    """A new hidden name beside ``path``, for what will replace it."""
+    tag = uuid4().hex[:_TAG_LENGTH]
+    return path.with_name(f".{path.name}.{tag}.partial")
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
     """Yield a file to write, which then replaces ``path`` in one step. After an error, ``path`` is as it was."""
-    partial = _beside(path)
+    partial = _partial_path(path)
     try:
         with naming(path):
             yield partial
@@ -52,7 +63,7 @@ def writing(path: Path) -> Iterator[Path]:
 
 
 def write_atomic(path: Path, content: bytes | str) -> None:
-    """Text is written as UTF-8."""
+    """Replace ``path`` with ``content`` in one step. Text is written as UTF-8."""
     with writing(path) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
@@ -77,68 +88,99 @@ def replacing(folder: Path, names: Collection[str]) -> Iterator[Path]:
     """
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with _turn(folder):
-        _put_back(folder)
-        for parent in (folder.parent, folder):
-            for leftover in parent.glob(f".{escape(folder.name)}.{'[0-9a-f]' * 8}.partial"):
-                shutil.rmtree(leftover)
-        copy = _beside(folder)
+    with _locked(folder):
+        _restore_or_drop_backup(folder)
+        _remove_partial_copies(folder)
+        copy = _partial_path(folder)
         try:
-            if folder.exists():
-                shutil.copytree(folder, copy, True, lambda at, _: names if at == str(folder) else (), _link)
-            copy.mkdir(exist_ok=True)
+            _copy_without(folder, names, copy)
             yield copy
-            for path in [*(copy / name for name in names if (copy / name).exists()), copy]:
-                sync(path)
-            if not folder.exists():
-                copy.rename(folder)
-            elif not _exchange(copy, folder):
-                folder.rename(_set_aside(folder))
-                copy.rename(folder)
+            for name in names:
+                if (copy / name).exists():
+                    sync(copy / name)
+            sync(copy)
+            _swap_in(copy, folder)
             sync(folder.parent)
         finally:
-            _put_back(folder)
+            _restore_or_drop_backup(folder)
             shutil.rmtree(copy, ignore_errors=True)
 
 
 def recover(folder: Path) -> None:
     """Bring back a folder whose replacement was killed half way, on a system that cannot swap two in one step."""
-    if _set_aside(folder := folder.resolve()).exists() and not folder.exists():
-        with _turn(folder):
-            _put_back(folder)
+    folder = folder.resolve()
+    if _backup_path(folder).exists() and not folder.exists():
+        with _locked(folder):
+            _restore_or_drop_backup(folder)
 
 
 @contextmanager
-def _turn(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> Iterator[None]:
+    """Hold the lock on replacing ``folder``, which is a file beside it."""
     from filelock import FileLock
 
-    with FileLock(path := folder.with_name(f".{folder.name}.lock")):
+    lock_path = folder.with_name(f".{folder.name}.lock")
+    with FileLock(lock_path):
         try:
             yield
         finally:
             with suppress(OSError):  # a process that waits on the removed file notices, and locks a new one
-                path.unlink()
+                lock_path.unlink()
 
 
-def _set_aside(folder: Path) -> Path:
-    return folder.with_name(f".{folder.name}.previous")
+def _remove_partial_copies(folder: Path) -> None:
+    any_tag = "[0-9a-f]" * _TAG_LENGTH
+    pattern = f".{escape(folder.name)}.{any_tag}.partial"
+    for parent in (folder.parent, folder):
+        for leftover in parent.glob(pattern):
+            shutil.rmtree(leftover)
 
 
-def _put_back(folder: Path) -> None:
-    if _set_aside(folder).exists() and not folder.exists():
-        _set_aside(folder).rename(folder)
-    shutil.rmtree(_set_aside(folder), ignore_errors=True)
+def _copy_without(folder: Path, names: Collection[str], copy: Path) -> None:
+    """Create ``copy`` with all of ``folder``, if that exists, except the ``names`` at its top level."""
+
+    def left_out(directory: str, _: list[str]) -> Collection[str]:
+        return names if directory == str(folder) else ()
+
+    if folder.exists():
+        shutil.copytree(folder, copy, symlinks=True, ignore=left_out, copy_function=_link_or_copy)
+    copy.mkdir(exist_ok=True)
 
 
-def _link(source: str, target: str) -> None:
+def _link_or_copy(source: str, target: str) -> None:
     with suppress(OSError):
-        return os.link(source, target)
+        os.link(source, target)
+        return
     shutil.copy2(source, target)
 
 
+def _swap_in(copy: Path, folder: Path) -> None:
+    """Move ``copy`` to ``folder``: in one step if possible, and otherwise by way of a backup of the old folder."""
+    if not folder.exists():
+        copy.rename(folder)
+    elif not _exchange(copy, folder):
+        folder.rename(_backup_path(folder))
+        copy.rename(folder)
+
+
+def _backup_path(folder: Path) -> Path:
+    """Where the old folder waits between the two renames of a swap."""
+    return folder.with_name(f".{folder.name}.previous")
+
+
+def _restore_or_drop_backup(folder: Path) -> None:
+    """Put the backup back if nothing took its place, and otherwise remove it."""
+    backup = _backup_path(folder)
+    if backup.exists() and not folder.exists():
+        backup.rename(folder)
+    shutil.rmtree(backup, ignore_errors=True)
+
+
 def _exchange(first: Path, second: Path) -> bool:
-    """Swap two folders in one step, if the system and the file system can. Python has no call for it."""
-    call = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
-    here = -100
-    exchange = 2  # AT_FDCWD and RENAME_EXCHANGE
-    return call is not None and call(here, bytes(first), here, bytes(second), exchange) == 0
+    """Swap two folders in one step, and say whether the system and the file system could. Python has no call for it."""
+    if sys.platform != "linux":
+        return False
+    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
+    if renameat2 is None:
+        return False
+    return renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0

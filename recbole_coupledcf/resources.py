@@ -10,6 +10,7 @@ PROPERTIES = _PACKAGE / "properties" if (_PACKAGE / "properties").is_dir() else 
 
 
 def recbole_folder() -> Path:
+    """The folder of the installed RecBole package, found without importing it."""
     spec = find_spec("recbole")
     if spec is None or spec.origin is None:
         raise ModuleNotFoundError("RecBole is not installed. Run `pip install .` in the checkout.", name="recbole")

@@ -8,13 +8,15 @@ from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.options.command_line import parse_arguments
 from recbole_coupledcf.serving.request import EVENT_COLUMNS
 
+_OPTIONS_EPILOG = "Any option of a run works too, such as --dataset, --protocol, --epochs, --output or --config_files."
+
 
 class Parser(argparse.ArgumentParser):
+    """A command's parser, whose errors are ``UserError``s. With ``takes_options``, its help mentions a run's."""
+
     def __init__(self, command: str, description: str, takes_options: bool = False) -> None:
-        epilog = "Any option of a run works too, such as --dataset, --protocol, --epochs, --output or --config_files."
-        super().__init__(
-            f"coupledcf {command}", None, description, epilog if takes_options else None, allow_abbrev=False
-        )
+        epilog = _OPTIONS_EPILOG if takes_options else None
+        super().__init__(prog=f"coupledcf {command}", description=description, epilog=epilog, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{self.prog} --help`.")
@@ -22,12 +24,13 @@ class Parser(argparse.ArgumentParser):
     def parse_with_options(self, argv: list[str]) -> tuple[argparse.Namespace, Any, dict[str, Any]]:
         """The command's own arguments, the configuration files, and the options of a run."""
         own, rest = self.parse_known_args(argv)
-        given = parse_arguments(rest)
-        return own, given.pop("config_files", None), given
+        overrides = parse_arguments(rest)
+        files = overrides.pop("config_files", None)
+        return own, files, overrides
 
 
 def add_run(parser: Parser) -> None:
-    """The arguments that choose a saved model."""
+    """Add the arguments that choose a saved model."""
     parser.add_argument("run", metavar="RUN", help="the folder of a run, or of a benchmark or search for its best")
     parser.add_argument("--model", help="a model of the benchmark, or the class of your own as file.py:Class")
     parser.add_argument("--dataset", help="which data set, if the benchmark has several")
@@ -42,6 +45,7 @@ def add_scheduler(parser: Parser) -> None:
 
 
 def add_event_options(parser: Parser) -> None:
+    """Add the arguments that say how to read a file of events."""
     add = parser.add_argument_group("reading the files", "As in `data import`, and inferred by default.").add_argument
     for name in EVENT_COLUMNS:
         add(f"--{name}", metavar="COLUMN")
@@ -50,6 +54,7 @@ def add_event_options(parser: Parser) -> None:
 
 
 def add_spelling(add: Callable[..., Any]) -> None:
+    """Add the arguments that say how a file writes its dates, numbers and text."""
     add("--date_order", choices=("dmy", "mdy", "ymd"), help="what 01/02/03 means")
     add("--decimal", choices=("point", "comma"), help="the decimal mark; settles what 1,234 means")
     add("--delimiter", help="what divides cells: a character, tab, comma, semicolon or space")
@@ -57,19 +62,23 @@ def add_spelling(add: Callable[..., Any]) -> None:
 
 
 def names(text: str) -> list[str]:
+    """The type of an argument that lists names, with commas between them."""
     return [name.strip() for name in text.split(",")]
 
 
 def positive(text: str) -> int:
+    """The type of an argument that is a whole number of at least 1."""
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
     return int(text)
 
 
 def boolean(text: str) -> bool:
+    """The type of an argument that is ``true`` or ``false``, in any case."""
     if text.lower() not in ("true", "false"):
         raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
     return text.lower() == "true"
 
 
+# The keywords of add_argument for a switch that can also be given a value, as in --prune=false.
 FLAG: dict[str, Any] = {"nargs": "?", "const": True, "type": boolean, "metavar": "true|false"}

@@ -10,6 +10,7 @@ from recbole_coupledcf.experiment.benchmark.plan import TIME_LIMIT, Benchmark
 
 
 def add_arguments(parser: Parser) -> None:
+    """Add the arguments that ``benchmark`` and ``reproduce`` share."""
     parser.add_argument("--seeds", default="3", help="how many, or a list such as 1,2,3 (default: %(default)s)")
     parser.add_argument("--tune", type=int, default=0, metavar="N", help="trials of a search for each model first")
     add_jobs(parser)
@@ -20,13 +21,15 @@ def add_arguments(parser: Parser) -> None:
     add_scheduler(parser)
 
 
-def plan(args: argparse.Namespace, models: str | None, files: Any, given: Mapping[str, Any]) -> Benchmark:
+def plan(args: argparse.Namespace, models: str | None, files: Any, overrides: Mapping[str, Any]) -> Benchmark:
+    """The benchmark that the arguments ask for."""
     return Benchmark(
-        models, files, given, args.seeds, args.tune, args.jobs, args.time_limit, args.reference, args.scheduler
+        models, files, overrides, args.seeds, args.tune, args.jobs, args.time_limit, args.reference, args.scheduler
     )
 
 
 def carry_out(planned: Benchmark, published: dict[str, dict[str, dict[str, float]]] | None = None) -> None:
+    """Run a benchmark and print its tables. ``published`` has a paper's figures by data set, model and metric."""
     from recbole_coupledcf.experiment.benchmark.run import run_benchmark
 
     folder, tables, succeeded = run_benchmark(planned, published=published)
@@ -36,8 +39,9 @@ def carry_out(planned: Benchmark, published: dict[str, dict[str, dict[str, float
 
 
 def main(argv: list[str]) -> None:
-    parser = Parser("benchmark", "Compare models on --dataset=A,B. Repeat the command to continue it.", True)
+    description = "Compare models on --dataset=A,B. Repeat the command to continue it."
+    parser = Parser("benchmark", description, takes_options=True)
     parser.add_argument("--models", help="names, variants, file.py:Class, or strong, paper (the default) or all")
     add_arguments(parser)
-    args, files, given = parser.parse_with_options(argv)
-    carry_out(plan(args, args.models, files, given))
+    args, files, overrides = parser.parse_with_options(argv)
+    carry_out(plan(args, args.models, files, overrides))

@@ -13,23 +13,36 @@ _MODELS = "CoupledCF,CoupledCFPlus,SASRec,NeuMF,WideDeep,DeepFM,EASE,NextItemRid
 
 
 def _run_row(checked: "Checked") -> dict[str, Any]:
-    row = {"model": checked.model, "whole run, GPU s": checked.run_seconds, "epochs": checked.epochs}
-    differences = {f"{name} differ by": f"{value:.1e}" for name, value in checked.differences.items()}
-    return row | {"graphs": checked.graphs, "agree": checked.agrees} | differences
+    """A model's row in the table of whole runs, with how far its results on the GPU are from the CPU's."""
+    row = {
+        "model": checked.model,
+        "whole run, GPU s": checked.run_seconds,
+        "epochs": checked.epochs,
+        "graphs": checked.graphs,
+        "agree": checked.agrees,
+    }
+    for name, difference in checked.differences.items():
+        row[f"{name} differ by"] = f"{difference:.1e}"
+    return row
 
 
 def _times_row(checked: "Checked") -> dict[str, Any]:
+    """A model's row in the table of times for an epoch and a ranking: ours on the GPU, stock RecBole's, the CPU's."""
     row: dict[str, Any] = {"model": checked.model}
     for part, gpu, stock, cpu in zip(checked.gpu._fields, checked.gpu, checked.stock, checked.cpu, strict=True):
-        row |= {f"{part}, GPU s": gpu, f"{part}, stock s": stock, f"{part}, ratio": stock / gpu, f"{part}, CPU s": cpu}
+        row[f"{part}, GPU s"] = gpu
+        row[f"{part}, stock s"] = stock
+        row[f"{part}, ratio"] = stock / gpu
+        row[f"{part}, CPU s"] = cpu
     return row
 
 
 def main(argv: list[str]) -> None:
-    parser = Parser("check-gpu", "Time whole runs on a GPU beside stock RecBole, and compare it with the CPU.", True)
+    description = "Time whole runs on a GPU beside stock RecBole, and compare it with the CPU."
+    parser = Parser("check-gpu", description, takes_options=True)
     parser.add_argument("--models", type=names, default=_MODELS, help="(default: %(default)s)")
-    args, files, given = parser.parse_with_options(argv)
-    if given.get("device") in ("cpu", "auto"):
+    args, files, overrides = parser.parse_with_options(argv)
+    if overrides.get("device") in ("cpu", "auto"):
         parser.error("--device must be cuda or cuda:N")
 
     import pandas as pd
@@ -40,9 +53,12 @@ def main(argv: list[str]) -> None:
 
     keep_freed_memory()
     results = []
-    for checked in check_gpu(args.models, files, given):
+    for checked in check_gpu(args.models, files, overrides):
         results.append(checked)
         tell(f"Checked {checked.model}.")
-    print(*(plain_table(pd.DataFrame(map(row, results))) for row in (_run_row, _times_row)), sep="\n\n")
+
+    runs = pd.DataFrame(map(_run_row, results))
+    times = pd.DataFrame(map(_times_row, results))
+    print(plain_table(runs), plain_table(times), sep="\n\n")
     if wrong := [checked.model for checked in results if not checked.agrees]:
         raise UserError(f"The GPU differs from the CPU by more than {TOLERANCE:.0%} for {', '.join(wrong)}.")

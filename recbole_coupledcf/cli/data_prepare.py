@@ -6,6 +6,8 @@ from pathlib import Path
 from recbole_coupledcf.cli.streams import tell
 from recbole_coupledcf.errors import UserError, unknown
 
+_DATA_SETS = ("ml-1m", "ta-feng")
+
 
 def main(argv: list[str]) -> None:
     parser = argparse.ArgumentParser("coupledcf data prepare", description="Convert a public data set to atomic files.")
@@ -14,8 +16,8 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--data_path", default="dataset/", help="folder of data sets (default: %(default)s)")
     parser.add_argument("--overwrite", action="store_true", help="replace the data set if it exists")
     args = parser.parse_args(argv)
-    if args.name not in ("ml-1m", "ta-feng"):
-        raise unknown("data set", args.name, ("ml-1m", "ta-feng"))
+    if args.name not in _DATA_SETS:
+        raise unknown("data set", args.name, _DATA_SETS)
 
     from recbole_coupledcf.tables import movielens, tafeng
     from recbole_coupledcf.tables.writing import refuse_overwrite
@@ -24,6 +26,7 @@ def main(argv: list[str]) -> None:
     source = Path(args.source).expanduser() if args.source else None
     if not args.overwrite:
         refuse_overwrite(folder, args.name)
+
     if args.name == "ml-1m":
         movielens.prepare(folder, source)
     elif source is None:
@@ -32,5 +35,6 @@ def main(argv: list[str]) -> None:
             "ta_feng_all_months_merged.csv, or a folder or zip with D11, D12, D01 and D02."
         )
     else:
-        tell(*tafeng.prepare(folder, source))
+        notes = tafeng.prepare(folder, source)
+        tell(*notes)
     print(f"Wrote {folder}. Train on it with --dataset={args.name} --data_path={args.data_path}")

@@ -1,9 +1,15 @@
 """``explain``: a model's couplings, or one pair's score."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from recbole_coupledcf.cli.arguments import Parser, add_run
 from recbole_coupledcf.errors import UserError, printable
+
+if TYPE_CHECKING:
+    from recbole_coupledcf.report.records import PairExplanation
+
+_LARGEST_PRINTED_MATRIX = 16  # rows
 
 
 def main(argv: list[str]) -> None:
@@ -16,11 +22,7 @@ def main(argv: list[str]) -> None:
     if (args.user is None) != (args.item is None):
         raise UserError("Give both --user and --item, or neither.")
 
-    import numpy as np
-    import pandas as pd
-
     from recbole_coupledcf.report.couplings import sentences, write_coupling_page, write_pair_page
-    from recbole_coupledcf.report.text import plain_table
     from recbole_coupledcf.runtime.threads import using_threads
     from recbole_coupledcf.serving.explain.maps import METHOD, coupling_maps
     from recbole_coupledcf.serving.explain.pair import explain_pair
@@ -36,9 +38,20 @@ def main(argv: list[str]) -> None:
     else:
         pair = explain_pair(model, args.user, args.item)
         paths = write_pair_page(folder, pair)
-        rows = [("baseline", pair.baseline), *pair.contributions.items(), ("score", pair.score)]
-        print(plain_table(pd.DataFrame(rows, columns=["part", "value"])))
-        print(f"The baseline is {pair.baseline_description}.")
-        if pair.coupling is not None and len(pair.coupling) <= 16:
-            print("Coupling matrix:", np.array2string(pair.coupling, 200, 3, suppress_small=True), sep="\n")
+        _print_pair(pair)
     print(f"Saved {paths[0]}")
+
+
+def _print_pair(pair: "PairExplanation") -> None:
+    """Print the parts of a score, and the coupling matrix if it is small."""
+    import numpy as np
+    import pandas as pd
+
+    from recbole_coupledcf.report.text import plain_table
+
+    rows = [("baseline", pair.baseline), *pair.contributions.items(), ("score", pair.score)]
+    print(plain_table(pd.DataFrame(rows, columns=["part", "value"])))
+    print(f"The baseline is {pair.baseline_description}.")
+    if pair.coupling is not None and len(pair.coupling) <= _LARGEST_PRINTED_MATRIX:
+        print("Coupling matrix:")
+        print(np.array2string(pair.coupling, max_line_width=200, precision=3, suppress_small=True))

@@ -14,4 +14,6 @@ def main(argv: list[str]) -> None:
 
     with using_threads(None):
         recommender = load(args.run, "cpu", args.model, args.dataset)
-        print(recommender.export(args.output or recommender.model.file.parent / "export")["summary"])
+        folder = args.output or recommender.model.file.parent / "export"
+        exported = recommender.export(folder)
+        print(exported["summary"])

@@ -9,9 +9,10 @@ from recbole_coupledcf.cli.streams import tell
 from recbole_coupledcf.errors import UserError
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_LARGEST_PORT = 65535
 
 
-def main(argv: list[str]) -> None:
+def _parser() -> Parser:
     parser = Parser("serve", "Answer POST /recommend with a saved model, and switch to a new one when RUN changes.")
     add_run(parser)
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
@@ -27,16 +28,20 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--encoding", help="of that file, if it is not UTF-8, UTF-16 or Windows-1252")
     parser.add_argument("--device", default="cpu", help="cpu (default), cuda or cuda:N")
     parser.add_argument("--threads", type=positive, default=1, help="for one request (default: %(default)s)")
-    args = parser.parse_args(argv)
-    if not 0 <= args.port < 1 << 16:
-        raise UserError(f"--port must be from 0 to 65535, not {args.port}.")
+    return parser
+
+
+def main(argv: list[str]) -> None:
+    args = _parser().parse_args(argv)
+    if not 0 <= args.port <= _LARGEST_PORT:
+        raise UserError(f"--port must be from 0 to {_LARGEST_PORT}, not {args.port}.")
+
     try:
         import uvicorn
 
         from recbole_coupledcf.serving.http import make_app
     except ModuleNotFoundError as error:
         raise UserError(f"serve needs {error.name}. Install it with: pip install 'recbole-coupledcf[serve]'") from None
-    from recbole_coupledcf.files import naming
     from recbole_coupledcf.runtime.process import keep_freed_memory
     from recbole_coupledcf.runtime.threads import using_threads
     from recbole_coupledcf.serving.live import Live
@@ -45,15 +50,38 @@ def main(argv: list[str]) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("recbole_coupledcf").setLevel(logging.INFO)
     live = Live(Path(args.run).expanduser(), args.device, args.model, args.dataset, args.new_items, args.encoding)
-    named = list(filter(None, args.allowed_hosts))
-    hosts = [*_LOOPBACK, "[::1]", *named] if args.host in _LOOPBACK or named else ["*"]
-    with naming(f"{args.host}:{args.port}"):
-        listener = socket.create_server(
-            (args.host, args.port), family=socket.AF_INET6 if ":" in args.host else socket.AF_INET
-        )
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    address = f"http://{f'[{args.host}]' if ':' in args.host else args.host}:{listener.getsockname()[1]}"
+
+    listener = _listen(args.host, args.port)
+    address = _url(args.host, port=listener.getsockname()[1])
     tell(f"Serving {live.recommender.model.spec.name} at {address}. {address}/docs describes the requests.")
-    config = uvicorn.Config(make_app(live, hosts), log_level="warning", access_log=False)
+
+    app = make_app(live, _allowed_hosts(args.host, args.allowed_hosts))
+    config = uvicorn.Config(app, log_level="warning", access_log=False)
     with using_threads(args.threads):
         uvicorn.Server(config).run([listener])
+
+
+def _allowed_hosts(host: str, further_names: list[str]) -> list[str]:
+    """The names that a request may call the server by. A server that is not local takes any, unless some are named."""
+    named = [name for name in further_names if name]
+    if host in _LOOPBACK or named:
+        return [*_LOOPBACK, "[::1]", *named]
+    return ["*"]
+
+
+def _is_ipv6(host: str) -> bool:
+    return ":" in host
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    from recbole_coupledcf.files import naming
+
+    family = socket.AF_INET6 if _is_ipv6(host) else socket.AF_INET
+    with naming(f"{host}:{port}"):
+        listener = socket.create_server((host, port), family=family)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _url(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if _is_ipv6(host) else f"http://{host}:{port}"

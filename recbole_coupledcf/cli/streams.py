@@ -10,16 +10,19 @@ from recbole_coupledcf.errors import printable
 
 
 def prepare_streams() -> None:
-    if not isinstance(out := sys.stdout, io.TextIOWrapper):
+    """Make standard output write all that it is given, with escapes for the characters that its encoding lacks."""
+    out = sys.stdout
+    if not isinstance(out, io.TextIOWrapper):
         return
     if isinstance(out.buffer, io.RawIOBase):  # with `python -u`, what a write leaves over would be dropped in silence
         raw = io.FileIO(out.fileno(), "w", closefd=False)
-        sys.stdout = out = io.TextIOWrapper(io.BufferedWriter(raw), out.encoding, line_buffering=True)
+        out = io.TextIOWrapper(io.BufferedWriter(raw), out.encoding, line_buffering=True)
+        sys.stdout = out
     out.reconfigure(errors="backslashreplace")
 
 
 def write_data_as_utf8() -> None:
-    """A file of data keeps every id as it is, whatever the console can show."""
+    """Switch redirected output to UTF-8, so that a file keeps every id as it is, whatever the console can show."""
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
 
@@ -36,4 +39,5 @@ def settle(stream: TextIO) -> None:
         stream.flush()
     except OSError:
         with suppress(OSError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            null = os.open(os.devnull, os.O_WRONLY)
+            os.dup2(null, stream.fileno())

@@ -4,8 +4,9 @@ from recbole_coupledcf.cli.arguments import FLAG, Parser, add_jobs, add_schedule
 from recbole_coupledcf.experiment.tuning.plan import ALGORITHMS, plan
 
 
-def main(argv: list[str]) -> None:
-    parser = Parser("tune", "Search a model's options on validation data. Repeat the command to continue it.", True)
+def _parser() -> Parser:
+    description = "Search a model's options on validation data. Repeat the command to continue it."
+    parser = Parser("tune", description, takes_options=True)
     parser.add_argument("--params_file", help="a .hyper file (default: the one shipped for the model)")
     parser.add_argument("--trials", type=positive, help="the budget, over all workers (default: 20, or the whole grid)")
     parser.add_argument("--algo", choices=ALGORITHMS, default="tpe", help="(default: %(default)s)")
@@ -13,8 +14,12 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--storage", help="a database URL that workers share (default: SQLite in the folder)")
     add_jobs(parser)
     add_scheduler(parser)
-    args, files, given = parser.parse_with_options(argv)
-    search = plan(files, given, args.params_file, args.algo, args.trials, args.prune)
+    return parser
+
+
+def main(argv: list[str]) -> None:
+    args, files, overrides = _parser().parse_with_options(argv)
+    search = plan(files, overrides, args.params_file, args.algo, args.trials, args.prune)
 
     from recbole_coupledcf.cli.train import print_result
     from recbole_coupledcf.experiment.tuning.search import run_search

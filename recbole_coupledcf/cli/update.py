@@ -3,7 +3,7 @@
 from recbole_coupledcf.cli.arguments import Parser, add_event_options, add_run, positive
 
 
-def main(argv: list[str]) -> None:
+def _parser() -> Parser:
     parser = Parser("update", "Continue a model's training on new events, users and items. RUN is left as it is.")
     add_run(parser)
     parser.add_argument("--interactions", metavar="FILE", help="the new events; those that the model has are skipped")
@@ -18,10 +18,16 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--device", help="auto (default), cpu, cuda or cuda:N")
     parser.add_argument("--threads", type=positive)
     add_event_options(parser)
-    given = {name: value for name, value in vars(parser.parse_args(argv)).items() if value is not None}
+    return parser
+
+
+def main(argv: list[str]) -> None:
+    args = _parser().parse_args(argv)
+    keywords = {name: value for name, value in vars(args).items() if value is not None}
 
     from recbole_coupledcf.experiment.updating.run import update
     from recbole_coupledcf.runtime.process import keep_freed_memory
 
     keep_freed_memory()
-    print(f"Saved in {update(**given)}")
+    folder = update(**keywords)
+    print(f"Saved in {folder}")
