@@ -20,10 +20,9 @@ def odd(tmp_path_factory):
 
 def test_a_narrow_console_shows_every_name_and_a_csv_keeps_it(odd):
     command = [*shop.PROGRAM, "recommend", odd, "--user=u1", "--k=40", "--exclude=none"]
-    table, data = (
-        subprocess.run([*command, *more], capture_output=True, env=shop.ENV | {"PYTHONIOENCODING": "ascii"}, check=True)
-        for more in ([], ["--format=csv"])
-    )
+    env = shop.ENV | {"PYTHONIOENCODING": "ascii"}
+    table = subprocess.run(command, capture_output=True, env=env, check=True)
+    data = subprocess.run([*command, "--format=csv"], capture_output=True, env=env, check=True)
     assert rb"\u7528\u6237" in table.stdout and rb"\x1b[2Jx" in table.stdout and b"\x1b" not in table.stdout
     assert set(pd.read_csv(io.BytesIO(data.stdout), dtype=str)["item_id"]) > {"-12", "+44", "'=SUM(1)", "用户"}
 

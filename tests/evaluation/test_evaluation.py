@@ -12,7 +12,6 @@ from recbole.trainer import Trainer
 from recbole_coupledcf import UserError
 from recbole_coupledcf.adapters.dataset import TaskDataset
 from recbole_coupledcf.data.task import TEST, TRAIN, VALID
-from recbole_coupledcf.evaluation.ranking import RankingTask
 
 
 def with_scores(data, scores, **given):
@@ -45,7 +44,9 @@ def test_sampled_ranks_coverage_and_popularity_by_hand(data):
     scores = np.random.default_rng(0).integers(0, 6, (61, 41))  # many ties
     metrics = ["NDCG", "ItemCoverage", "AveragePopularity", "GiniIndex", "TailPercentage"]
     training = with_scores(data, scores, eval_args={"mode": "uni15"}, metrics=metrics, topk=[5])
-    task, gains, lists = training.data.task, [], []
+    task = training.data.task
+    gains = []
+    lists = []
     for user, item in zip(*task.matrix(TEST).nonzero(), strict=True):
         ranked = sorted([*task.candidates[TEST][user].indices, item], key=lambda other, user=user: -scores[user, other])
         gains.append((ranked.index(item) < 5) / np.log2(ranked.index(item) + 2))
@@ -62,7 +63,8 @@ def test_sampled_ranks_coverage_and_popularity_by_hand(data):
 
 @pytest.mark.parametrize("protocol", ["full", "paper"])
 def test_a_constant_scorer_does_no_better_than_chance(tmp_path, protocol):
-    data, constant = shop.write(tmp_path, shop.tables(1500, 120, 5)), np.ones((1501, 121))
+    data = shop.write(tmp_path, shop.tables(1500, 120, 5))
+    constant = np.ones((1501, 121))
     assert with_scores(data, constant, protocol=protocol).test().metrics["hit@10"] == 0
     at_random = with_scores(data, constant, protocol=protocol, ties="random").test().metrics["hit@10"]
     assert at_random == pytest.approx(0.1 if protocol == "paper" else 10 / 116, abs=0.025)
@@ -82,11 +84,17 @@ def test_new_items_are_ranked_only_against_their_group(data):
 
 
 def test_validation_may_sample_users_and_the_test_never_does(data):
-    training = shop.training(data, "Pop", valid_users=20)
-    valid, again, test = (
-        RankingTask.of(training.data.task, phase, training.options).users for phase in (VALID, VALID, TEST)
-    )
-    assert (len(valid), len(test)) == (20, 60) and (valid == again).all()
+    sampled = shop.training(data, "Pop", valid_users=20)
+    whole = shop.training(data, "Pop", valid_users="all")
+
+    def per_user(training, phase):
+        return training.evaluate(training.held_out(phase)).per_user().set_index("user_id")
+
+    sample = per_user(sampled, VALID)
+    assert len(sample) == 20
+    assert sample.equals(per_user(sampled, VALID))  # the sample is fixed
+    assert sample.equals(per_user(whole, VALID).loc[sample.index])
+    assert len(per_user(sampled, TEST)) == 60
 
 
 @pytest.mark.parametrize("given", [{"protocol": "paper"}, {"protocol": "cold-users"}], ids=str)

@@ -30,16 +30,17 @@ def test_metrics_equal_scikit_learns(clicks, model):
     split = {"eval_args": {"split": {"RS": [5, 1, 4]}}, "eval_batch_size": 300}
     training = shop.training(clicks, model, **CLICKS, **split)
     training.fit()
-    rows, evaluation = training.data.task.events.take(training.data.task.phase == TEST), training.test()
+    rows = training.data.task.events.take(training.data.task.phase == TEST)
+    evaluation = training.test()
     batch = Joiner(training.built.dataset, "cpu")(torch.tensor(rows.users).long(), torch.tensor(rows.items).long())
-    chances = training.model.predict(batch).detach().double()
-    frame = pd.DataFrame({"label": rows.label, "chance": chances.sigmoid() if model == "Pop" else chances})
+    scores = training.model.predict(batch).detach().double()
+    frame = pd.DataFrame({"label": rows.label, "probability": scores.sigmoid() if model == "Pop" else scores})
     mixed = [own for _, own in frame.groupby(rows.users) if own["label"].nunique() == 2]
-    by_user = [roc_auc_score(own["label"], own["chance"]) for own in mixed]
+    by_user = [roc_auc_score(own["label"], own["probability"]) for own in mixed]
     expected = {
-        "auc": roc_auc_score(frame["label"], frame["chance"]),
+        "auc": roc_auc_score(frame["label"], frame["probability"]),
         "gauc": np.average(by_user, weights=[own["label"].sum() for own in mixed]),
-        "logloss": log_loss(frame["label"], frame["chance"]),
+        "logloss": log_loss(frame["label"], frame["probability"]),
     }
     assert evaluation.metrics == pytest.approx(expected, abs=2e-6)
     per_user = evaluation.per_user().set_index("user_id")
@@ -57,12 +58,16 @@ def test_every_context_aware_model_learns_clicks(clicks, name):
     training = shop.training(clicks, name, **CLICKS, train_batch_size=128, **given)
     training.fit()
     metrics = training.test().metrics
-    assert metrics["gauc"] > 0.6 if name == "LR" else metrics["auc"] > 0.75, metrics  # LR can learn only popularity
+    if name == "LR":  # which can learn only popularity
+        assert metrics["gauc"] > 0.6
+    else:
+        assert metrics["auc"] > 0.75
 
 
 def test_a_run_from_recboles_options(data, tmp_path):
     given = {"metrics": ["AUC", "LogLoss"], "valid_metric": "LogLoss", "threshold": {"rating": 4}}
-    result, inter = shop.train(data, tmp_path / "a", "Pop", **given), shop.tables()["inter"]
+    result = shop.train(data, tmp_path / "a", "Pop", **given)
+    inter = shop.tables()["inter"]
     assert (result.protocol, result.popularity, result.valid_score_bigger) == ("ctr", result.test, False)
     assert result.dataset["interactions"] == (inter["rating:float"] >= 4).sum()
     shown = set(inter[inter["user_id:token"] == "u1"]["item_id:token"])

@@ -8,7 +8,11 @@ class Page(HTMLParser):
 
     def __init__(self, html):
         super().__init__()
-        self.tags, self.attributes, self.rows, self.text, self._in_cell = set(), [], [], "", False
+        self.tags = set()
+        self.attributes = []
+        self.rows = []
+        self.text = ""
+        self._in_cell = False
         self.feed(html)
 
     def handle_starttag(self, tag, attrs):
@@ -21,7 +25,8 @@ class Page(HTMLParser):
             self._in_cell = True
 
     def handle_endtag(self, tag):
-        self._in_cell &= tag not in ("td", "th")
+        if tag in ("td", "th"):
+            self._in_cell = False
 
     def handle_data(self, data):
         self.text += data

@@ -132,7 +132,7 @@ def test_page_holds_its_figures_and_breakdowns(report, parse_html):
 
 
 @pytest.mark.parametrize("reference", [None, "Broken", "Absent"])
-def test_the_stand_in_reference_is_chosen_on_validation(reference):
+def test_the_fallback_reference_is_chosen_on_validation(reference):
     records = [run("BestOnTest", 0, 0.5, valid={METRIC: 0.1}), run("BestOnValid", 0, 0.2), RECORDS[-1]]
     text = plain(records, reference)
     assert "Improvement of BestOnValid" in text and "is the best on validation" in text
@@ -238,13 +238,16 @@ def test_latex_compiles_and_fits_a_page(tmp_path, hostile_names, packages):
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace", timeout=60)
     assert result.returncode == 0, result.stdout
     assert "Float too large" not in result.stdout
-    assert "graphicx" not in packages or "Overfull" not in result.stdout
+    if "graphicx" in packages:
+        assert "Overfull" not in result.stdout
 
 
 def test_a_long_table_goes_on_in_further_floats():
     names = [f"Model{number:03}" for number in range(100)]
     latex = as_latex([main_table(section([run(name, 0, 0.9 - n / 200) for n, name in enumerate(names)]))], "long")
-    pages = [[line[:8] for line in page.splitlines() if line[:8] in names] for page in latex.split(r"\end{table}")[:-1]]
+    pages = []
+    for page in latex.split(r"\end{table}")[:-1]:
+        pages.append([line[:8] for line in page.splitlines() if line[:8] in names])
     assert len(pages) == 3 and sorted(name for page in pages for name in page) == names
     assert latex.count(r"\label") == latex.count("is bold") == 1 and latex.count(r"\toprule") == 3
 

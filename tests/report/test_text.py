@@ -1,6 +1,7 @@
 import csv
 import io
 import unicodedata
+from decimal import Decimal
 
 import pandas as pd
 import pytest
@@ -37,12 +38,13 @@ def test_csv_keeps_numbers_in_a_mixed_column():
 @quick
 @given(st.lists(awkward, min_size=1, max_size=4))
 @example(["a\r=1"])
+@example(["+1", "-1.1", "-1-1"])
 def test_csv_reads_back_with_no_formula(texts):
     rows = read_csv(csv_text(pd.DataFrame({"text": texts, "n": 1}), header=False))
     for (cell, _), text in zip(rows, texts, strict=True):
         assert cell in (text, "'" + text)
         if cell.lstrip().startswith(tuple("=+-@")):
-            assert float(cell) < 0
+            assert Decimal(cell).is_finite()  # only a number may begin with a sign
 
 
 @quick

@@ -60,6 +60,15 @@ SAVED = {
     "thousands": lambda text: text.replace("1200", "1,200"),
     "dates": lambda text: re.sub(r"170000000(\d)", r"2023-11-14T22:13:2\1Z", text),
 }
+NOTED = {  # what the user is told; the other ways need no note
+    "cp1252": "was read as cp1252",
+    "semicolons": "read the comma as the decimal mark",
+    "title": "skipped 1 line above the header",
+    "padded": "removed the spaces around values",
+    "header again": "skipped 1 repeated header",
+    "pipes": "split the values at '|'",
+    "dates": "turned the dates into seconds",
+}
 
 
 @pytest.mark.parametrize("how", SAVED)
@@ -75,9 +84,10 @@ def test_ways_of_saving_give_the_same_values(tmp_path, how):
     assert plain(data.item) == {"item_id": ["i1", "i2"], "tags": [["toys", "home"], ["music"]], "price": [12.5, 1200]}
     assert data.item.types == {"item_id": "token", "tags": "token_seq", "price": "float"}
     assert [str(dtype) for dtype in data.inter.frame.dtypes] == ["category", "category", "float64"]
-    if how in ("cp1252", "semicolons", "title", "padded", "header again", "pipes", "dates"):
-        assert data.notes
-    assert how != "clean" or not data.notes
+    if how in NOTED:
+        assert any(NOTED[how] in note for note in data.notes), data.notes
+    else:
+        assert data.notes == []
 
 
 @pytest.mark.parametrize(

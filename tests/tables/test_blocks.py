@@ -79,11 +79,13 @@ def test_parquet_and_frames(tmp_path):
 @pytest.mark.parametrize("kinds", [3, 60, 10_000])
 def test_cells_behave_as_a_list_does(kinds):
     random = np.random.default_rng(kinds)
-    texts, kept = random.integers(kinds, size=1000).astype(str), random.random(1000) < 0.3
+    texts = random.integers(kinds, size=1000).astype(str)
+    kept = random.random(1000) < 0.3
     cells = Cells.of_blocks(map(pa.array, np.split(texts, np.sort(random.integers(1000, size=30)))))
     assert cells[:].to_pylist() == texts.tolist()
     assert cells[700:720].to_pylist() == texts[700:720].tolist()
     assert cells.filter(kept)[:].to_pylist() == texts[kept].tolist()
     assert set(cells.filter(kept).texts.to_pylist()) == set(texts[kept])
     assert cells.joined(cells, "-").followed_by(cells)[:].to_pylist() == [*(f"{t}-{t}" for t in texts), *texts]
-    assert kinds > 100 or len(cells.texts) == kinds
+    if kinds <= 100:  # texts that repeat are stored once
+        assert sorted(cells.texts.to_pylist()) == sorted(set(texts))

@@ -20,11 +20,14 @@ from recbole_coupledcf.tables.atomic import read_dataset
 
 @pytest.fixture
 def imported(tmp_path):
+    def write(name, content):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
     def call(content, items=None, **options):
-        paths = [None if text is None else tmp_path / name for name, text in (("orders", content), ("items", items))]
-        for path, text in zip(paths, (content, items), strict=True):
-            path and path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        notes = import_data("shop", paths[0], None, paths[1], tmp_path, overwrite=True, **options).data.notes
+        orders_path = write("orders", content)
+        items_path = None if items is None else write("items", items)
+        notes = import_data("shop", orders_path, None, items_path, tmp_path, overwrite=True, **options).data.notes
         data = read_dataset(tmp_path / "shop", "shop")
         data.notes = " ".join(notes)
         return data
@@ -168,14 +171,21 @@ def test_a_kill_at_any_step_leaves_the_old_data_set_or_the_new(tmp_path, swaps):
 def test_imports_at_the_same_time_never_mix(tmp_path, monkeypatch):
     (tmp_path / "shop/notes").mkdir(parents=True)
     (tmp_path / "shop/notes/mine.txt").write_text("mine")
-    synced, sync = [], files.sync
-    monkeypatch.setattr(files, "sync", lambda path: (synced.append(path.name), sync(path)))
+    synced = []
+    sync = files.sync
+
+    def recorded_sync(path):
+        synced.append(path.name)
+        sync(path)
+
+    monkeypatch.setattr(files, "sync", recorded_sync)
 
     def attempt(number, overwrite):
         try:
-            return import_data("shop", *edition(number), data_path=tmp_path, overwrite=overwrite) and number
+            import_data("shop", *edition(number), data_path=tmp_path, overwrite=overwrite)
         except UserError:
             return None
+        return number
 
     with ThreadPoolExecutor(4) as pool:
         assert list(filter(None, pool.map(attempt, range(1, 5), [False] * 4))) == [which_edition(tmp_path)]

@@ -15,8 +15,10 @@ def read(path):
 
 @pytest.mark.parametrize("suffix", ["csv", "csv.gz", "xlsx", "parquet"])
 def test_size_is_measured_after_unpacking(tmp_path, monkeypatch, suffix):
-    frame, path = pd.DataFrame({"item_id": range(200), "tags": "x" * 1000}), tmp_path / f"items.{suffix}"
-    {"xlsx": frame.to_excel, "parquet": frame.to_parquet}.get(suffix, frame.to_csv)(path, index=False)
+    frame = pd.DataFrame({"item_id": range(200), "tags": "x" * 1000})
+    path = tmp_path / f"items.{suffix}"
+    write = {"xlsx": frame.to_excel, "parquet": frame.to_parquet}.get(suffix, frame.to_csv)
+    write(path, index=False)
     assert len(read(path).frame) == 200
     monkeypatch.setattr(limits, "WHOLE_FILE_BYTES" if suffix == "xlsx" else "FILE_BYTES", 100_000)
     with pytest.raises(UserError, match="limit of 100,000 bytes"):

@@ -39,7 +39,12 @@ def data(tmp_path_factory):
 
 
 def on_device(data, model, **given):
-    rows = 8 if model in SHORT else 100 if model in COVERED else 20
+    if model in SHORT:
+        rows = 8
+    elif model in COVERED:
+        rows = 100
+    else:
+        rows = 20
     return shop.training(data, model, **{"device": "auto", "train_batch_size": rows} | SHORT.get(model, {}) | given)
 
 
@@ -131,7 +136,8 @@ def test_other_optimisers_and_sparse_models_take_plain_steps(data):
 def test_a_run_has_at_most_four_shapes_and_no_step_waits(tmp_path, monkeypatch, model):
     frames = shop.tables(40, 40, 30)
     frames["inter"] = frames["inter"][np.arange(1200) % 30 < 4 + np.arange(1200) // 30 * 0.7]
-    shapes, step = set(), EpochRunner.step
+    shapes = set()
+    step = EpochRunner.step
 
     def watched_step(epoch_runner, loss, batch):
         before = pretend.WAITS.copy()
@@ -141,8 +147,11 @@ def test_a_run_has_at_most_four_shapes_and_no_step_waits(tmp_path, monkeypatch, 
         return found
 
     monkeypatch.setattr(EpochRunner, "step", watched_step)
-    given = {"MAX_ITEM_LIST_LENGTH": 20, "n_layers": 1} if model == "SASRec" else {"history_length": 20, "blend": False}
-    given = {"train_batch_size": 1000} if model == "CoupledCF" else given | {"train_batch_size": 100}
+    given = {
+        "CoupledCF": {"train_batch_size": 1000},
+        "CoupledCFPlus": {"train_batch_size": 100, "history_length": 20, "blend": False},
+        "SASRec": {"train_batch_size": 100, "MAX_ITEM_LIST_LENGTH": 20, "n_layers": 1},
+    }[model]
     training = shop.training(shop.write(tmp_path, frames), model, device="auto", epochs=3, cuda_graphs=False, **given)
     training.fit()
     assert 2 <= len(shapes) <= 4
@@ -182,7 +191,8 @@ def test_fixed_shapes_hold_every_target_once(seed):
 def test_a_block_of_ranking_waits_at_most_twice_and_ranks_as_the_cpu_does(tmp_path, data, monkeypatch, model, given):
     data = shop.write(tmp_path, shop.dated()) if given.get("protocol") == "time" else data
     gpu = on_device(data, model, eval_batch_size=48 if given.get("protocol") == "cold-users" else 150, **given)
-    waits, rank_block = [], RankingTask._rank_block
+    waits = []
+    rank_block = RankingTask._rank_block
 
     def counted(*arguments):
         before = sum(pretend.WAITS.values())

@@ -29,7 +29,8 @@ def try_out(data, folder, model, given):
     with mock.patch.object(Training, "fit", autospec=True, side_effect=Training.fit) as fit:
         assert shop.train(data, folder, model, **given).device == "pretend"
     (training, *_), _ = fit.call_args_list[0]
-    here, there = load(folder), load(folder, "cuda")
+    here = load(folder)
+    there = load(folder, "cuda")
     assert there.model.scorer.device == pretend.DEVICE
     scores = [each.recommend(k=3)["score"].astype(float) for each in (here, there)]
     if there.serves_new_users:
@@ -38,15 +39,18 @@ def try_out(data, folder, model, given):
         there.recommend(new_items=shop.tables()["item"][:1].assign(**{"item_id:token": "new"}).rename(columns=plain))
     if model in ("CoupledCFPlus", "SASRec", "EASE") and given["protocol"] == "paper":
         there.recommend(["u1", "nobody"], unknown="fallback", max_per="tags:2", why=True, k=2)
-        there.recommend(history=["i1"]), there.recommend(similar_to="i1")
+        there.recommend(history=["i1"])
+        there.recommend(similar_to="i1")
         update(folder, pd.DataFrame({"user": ["v"], "item": "x"}), output=f"{folder}-updated", state="error")
     if model in ("CoupledCFPlus", "BPR"):
         there.export(folder / "export")
     if there.model.scorer.explains:
-        coupling_maps(there.model), explain_pair(there.model, "u1", "i1")
+        coupling_maps(there.model)
+        explain_pair(there.model, "u1", "i1")
     found = {"difference": float((scores[0] - scores[1]).abs().max() / max(scores[0].abs().max(), 1))}
     if training.epoch_runner:
-        save_checkpoint(training, folder / "checkpoint"), load_checkpoint(training, folder / "checkpoint")
+        save_checkpoint(training, folder / "checkpoint")
+        load_checkpoint(training, folder / "checkpoint")
         batches = iter(training.loader)
         training.model.train()
         first = next(batches)
@@ -54,7 +58,8 @@ def try_out(data, folder, model, given):
         if len(training.epoch_runner.optimizers) == 1:
             training.epoch_runner.step(training.epoch_runner.loss, next(batches, first).to(pretend.DEVICE))
             found["waits"] = dict(pretend.WAITS)
-    scorer, users = training.built.scorer(), torch.arange(1, 8).to(pretend.DEVICE)
+    scorer = training.built.scorer()
+    users = torch.arange(1, 8).to(pretend.DEVICE)
     if training.data.task.kind.splits_each_user:
         pretend.UPLOADED.clear()
         found["ranks on the host"] = scorer.scores(Queries(users)).numel() in pretend.UPLOADED

@@ -19,19 +19,20 @@ ORDERED = ["CoupledCFPlus", "CoupledCF", "DeepFM", "SASRec", "RecentPop"]
 
 def with_other_held_out_events(frames, task, protocol):
     """Other ratings and later times; and other items too, unless the split is drawn from the pairs."""
-    inter, random = frames["inter"].copy(), np.random.default_rng(0)
+    inter = frames["inter"].copy()
+    random = np.random.default_rng(0)
     trained = shop.pairs(task, TRAIN)
     held_out = np.array([pair not in trained for pair in zip(inter[USER], inter[ITEM], strict=True)])
     inter.loc[held_out, RATING] = 6 - inter.loc[held_out, RATING]
-    inter.loc[held_out, TIME] += 1000 * 86400 * (protocol != "time")
+    if protocol != "time":
+        inter.loc[held_out, TIME] += 1000 * 86400
     if protocol == "cold-items":
         inter.loc[held_out, USER] = random.permutation(inter.loc[held_out, USER].to_numpy())
     elif task.timed:
         for row in np.flatnonzero(held_out):
             if (inter[ITEM] == inter.loc[row, ITEM]).sum() > 1:
-                inter.loc[row, ITEM] = random.choice(
-                    sorted(set(inter[ITEM]) - set(inter[ITEM][inter[USER] == inter.loc[row, USER]]))
-                )
+                seen = inter[ITEM][inter[USER] == inter.loc[row, USER]]
+                inter.loc[row, ITEM] = random.choice(sorted(set(inter[ITEM]) - set(seen)))
     if protocol == "time":  # even who and what there is, with new attribute values
         inter = pd.concat([inter, pd.DataFrame({USER: ["a", "u9"], ITEM: ["i9", "a"], RATING: 5, TIME: 1.8e9})])
         frames = frames | {"item": pd.concat([frames["item"], pd.DataFrame({ITEM: ["a"], "tags:token_seq": "aaa"})])}
@@ -62,7 +63,6 @@ def test_the_known_items_of_held_out_users_are_not_trained_on(data, model):
     for known_items in (0, 3):
         training = shop.training(data, model, protocol="cold-users", known_items=known_items, epochs=1)
         training.fit()
-        states.append(
-            training.built.scorer().scores(Queries(torch.from_numpy(training.data.task.warm_users.nonzero()[0])))
-        )
+        warm_users = torch.from_numpy(training.data.task.warm_users.nonzero()[0])
+        states.append(training.built.scorer().scores(Queries(warm_users)))
     torch.testing.assert_close(*states, atol=0, rtol=0)

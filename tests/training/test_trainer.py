@@ -40,12 +40,13 @@ def test_the_best_epoch_on_validation_is_the_one_kept(data, model):
 
 
 def test_more_users_decide_between_a_samples_best_epoch_and_the_last(data, monkeypatch):
-    monkeypatch.setattr(ranking, "_VALID_USERS_AT_LEAST", 12)  # of 60, so the run-off has them all
+    monkeypatch.setattr(ranking, "_VALID_USERS_AT_LEAST", 12)  # of 60, so the larger sample has them all
     monkeypatch.setattr(ranking, "_VALID_PAIRS_PER_ROW", 0)
     winners = set()
     for seed in range(8):
         given = {"epochs": 6, "learning_rate": 0.05, "learning_rate_decay": 0.5, "seed": seed}
-        sampled, whole = shop.training(data, "BPR", **given), shop.training(data, "BPR", valid_users="all", **given)
+        sampled = shop.training(data, "BPR", **given)
+        whole = shop.training(data, "BPR", valid_users="all", **given)
         sampled.fit()
         whole.fit()
         leader = int(np.argmax([row["valid"] for row in sampled.progress.curve])) + 1
@@ -54,18 +55,26 @@ def test_more_users_decide_between_a_samples_best_epoch_and_the_last(data, monke
         assert sampled.progress.best_epoch == kept
         assert sampled.evaluate(whole.held_out(VALID)).metrics["ndcg@10"] == scores[kept]
         assert sampled.progress.valid["ndcg@10"] == sampled.progress.curve[kept - 1]["valid"]
-        winners |= {"last" if kept == 6 else "leader"} if leader < 6 else set()
+        if leader < 6:
+            winners.add("last" if kept == 6 else "leader")
     assert winners == {"last", "leader"}
 
 
 @pytest.mark.parametrize("amp", [False, True])
-def test_weights_are_averaged_with_and_without_mixed_precision(data, amp):
-    kept = []
-    for average in (False, True):
-        training = shop.training(data, "DeepCF", epochs=1, enable_amp=amp, average_weights=average)
-        training.fit()
-        kept.append(training.best_weights["network.logit.weight"])
-    assert not torch.equal(*kept)
+def test_weights_are_averaged_with_and_without_mixed_precision(data, amp, monkeypatch):
+    training = shop.training(data, "DeepCF", epochs=1, learning_rate=0.01, enable_amp=amp, average_weights=True)
+    step = training.epoch_runner.step
+    after_each_step = []
+
+    def recorded_step(loss_function, batch):
+        loss = step(loss_function, batch)
+        after_each_step.append(training.model.network.logit.weight.detach().clone())
+        return loss
+
+    monkeypatch.setattr(training.epoch_runner, "step", recorded_step)
+    training.fit()
+    assert 1 < len(after_each_step) < 32  # so few that every step counts
+    torch.testing.assert_close(training.best_weights["network.logit.weight"], torch.stack(after_each_step).mean(0))
 
 
 def test_a_run_that_diverges_is_no_success(cli, data, tmp_path):
