@@ -135,7 +135,8 @@ class ByTime(Splitter):
     def fitted(self, events: Events, options: Options, notes: list[str]) -> tuple[Splitter, Events]:
         if not self.timed or events.time is None:
             raise UserError(f"A split by time needs order: TO, and differing values of {options.TIME_FIELD!r}.")
-        cuts = find_cuts(events.time, options.valid_from, options.test_from or _DEFAULT_TEST_FROM, self.validates)
+        test_from = _DEFAULT_TEST_FROM if options.test_from is None else options.test_from
+        cuts = find_cuts(events.time, options.valid_from, test_from, self.validates)
         dates = tuple(show_time(cut, events.time) for cut in cuts)
         return replace(self, cuts=tuple(cuts), dates=dates), replace(events, basket=None)
 

@@ -146,3 +146,11 @@ def test_equal_times_in_the_order_of_the_file(tmp_path):
     assert shop.pairs(hashed.task, TEST) != pairs_of(inter[11::12])
     assert hashed.task.tied_share == pytest.approx(2 / 3)
     assert "66.7% of the test's targets" in " ".join(hashed.notes)
+
+
+def test_a_cut_at_time_zero_is_not_taken_for_the_default(tmp_path):
+    frames = shop.tables()
+    times = np.random.default_rng(0).integers(-70, 30, len(frames["inter"]))
+    frames["inter"]["timestamp:float"] = times
+    task = shop.data(shop.write(tmp_path, frames), protocol="time", test_from=0).task
+    assert task.matrix(TEST).nnz == (times >= 0).sum()
