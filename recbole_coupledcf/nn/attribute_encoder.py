@@ -1,4 +1,4 @@
-"""Step 1 of the explicit branch: attributes become a vector."""
+"""Step 1 of the paper's explicit branch: attributes become a vector."""
 
 import torch
 from torch import Tensor, nn
@@ -7,7 +7,11 @@ from recbole_coupledcf.nn.entities import Profiles
 
 
 class AttributeEncoder(nn.Module):
-    """``u = ReLU(a W + b)``, where ``a [width]`` holds a profile's one-hot, multi-hot and scaled numeric columns."""
+    """A dense layer over attributes: ``u = ReLU(a W + b)``, with ``W [width, size]``.
+
+    ``a [width]`` holds a profile's one-hot, multi-hot and scaled numeric columns. So a categorical field adds its
+    embedding, a multi-valued field the sum of its embeddings, and a numeric field its value times a learned vector.
+    """
 
     def __init__(self, width: int, size: int) -> None:
         super().__init__()
@@ -15,5 +19,5 @@ class AttributeEncoder(nn.Module):
         self.bias = nn.Parameter(torch.zeros(size))
 
     def forward(self, profiles: Profiles, rows: Tensor) -> Tensor:
-        """``rows [n] -> [n, size]``."""
+        """The vectors ``[n, size]`` of some ``rows [n]`` of the ``profiles``."""
         return (profiles.times(self.weight, rows) + self.bias).relu_()

@@ -1,4 +1,7 @@
-"""The loss of the paper's network and all its gradients, in a few compiled calls and without autograd."""
+"""The loss of the paper's network and all its gradients, in a few compiled calls and without autograd.
+
+Start reading at ``FusedStep``. The classes before it each stand for some of the network's modules.
+"""
 
 import numpy as np
 import torch
@@ -13,7 +16,7 @@ from recbole_coupledcf.nn.kernel.compiling import empty, zeros
 from recbole_coupledcf.nn.kernel.lanes import LANES
 from recbole_coupledcf.nn.kernel.products import padded
 from recbole_coupledcf.nn.kernel.tables import add_rows, renumber
-from recbole_coupledcf.nn.kernel.threads import parts_for, total
+from recbole_coupledcf.nn.kernel.threads import parts_for, sum_parts
 
 Array = np.ndarray
 _ROWS_FOR_A_THREAD = 256
@@ -29,36 +32,39 @@ class _Weight:
         self.grad = self.grad_tensor.numpy()
 
 
-def _widened(values: Array) -> Array:
+def _pad_columns(values: Array) -> Array:
     """The same rows, padded with zeros to a multiple of 16 columns."""
     extra = -values.shape[1] % LANES
     return np.pad(values, ((0, 0), (0, extra))) if extra else values
 
 
-class _Table:
-    """The id embeddings of the users or of the items."""
+class _IdEmbedding:
+    """The id embeddings of the users or of the items. A sparse table has no dense gradient, and so no ``weights``."""
 
     def __init__(self, table: nn.Embedding, entities: Entities) -> None:
         self.parameter = table.weight
         self.values = table.weight.detach().numpy()
-        self.known_ids = entities.ids.numpy()
-        self.weights = [] if table.sparse else [_Weight(table.weight)]
+        self.entity_ids = entities.ids.numpy()
+        self.sparse = table.sparse
+        self.weights = [] if self.sparse else [_Weight(table.weight)]
 
-    def forward(self, rows: Array) -> Array:
-        self.ids = self.known_ids.take(rows)
-        return _widened(self.values.take(self.ids, 0))
+    def forward(self, entity_rows: Array) -> Array:
+        """A copy of the vectors of those entities, ``[n, padded size]``."""
+        self.batch_ids = self.entity_ids.take(entity_rows)
+        return _pad_columns(self.values.take(self.batch_ids, 0))
 
-    def backward(self, grad: Array) -> None:
-        """The padding, in row 0, gets no gradient."""
-        if self.weights:
-            sums = self.weights[0].grad
-            sums.fill(0)
-            add_rows(grad, self.ids, sums)
-            sums[0] = 0
+    def backward(self, grad_vectors: Array) -> None:
+        """Set the table's gradient from that of the batch's vectors. The padding, in row 0, gets none."""
+        if self.sparse:
+            grad_vectors[self.batch_ids == 0] = 0
+            indices = torch.from_numpy(self.batch_ids[None])
+            values = torch.from_numpy(grad_vectors[:, : self.values.shape[1]])
+            self.parameter.grad = torch.sparse_coo_tensor(indices, values, self.values.shape, check_invariants=False)
         else:
-            grad[self.ids == 0] = 0
-            cells = (torch.from_numpy(self.ids[None]), torch.from_numpy(grad[:, : self.values.shape[1]]))
-            self.parameter.grad = torch.sparse_coo_tensor(*cells, self.values.shape, check_invariants=False)
+            grad_table = self.weights[0].grad
+            grad_table.fill(0)
+            add_rows(grad_vectors, self.batch_ids, grad_table)
+            grad_table[0] = 0
 
 
 class _Encoder:
@@ -72,140 +78,196 @@ class _Encoder:
         self.profile = entities.profile.numpy()
 
     def forward(self, profiles: Array) -> Array:
-        self.distinct, self.places = renumber(profiles, len(self.matrix[0]))
+        """The attribute vectors of ``profiles [pairs]``, as ``[tiles, attribute_size, 16]``."""
         size = len(self.bias.values)
+        offsets = self.matrix[0]
+        self.distinct, self.inverse = renumber(profiles, len(offsets))
         self.vectors = np.empty((len(self.distinct), size), np.float32)
         pairs.encode(*self.matrix, self.weight.values, self.bias.values, self.distinct, self.vectors)
-        tiles = np.zeros((-(-len(profiles) // LANES), size, LANES), np.float32)
-        pairs.to_tiles(self.vectors, self.places, tiles)
+
+        tile_count = padded(len(profiles)) // LANES
+        tiles = np.zeros((tile_count, size, LANES), np.float32)
+        pairs.to_tiles(self.vectors, self.inverse, tiles)
         return tiles
 
-    def backward(self, tiles: Array) -> None:
-        grad = np.zeros(self.vectors.shape, np.float32)
-        pairs.to_tiles_backward(tiles, self.places, grad)
-        pairs.encode_backward(*self.matrix, self.distinct, self.vectors, grad, self.weight.grad, self.bias.grad)
+    def backward(self, grad_tiles: Array) -> None:
+        """Set the gradients of the weight and the bias."""
+        grad_vectors = np.zeros(self.vectors.shape, np.float32)
+        pairs.to_tiles_backward(grad_tiles, self.inverse, grad_vectors)
+        pairs.encode_backward(*self.matrix, self.distinct, self.vectors, grad_vectors, self.weight.grad, self.bias.grad)
 
 
-class _Padded:
-    """The head's weights, or their gradients, in the layout of ``rows.py``. It has an entry for each of ``parts``."""
+class _PaddedWeights:
+    """The head's weights, or their gradients, in the layout of ``kernels/rows.py``, once for each of the ``parts``.
 
-    def __init__(self, parts: int, size: int, explicit: int, hidden: int, width: int) -> None:
-        joined = padded(explicit) + padded(hidden)
-        self.w1 = zeros(parts, padded(size), padded(hidden))
-        self.w2 = zeros(parts, joined, padded(width))
-        self.biases = zeros(parts, joined + 2 * padded(width) + LANES)
-        implicit = slice(padded(explicit), padded(explicit) + hidden)
+    ``pieces`` are views of them without the padding.
+    """
+
+    def __init__(
+        self, parts: int, embedding_size: int, explicit_size: int, implicit_size: int, fusion_size: int
+    ) -> None:
+        # Where each vector starts in ``biases``. The rows of ``w2`` are laid out like ``b0`` and ``b1``.
+        b1_start = padded(explicit_size)
+        b2_start = b1_start + padded(implicit_size)
+        w3_start = b2_start + padded(fusion_size)
+        b3_start = w3_start + padded(fusion_size)
+        joined_width = b2_start
+
+        self.w1 = zeros(parts, padded(embedding_size), padded(implicit_size))
+        self.w2 = zeros(parts, joined_width, padded(fusion_size))
+        self.biases = zeros(parts, b3_start + LANES)
+
+        explicit = slice(0, explicit_size)
+        implicit = slice(b1_start, b1_start + implicit_size)
         self.pieces = [
-            self.w1[:, :size, :hidden],
-            self.w2[:, :explicit, :width],
-            self.w2[:, implicit, :width],
-            self.biases[:, implicit],
-            self.biases[:, joined:][:, :width],
-            self.biases[:, joined + padded(width) :][:, :width],
-            self.biases[:, -LANES:][:, :1],
-            self.biases[:, :explicit],
+            self.w1[:, :embedding_size, :implicit_size],
+            self.w2[:, explicit, :fusion_size],
+            self.w2[:, implicit, :fusion_size],
+            self.biases[:, implicit],  # b1
+            self.biases[:, b2_start : b2_start + fusion_size],
+            self.biases[:, w3_start : w3_start + fusion_size],
+            self.biases[:, b3_start : b3_start + 1],
+            self.biases[:, explicit],  # b0 is last, because DeepCF has none
         ]
 
 
 class _Head:
-    """The implicit MLP, the fusion layer and the logit."""
+    """The implicit MLP, the bias of the explicit MLP, the fusion layer and the logit: all of ``kernels/rows.py``."""
 
     def __init__(self, network: PaperNetwork) -> None:
         implicit = network.implicit.mlp.linears()[0]
         fusion = network.fusion.linears()[0]
-        self.explicit = fusion.in_features - implicit.out_features
-        self.sizes = (implicit.in_features, self.explicit, implicit.out_features, fusion.out_features)
+        self.implicit_size = implicit.out_features
+        self.explicit_size = fusion.in_features - self.implicit_size
+        self.sizes = (implicit.in_features, self.explicit_size, self.implicit_size, fusion.out_features)
         self.dropout = network.dropout
+
         parameters = [implicit.weight, fusion.weight, implicit.bias, fusion.bias, *network.logit.parameters()]
         if network.explicit:
             parameters.append(network.explicit.coupling.mlp.linears()[0].bias)
         self.weights = [_Weight(parameter) for parameter in parameters]
         self.value_pieces = self._pieces([weight.values for weight in self.weights])
         self.grad_pieces = self._pieces([weight.grad for weight in self.weights])
-        self.values = _Padded(1, *self.sizes)
+        self.padded_values = _PaddedWeights(1, *self.sizes)
         self._make_space(1)
 
     def _pieces(self, parameters: list[Array]) -> list[Array]:
-        """Views that match the ``pieces`` of ``_Padded``."""
+        """Views of the ``parameters`` that match the ``pieces`` of ``_PaddedWeights``."""
         w1, w2, *vectors = parameters
-        return [w1.T, w2.T[: self.explicit], w2.T[self.explicit :], *(vector.reshape(-1) for vector in vectors)]
+        matrices = [w1.T, w2.T[: self.explicit_size], w2.T[self.explicit_size :]]
+        return matrices + [vector.reshape(-1) for vector in vectors]
 
     def _make_space(self, parts: int) -> None:
-        self.grads = _Padded(parts, *self.sizes)
-        widths = (self.grads.w1.shape[1], *self.grads.w2.shape[1:])
-        self.scratch = [empty(parts, rows.BLOCK, width) for width in widths]
+        """Give each of the ``parts`` its own gradients, and scratch space for a block's ``x``, ``joined`` and ``z``."""
+        self.padded_grads = _PaddedWeights(parts, *self.sizes)
+        _, x_width, _ = self.padded_grads.w1.shape
+        _, self.joined_width, z_width = self.padded_grads.w2.shape
+        self.scratch = [empty(parts, rows.BLOCK, width) for width in (x_width, self.joined_width, z_width)]
 
     def _padded_weights(self) -> tuple[Array, ...]:
-        for target, source in zip(self.values.pieces, self.value_pieces, strict=False):
+        """The current weights as the kernel takes them: ``w1, w1_t, w2, w2_t, biases``."""
+        values = self.padded_values
+        for target, source in zip(values.pieces, self.value_pieces, strict=False):
             target[0] = source
-        w1 = self.values.w1[0]
-        w2 = self.values.w2[0]
-        return w1, w1.T.copy(), w2, w2.T.copy(), self.values.biases[0]
+        w1 = values.w1[0]
+        w2 = values.w2[0]
+        return w1, w1.T.copy(), w2, w2.T.copy(), values.biases[0]
 
-    def _kept(self, count: int) -> Array:
-        """Dropout's factor for each of the fusion layer's inputs. Without dropout, it has no rows."""
+    def _dropout_factors(self, count: int) -> Array:
+        """Dropout's factor for each of the fusion layer's inputs in ``count`` rows. Without dropout, it has no rows."""
         if not self.dropout.p:
             return np.zeros((0, 0), np.float32)
-        factors = self.dropout(torch.ones(count, self.explicit + self.sizes[2])).numpy()
-        return np.hstack([_widened(part) for part in np.hsplit(factors, [self.explicit])])
+        factors = self.dropout(torch.ones(count, self.explicit_size + self.implicit_size)).numpy()
+        explicit, implicit = np.hsplit(factors, [self.explicit_size])
+        return np.hstack([_pad_columns(explicit), _pad_columns(implicit)])
 
     def __call__(self, p: Array, q: Array, labels: Array, pair: Array, coupled: Array) -> tuple[float, Array]:
-        """The loss, and the gradient of each row's input to the fusion layer. ``p`` and ``q`` become their own."""
-        parts = parts_for(len(labels) // _ROWS_FOR_A_THREAD)
-        if parts != len(self.grads.w1):
+        """The mean loss and ``grad_joined [n, joined width]``. It sets the gradients of the head's ``weights``.
+
+        ``p`` and ``q`` are overwritten with their own gradients.
+        """
+        count = len(labels)
+        parts = parts_for(count // _ROWS_FOR_A_THREAD)
+        if parts != len(self.padded_grads.w1):
             self._make_space(parts)
-        d_joined = empty(len(labels), self.grads.w2.shape[1])
-        sums = (self.grads.w1, self.grads.w2, self.grads.biases)
+        grads = self.padded_grads
+        grad_joined = empty(count, self.joined_width)
         losses = np.empty(parts)
-        batch = (p, q, labels, pair, coupled, self._kept(len(labels)))
-        rows.loss_and_gradients(parts, *batch, *self._padded_weights(), *self.scratch, d_joined, *sums, losses)
-        for target, source in zip(self.grad_pieces, self.grads.pieces, strict=False):
-            target[:] = total(source)
-        return losses.sum() / len(labels), d_joined
+
+        batch = (p, q, labels, pair, coupled, self._dropout_factors(count))
+        results = (grad_joined, grads.w1, grads.w2, grads.biases, losses)
+        rows.loss_and_gradients(parts, *batch, *self._padded_weights(), *self.scratch, *results)
+
+        for target, source in zip(self.grad_pieces, grads.pieces, strict=False):
+            target[:] = sum_parts(source)
+        return losses.sum() / count, grad_joined
 
 
 class FusedStep:
-    """It keeps views of the network's weights, so they must only be changed in place."""
+    """The forward and backward pass of a training step, for a ``PaperNetwork`` whose MLPs have one layer each.
+
+    It is tested against autograd on ``PaperNetwork.forward``. For a batch of ``n`` rows it computes::
+
+        loss = mean(-label * log(sigmoid(logit)) - (1 - label) * log(1 - sigmoid(logit)))
+        grad_logit = (sigmoid(logit) - label) / n
+
+    Three kernels in ``kernels/`` take that back to the parameters, and each states its own equations: ``rows.py`` as
+    far as ``p``, ``q`` and the coupling's output, ``CouplingPass`` from there to ``u`` and ``v``, and
+    ``pairs.encode_backward`` to the attribute weights. The last two work once for each distinct pair of profiles, on
+    the sum of its rows' gradients.
+
+    It keeps views of the network's weights, so they must only be changed in place.
+    """
 
     def __init__(self, network: PaperNetwork, users: Entities, items: Entities) -> None:
-        self.p = _Table(network.implicit.p, users)
-        self.q = _Table(network.implicit.q, items)
+        self.p = _IdEmbedding(network.implicit.p, users)
+        self.q = _IdEmbedding(network.implicit.q, items)
         self.head = _Head(network)
         self.weights = [*self.p.weights, *self.q.weights, *self.head.weights]
+
         self.coupling: CouplingPass | None = None
-        if explicit := network.explicit:
-            self.u = _Encoder(explicit.user_encoder, users)
-            self.v = _Encoder(explicit.item_encoder, items)
-            self.coupling = CouplingPass(explicit.coupling)
+        if network.explicit:
+            self.u = _Encoder(network.explicit.user_encoder, users)
+            self.v = _Encoder(network.explicit.item_encoder, items)
+            self.coupling = CouplingPass(network.explicit.coupling)
             self.coupling_weights = [_Weight(parameter) for parameter in self.coupling.parameters]
             self.weights += [*self.coupling_weights, self.u.weight, self.u.bias, self.v.weight, self.v.bias]
 
     def __call__(self, users: Tensor, items: Tensor, labels: Tensor) -> Tensor:
-        """The mean binary cross-entropy of a batch. It sets the ``grad`` of every parameter."""
+        """The loss of a batch of ``users``, ``items`` and ``labels [n]``. It sets the ``grad`` of every parameter."""
         user_rows = users.numpy()
         item_rows = items.numpy()
-        pair = np.zeros(0, np.int64)
-        coupled = np.zeros((0, 0), np.float32)
-        if self.coupling:
-            pair, profiles, counts = pairs.distinct(self.u.profile.take(user_rows), self.v.profile.take(item_rows))
-            u = self.u.forward(profiles[0])
-            v = self.v.forward(profiles[1])
-            coupled = tiles_to_rows(self.coupling.forward(u, v, counts))
+        pair, coupled = self._explicit_forward(user_rows, item_rows)
         p = self.p.forward(user_rows)
         q = self.q.forward(item_rows)
 
-        loss, d_joined = self.head(p, q, labels.float().contiguous().numpy(), pair, _widened(coupled))
+        loss, grad_joined = self.head(p, q, labels.float().contiguous().numpy(), pair, _pad_columns(coupled))
 
+        # p and q now hold their gradients.
         self.p.backward(p)
         self.q.backward(q)
-        if self.coupling:
-            d_coupled = np.zeros(coupled.shape, np.float32)
-            add_rows(d_joined, pair, d_coupled)
-            du, dv, grads = self.coupling.backward(rows_to_tiles(d_coupled))
-            for weight, grad in zip(self.coupling_weights, grads, strict=True):
-                weight.grad[:] = grad
-            self.u.backward(du)
-            self.v.backward(dv)
+        self._explicit_backward(grad_joined, pair, coupled.shape)
         for weight in self.weights:
             weight.parameter.grad = weight.grad_tensor
         return torch.scalar_tensor(loss)
+
+    def _explicit_forward(self, user_rows: Array, item_rows: Array) -> tuple[Array, Array]:
+        """Each row's pair of profiles ``[n]``, and the coupling's output ``[pairs, size]``. DeepCF's are empty."""
+        if self.coupling is None:
+            return np.zeros(0, np.int64), np.zeros((0, 0), np.float32)
+        pair, profiles, counts = pairs.distinct(self.u.profile.take(user_rows), self.v.profile.take(item_rows))
+        u = self.u.forward(profiles[0])
+        v = self.v.forward(profiles[1])
+        return pair, tiles_to_rows(self.coupling.forward(u, v, counts))
+
+    def _explicit_backward(self, grad_joined: Array, pair: Array, coupled_shape: tuple[int, ...]) -> None:
+        """Set the gradients of the coupling and the encoders, from the first columns of ``grad_joined``."""
+        if self.coupling is None:
+            return
+        grad_coupled = np.zeros(coupled_shape, np.float32)
+        add_rows(grad_joined, pair, grad_coupled)
+        grad_u, grad_v, grad_parameters = self.coupling.backward(rows_to_tiles(grad_coupled))
+        for weight, grad in zip(self.coupling_weights, grad_parameters, strict=True):
+            weight.grad[:] = grad
+        self.u.backward(grad_u)
+        self.v.backward(grad_v)

@@ -12,6 +12,7 @@ from recbole_coupledcf.nn.kernel.tables import renumber
 
 @kernel
 def _gather(table: Floats2, rows: Longs2, weights: Floats2, out: Floats2) -> None:
+    """Add ``weights[bag, k] * table[rows[bag, k]]`` to ``out[bag]``, for every ``k``."""
     for bag in range(len(rows)):
         for position in range(rows.shape[1]):
             row = rows[bag, position]
@@ -24,29 +25,42 @@ def _gather(table: Floats2, rows: Longs2, weights: Floats2, out: Floats2) -> Non
 
 
 @kernel
-def _scatter(grad: Floats2, rows: Longs2, weights: Floats2, table_grad: Floats2) -> None:
+def _scatter(grad_out: Floats2, rows: Longs2, weights: Floats2, grad_table: Floats2) -> None:
+    """Add ``weights[bag, k] * grad_out[bag]`` to ``grad_table[rows[bag, k]]``, for every ``k``."""
     for bag in range(len(rows)):
         for position in range(rows.shape[1]):
             row = rows[bag, position]
             weight = weights[bag, position]
             if weight != 0:
-                for column in range(grad.shape[1]):
-                    table_grad[row, column] += weight * grad[bag, column]
+                for column in range(grad_out.shape[1]):
+                    grad_table[row, column] += weight * grad_out[bag, column]
 
 
 @kernel
-def _weight_gradient(grad: Floats2, table: Floats2, rows: Longs2, out: Floats2) -> None:
+def _weights_backward(grad_out: Floats2, table: Floats2, rows: Longs2, grad_weights: Floats2) -> None:
+    """Set ``grad_weights[bag, k] = grad_out[bag] . table[rows[bag, k]]``."""
     for bag in range(len(rows)):
         for position in range(rows.shape[1]):
             row = rows[bag, position]
             total = np.float32(0)
-            for column in range(grad.shape[1]):
-                total += grad[bag, column] * table[row, column]
-            out[bag, position] = total
+            for column in range(grad_out.shape[1]):
+                total += grad_out[bag, column] * table[row, column]
+            grad_weights[bag, position] = total
 
 
 class SumBags(torch.autograd.Function):
-    """``(table[rows] * weights[..., None]).sum(1)``. Row ``padding`` of the table gets no gradient."""
+    """The weighted sum of each bag of a table's rows, and its gradients.
+
+    With ``table [count, size]``, and ``rows`` and ``weights [n, length]``::
+
+        out[bag] = sum over k of weights[bag, k] * table[rows[bag, k]]             [n, size]
+
+        grad_table[row] = sum of weights[bag, k] * grad_out[bag] wherever rows[bag, k] == row
+        grad_weights[bag, k] = grad_out[bag] . table[rows[bag, k]]
+
+    Without ``weights``, each is 1. Row ``padding`` of the table gets no gradient. If ``sparse``, ``grad_table`` is a
+    sparse tensor of the rows in use. It is tested against ``(nn.Embedding(rows) * weights[..., None]).sum(1)``.
+    """
 
     @staticmethod
     def forward(
@@ -54,9 +68,13 @@ class SumBags(torch.autograd.Function):
     ) -> Tensor:
         ctx.table = table.detach().contiguous().numpy()
         ctx.rows = rows.long().contiguous().numpy()
-        ctx.weights = np.ones(rows.shape, np.float32) if weights is None else weights.detach().contiguous().numpy()
+        if weights is None:
+            ctx.weights = np.ones(rows.shape, np.float32)
+        else:
+            ctx.weights = weights.detach().contiguous().numpy()
         ctx.padding = padding
         ctx.sparse = sparse
+
         if weights is None and rows.shape[1] == 1:
             return table.index_select(0, rows[:, 0])
         out = table.new_zeros(len(rows), table.shape[1])
@@ -65,19 +83,29 @@ class SumBags(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        grad = grads[0].contiguous().numpy()
-        rows = ctx.rows
-        shape = ctx.table.shape
-        weights = ctx.weights if ctx.padding is None else ctx.weights * (rows != ctx.padding)
-        distinct, numbers = renumber(rows, shape[0]) if ctx.sparse else (None, rows)
-        table_grad = torch.zeros(shape if distinct is None else (len(distinct), shape[1]))
-        _scatter(grad, numbers, weights, table_grad.numpy())
-        if distinct is not None:
-            table_grad = torch.sparse_coo_tensor(
-                torch.from_numpy(distinct)[None], table_grad, shape, check_invariants=False
-            )
-        weight_grad = None
+        grad_out = grads[0].contiguous().numpy()
+        weights = ctx.weights
+        if ctx.padding is not None:
+            weights = weights * (ctx.rows != ctx.padding)
+
+        if ctx.sparse:
+            grad_table = _sparse_grad_table(grad_out, ctx.rows, weights, ctx.table.shape)
+        else:
+            grad_table = torch.zeros(ctx.table.shape)
+            _scatter(grad_out, ctx.rows, weights, grad_table.numpy())
+
+        grad_weights = None
         if ctx.needs_input_grad[2]:
-            weight_grad = torch.empty(rows.shape)
-            _weight_gradient(grad, ctx.table, rows, weight_grad.numpy())
-        return table_grad, None, weight_grad, None, None
+            grad_weights = torch.empty(ctx.rows.shape)
+            _weights_backward(grad_out, ctx.table, ctx.rows, grad_weights.numpy())
+        return grad_table, None, grad_weights, None, None
+
+
+def _sparse_grad_table(grad_out: np.ndarray, rows: np.ndarray, weights: np.ndarray, shape: tuple[int, int]) -> Tensor:
+    """The gradient of a table of that ``shape``, as a sparse tensor that has each of the ``rows`` once."""
+    count, size = shape
+    distinct, inverse = renumber(rows, count)
+    grad_distinct = torch.zeros(len(distinct), size)
+    _scatter(grad_out, inverse, weights, grad_distinct.numpy())
+    indices = torch.from_numpy(distinct)[None]
+    return torch.sparse_coo_tensor(indices, grad_distinct, shape, check_invariants=False)

@@ -21,6 +21,11 @@ from recbole_coupledcf.nn.kernel import private
 
 log = logging.getLogger(__name__)
 _CHECKSUM_BYTES = 32
+_HASH_DIGITS = 12  # in the name of a file or a folder
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:_HASH_DIGITS]
 
 
 @cache
@@ -30,13 +35,14 @@ def folder() -> Path:
     paths = [*package.glob("nn/kernel/*.py"), *package.glob("models/*/kernels/*.py")]
     sources = [path.read_bytes() for path in sorted(paths)]
     versions = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
-    key = hashlib.sha256(repr((sources, versions, private.processor())).encode()).hexdigest()
+    key = _short_hash(repr((sources, versions, private.processor())))
     parent = os.environ.get("NUMBA_CACHE_DIR") or user_cache_dir("recbole-coupledcf", appauthor=False)
-    return Path(parent, f"kernels-{key[:12]}")
+    return Path(parent, f"kernels-{key}")
 
 
 @cache
 def _report_unwritable() -> None:
+    """Warn once, however many kernels cannot be saved."""
     log.warning(f"Cannot write to {folder()}, so every run compiles its kernels. Set NUMBA_CACHE_DIR to keep them.")
 
 
@@ -47,10 +53,10 @@ class KernelCache(private.NullCache):
         self.name = name
 
     def _path(self, signature: Any) -> Path:
-        key = hashlib.sha256(str(signature).encode()).hexdigest()
-        return folder() / f"{self.name}-{key[:12]}"
+        return folder() / f"{self.name}-{_short_hash(str(signature))}"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """The function as compiled for ``sig``. If its file is missing or damaged, None makes Numba compile it."""
         try:
             content = self._path(sig).read_bytes()
         except OSError:
@@ -62,9 +68,11 @@ class KernelCache(private.NullCache):
         return private.from_bytes(code, target_context)
 
     def save_overload(self, sig: Any, cres: Any) -> None:
+        """Save ``cres``, the result of compiling the function for ``sig``."""
         code = private.to_bytes(cres)
+        checksum = hashlib.sha256(code).digest()
         try:
             folder().mkdir(parents=True, exist_ok=True)
-            write_atomic(self._path(sig), hashlib.sha256(code).digest() + code)
+            write_atomic(self._path(sig), checksum + code)
         except OSError:
             _report_unwritable()

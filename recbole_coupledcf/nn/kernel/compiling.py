@@ -25,9 +25,11 @@ Doubles2 = Annotated[np.ndarray, types.float64[:, ::1]]
 Ints = Annotated[np.ndarray, types.int32[::1]]
 Longs = Annotated[np.ndarray, types.int64[::1]]
 Longs2 = Annotated[np.ndarray, types.int64[:, ::1]]
+
+# A matrix with any strides, such as a transpose or a band of columns.
 Strided2 = Annotated[np.ndarray, types.float32[:, :]]
 
-_NUMBERS = {int: types.int64, float: types.float64}
+_SCALAR_TYPES = {int: types.int64, float: types.float64}
 _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc"},
@@ -35,22 +37,33 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+def _numba_type(annotation: Any) -> Any:
+    if annotation in _SCALAR_TYPES:
+        return _SCALAR_TYPES[annotation]
+    _, array_type = get_args(annotation)
+    return array_type
+
+
 def argument_types(function: Callable[..., Any]) -> tuple[Any, ...]:
     """Numba's types for the function's annotations."""
     hints = get_type_hints(function, include_extras=True)
     del hints["return"]
-    return tuple(_NUMBERS[hint] if hint in _NUMBERS else get_args(hint)[1] for hint in hints.values())
+    return tuple(_numba_type(hint) for hint in hints.values())
 
 
-def _name(function: Callable[..., Any]) -> str:
-    return f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+def _cache_name(function: Callable[..., Any]) -> str:
+    """The start of the names of a function's cache files, such as ``bags._gather``."""
+    module = function.__module__.rpartition(".")[2]
+    return f"{module}.{function.__name__}"
 
 
 def kernel(function: Callable[..., Any], arguments: Sequence[Any] | None = None) -> Any:
     """Compile a function for Python to call. By default its ``arguments`` have the annotated types."""
     compiled: Any = numba.njit(nogil=True, **_OPTIONS, **private.ONLY_FOR_PYTHON)(function)
-    private.set_cache(compiled, KernelCache(_name(function)))
-    compiled.compile(tuple(arguments or argument_types(function)))
+    private.set_cache(compiled, KernelCache(_cache_name(function)))
+    if arguments is None:
+        arguments = argument_types(function)
+    compiled.compile(tuple(arguments))
     compiled.disable_compile()
     return compiled
 
@@ -58,8 +71,10 @@ def kernel(function: Callable[..., Any], arguments: Sequence[Any] | None = None)
 def c_kernel(function: Callable[..., Any], parallel: bool = False) -> Any:
     """Compile a function that returns nothing, for other compiled code to call at its ``address``."""
     signature = types.none(*argument_types(function))
-    compiled = private.c_function(function, signature, {"parallel": True} if parallel else dict(_OPTIONS))
-    private.set_cache(compiled, KernelCache(_name(function) + (".parallel" if parallel else "")))
+    options = {"parallel": True} if parallel else dict(_OPTIONS)
+    suffix = ".parallel" if parallel else ""
+    compiled = private.c_function(function, signature, options)
+    private.set_cache(compiled, KernelCache(_cache_name(function) + suffix))
     compiled.compile()
     return compiled
 
@@ -75,9 +90,10 @@ def empty(*shape: int) -> np.ndarray:
 
 
 def zeros(*shape: int) -> np.ndarray:
+    """A float32 array of zeros that starts on a cache line."""
     return torch.zeros(shape, dtype=torch.float32).numpy()
 
 
 def arrays(*tensors: torch.Tensor) -> list[np.ndarray]:
-    """The tensors as a kernel takes them."""
+    """The tensors as contiguous arrays, which is how a kernel takes them."""
     return [tensor.detach().contiguous().numpy() for tensor in tensors]

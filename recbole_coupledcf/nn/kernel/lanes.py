@@ -2,6 +2,9 @@
 
 LLVM maps it onto the processor's widest registers. Its own vectoriser does not keep the sums of a small convolution
 in registers, which is where the speed comes from. Indices are flat offsets into C-ordered float32 arrays, unchecked.
+
+Kernels call the intrinsics here. Numba runs each while it compiles, with the types of the arguments, and gets back a
+signature and a function that emits the LLVM instructions. The ``emit_`` functions are steps of those.
 """
 
 import math
@@ -21,15 +24,29 @@ HAS_AVX512 = "+avx512f" in processor()[2]
 """Whether 32 vectors fit the registers. Otherwise count on 8, as with AVX2 or NEON."""
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _ZERO = ir.Constant(VECTOR, None)
+_INT32 = ir.IntType(32)
+_INT_VECTOR = ir.VectorType(_INT32, LANES)
+
+# For ``exp``.
+_EXP_LOWEST = -40
+_EXP_HIGHEST = 80
+_EXP_DEGREE = 6  # of its Taylor series
+_LOG2_HIGH = 355 / 512  # log 2 in so few bits that its products with small whole numbers are exact
+_MANTISSA_BITS = 23
+_EXPONENT_BIAS = 127
 
 
 class _Lanes(types.Type):
+    """The vector's type in Numba."""
+
     def __init__(self) -> None:
         super().__init__(name="Lanes")
 
 
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
+    """The link from the vector's type in Numba to its type in LLVM."""
+
     def __init__(self, manager: Any, numba_type: Any) -> None:
         super().__init__(manager, numba_type, VECTOR)
 
@@ -38,23 +55,44 @@ _lanes = _Lanes()
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.gep(array_data(context, builder, signature.args[0], args[0]), [args[1]])
+    """The pointer to ``array.flat[at]``, in an intrinsic whose first arguments are ``array, at``."""
+    data = array_data(context, builder, signature.args[0], args[0])
+    return builder.gep(data, [args[1]])
 
 
-def _all(number: float) -> Any:
+def _emit_load(builder: Any, address: Any) -> Any:
+    """The vector that starts at the ``address`` of a float."""
+    return builder.load(builder.bitcast(address, VECTOR.as_pointer()), align=4)
+
+
+def _emit_store(builder: Any, address: Any, vector: Any) -> None:
+    builder.store(vector, builder.bitcast(address, VECTOR.as_pointer()), align=4)
+
+
+def _constant(number: float) -> Any:
+    """A constant in every lane."""
     return ir.Constant(VECTOR, [float(number)] * LANES)
 
 
 def emit_full(builder: Any, number: Any) -> Any:
-    index = ir.IntType(32)
-    first = builder.insert_element(_ZERO, number, index(0))
-    return builder.shuffle_vector(first, _ZERO, ir.Constant(ir.VectorType(index, LANES), None))
+    """A ``number`` that is known only at run time, in every lane."""
+    in_first_lane = builder.insert_element(_ZERO, number, _INT32(0))
+    always_lane_zero = ir.Constant(_INT_VECTOR, None)
+    return builder.shuffle_vector(in_first_lane, _ZERO, always_lane_zero)
 
 
-def emit_fma(builder: Any, *factors_and_term: Any) -> Any:
+def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    """The fused multiply-add ``a * b + c``."""
     name = f"llvm.fmuladd.v{LANES}f32"
-    kind = ir.FunctionType(VECTOR, [VECTOR] * 3)
-    return builder.call(builder.module.globals.get(name) or ir.Function(builder.module, kind, name), factors_and_term)
+    function = builder.module.globals.get(name)
+    if function is None:
+        function = ir.Function(builder.module, ir.FunctionType(VECTOR, [VECTOR, VECTOR, VECTOR]), name)
+    return builder.call(function, (a, b, c))
+
+
+def _emit_maximum(builder: Any, a: Any, b: Any) -> Any:
+    """The larger of ``a`` and ``b`` in each lane, or ``b`` where either is NaN."""
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
 @intrinsic
@@ -64,38 +102,40 @@ def zero(typing: Any) -> Any:
 
 @intrinsic
 def load(typing: Any, array: Any, at: Any) -> Any:
-    """``array.flat[at : at + 16]``."""
+    """The vector ``array.flat[at : at + 16]``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, signature, args)
-        return builder.load(builder.bitcast(address, VECTOR.as_pointer()), align=4)
+        return _emit_load(builder, address)
 
     return _lanes(array, types.intp), emit
 
 
 @intrinsic
 def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
-    """``array.flat[at : at + 16] = value``."""
+    """Set ``array.flat[at : at + 16] = value``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, args), VECTOR.as_pointer())
-        builder.store(args[2], address, align=4)
+        address = _address(context, builder, signature, args)
+        _emit_store(builder, address, args[2])
 
     return types.none(array, types.intp, _lanes), emit
 
 
 @intrinsic
-def spread(typing: Any, array: Any, at: Any) -> Any:
-    """``array.flat[at]`` in every lane."""
+def broadcast(typing: Any, array: Any, at: Any) -> Any:
+    """The number ``array.flat[at]`` in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return emit_full(builder, builder.load(_address(context, builder, signature, args)))
+        address = _address(context, builder, signature, args)
+        return emit_full(builder, builder.load(address))
 
     return _lanes(array, types.intp), emit
 
 
 @intrinsic
 def full(typing: Any, number: Any) -> Any:
+    """The ``number`` in every lane."""
     return _lanes(types.float32), lambda context, builder, signature, args: emit_full(builder, args[0])
 
 
@@ -111,79 +151,92 @@ def mul(typing: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    """``a * b + c``."""
+    """The fused multiply-add ``a * b + c``."""
     return _lanes(a, b, c), lambda context, builder, signature, args: emit_fma(builder, *args)
 
 
 @intrinsic
 def relu(typing: Any, x: Any) -> Any:
-    """Like torch's, it lets a NaN through."""
-    return _lanes(x), lambda context, builder, signature, args: _emit_larger(builder, _ZERO, args[0])
-
-
-def _emit_larger(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+    """The larger of ``x`` and zero. Like torch's, it lets a NaN through."""
+    return _lanes(x), lambda context, builder, signature, args: _emit_maximum(builder, _ZERO, args[0])
 
 
 @intrinsic
-def larger(typing: Any, a: Any, b: Any) -> Any:
-    return _lanes(a, b), lambda context, builder, signature, args: _emit_larger(builder, *args)
+def maximum(typing: Any, a: Any, b: Any) -> Any:
+    return _lanes(a, b), lambda context, builder, signature, args: _emit_maximum(builder, *args)
 
 
 @intrinsic
 def exp(typing: Any, x: Any) -> Any:
-    """To float32's precision between -40 and 80. It is 0 below, which keeps slow subnormals away, and flat above."""
+    """The exponential, to float32's precision between -40 and 80.
+
+    It is 0 below, which keeps slow subnormals away, and flat above. With ``x = n * log(2) + rest`` for a whole ``n``,
+    it computes ``2 ** n`` times a Taylor series for ``exp(rest)``.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        x = builder.select(builder.fcmp_ordered(">", args[0], _all(80)), _all(80), args[0])
-        # x = n log 2 + rest. Adding this number rounds n, and leaves the exponent of 2 ** n in the lowest bits.
-        rounder = _all(1.5 * 2**23 + 127)
-        whole = ir.VectorType(ir.IntType(32), LANES)
-        rounded = emit_fma(builder, x, _all(1 / math.log(2)), rounder)
+        too_high = builder.fcmp_ordered(">", args[0], _constant(_EXP_HIGHEST))
+        x = builder.select(too_high, _constant(_EXP_HIGHEST), args[0])
+
+        # Adding this number rounds n, and leaves the exponent of 2 ** n in the lowest bits.
+        rounder = _constant(1.5 * 2**_MANTISSA_BITS + _EXPONENT_BIAS)
+        rounded = emit_fma(builder, x, _constant(1 / math.log(2)), rounder)
         n = builder.fsub(rounded, rounder)
-        high = 355 / 512
-        rest = emit_fma(builder, n, _all(high - math.log(2)), emit_fma(builder, n, _all(-high), x))
-        series = _all(1 / math.factorial(6))
-        for power in reversed(range(6)):
-            series = emit_fma(builder, series, rest, _all(1 / math.factorial(power)))
-        scale = builder.shl(builder.bitcast(rounded, whole), ir.Constant(whole, [23] * LANES))
-        value = builder.fmul(series, builder.bitcast(scale, VECTOR))
-        return builder.select(builder.fcmp_ordered("<", x, _all(-40)), _ZERO, value)
+        rest = emit_fma(builder, n, _constant(-_LOG2_HIGH), x)
+        rest = emit_fma(builder, n, _constant(_LOG2_HIGH - math.log(2)), rest)
+
+        series = _constant(1 / math.factorial(_EXP_DEGREE))
+        for power in reversed(range(_EXP_DEGREE)):
+            series = emit_fma(builder, series, rest, _constant(1 / math.factorial(power)))
+
+        shift = ir.Constant(_INT_VECTOR, [_MANTISSA_BITS] * LANES)
+        exponent_bits = builder.shl(builder.bitcast(rounded, _INT_VECTOR), shift)
+        power_of_two = builder.bitcast(exponent_bits, VECTOR)
+        value = builder.fmul(series, power_of_two)
+        too_low = builder.fcmp_ordered("<", x, _constant(_EXP_LOWEST))
+        return builder.select(too_low, _ZERO, value)
 
     return _lanes(x), emit
 
 
 @intrinsic
 def gate(typing: Any, test: Any, value: Any) -> Any:
-    """Zero where ``test <= 0``, else ``value``: the gradient behind a ReLU."""
+    """Zero where ``test <= 0``, else ``value``: how a ReLU with output ``test`` passes a gradient back."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         # A product, because LLVM turns a choice into a masked store, which is ten times as slow on AMD processors.
-        return builder.fmul(builder.select(builder.fcmp_ordered("<=", args[0], _ZERO), _ZERO, _all(1)), args[1])
+        blocked = builder.fcmp_ordered("<=", args[0], _ZERO)
+        mask = builder.select(blocked, _ZERO, _constant(1))
+        return builder.fmul(mask, args[1])
 
     return _lanes(test, value), emit
 
 
 def _across_lanes(join: Any) -> Any:
+    """An emitter that reduces a vector to one number, by joining its two halves again and again."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value = args[0]
-        index = ir.IntType(32)
         for half in (8, 4, 2, 1):
-            low, high = (ir.Constant(ir.VectorType(index, half), list(range(at, at + half))) for at in (0, half))
-            value = join(builder, *(builder.shuffle_vector(value, value, lanes) for lanes in (low, high)))
-        return builder.extract_element(value, index(0))
+            indices = ir.VectorType(_INT32, half)
+            low = builder.shuffle_vector(value, value, ir.Constant(indices, list(range(half))))
+            high = builder.shuffle_vector(value, value, ir.Constant(indices, list(range(half, 2 * half))))
+            value = join(builder, low, high)
+        return builder.extract_element(value, _INT32(0))
 
     return emit
 
 
 @intrinsic
 def lane_sum(typing: Any, a: Any) -> Any:
+    """The sum of a vector's 16 numbers."""
     return types.float32(a), _across_lanes(ir.IRBuilder.fadd)
 
 
 @intrinsic
 def lane_max(typing: Any, a: Any) -> Any:
-    return types.float32(a), _across_lanes(_emit_larger)
+    """The largest of a vector's 16 numbers."""
+    return types.float32(a), _across_lanes(_emit_maximum)
 
 
 # A group is a tuple of vectors, which LLVM keeps in registers. Its ``size`` must be a constant.
@@ -194,7 +247,7 @@ def _group(size: Any) -> Any:
 
 
 def _addresses(context: Any, builder: Any, signature: Any, args: Any, count: int) -> list[Any]:
-    """For the arguments ``array, at, step``: ``count`` places, which start ``at`` and lie ``step`` apart."""
+    """The pointers to ``array.flat[at + i * step]`` for ``i < count``, where those are the first three arguments."""
     first = _address(context, builder, signature, args)
     step = args[2]
     return [builder.gep(first, [builder.mul(step, step.type(index))]) for index in range(count)]
@@ -210,29 +263,37 @@ def zero_group(typing: Any, size: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load_group(typing: Any, array: Any, at: Any, step: Any, size: Any) -> Any:
+    """The group of ``load(array, at + i * step)``."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        places = _addresses(context, builder, signature, args, size.literal_value)
-        vectors = [builder.load(builder.bitcast(place, VECTOR.as_pointer()), align=4) for place in places]
+        addresses = _addresses(context, builder, signature, args, size.literal_value)
+        vectors = [_emit_load(builder, address) for address in addresses]
         return cgutils.pack_array(builder, vectors)
 
     return _group(size)(array, types.intp, types.intp, size), emit
 
 
 @intrinsic(prefer_literal=True)
-def spread_group(typing: Any, array: Any, at: Any, step: Any, size: Any) -> Any:
+def broadcast_group(typing: Any, array: Any, at: Any, step: Any, size: Any) -> Any:
+    """The group of ``broadcast(array, at + i * step)``."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        places = _addresses(context, builder, signature, args, size.literal_value)
-        return cgutils.pack_array(builder, [emit_full(builder, builder.load(place)) for place in places])
+        addresses = _addresses(context, builder, signature, args, size.literal_value)
+        vectors = [emit_full(builder, builder.load(address)) for address in addresses]
+        return cgutils.pack_array(builder, vectors)
 
     return _group(size)(array, types.intp, types.intp, size), emit
 
 
 @intrinsic
 def store_group(typing: Any, array: Any, at: Any, step: Any, group: Any) -> Any:
+    """Store each ``group[i]`` at ``array.flat[at + i * step]``."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        places = _addresses(context, builder, signature, args, len(group))
-        for place, vector in zip(places, cgutils.unpack_tuple(builder, args[3]), strict=True):
-            builder.store(vector, builder.bitcast(place, VECTOR.as_pointer()), align=4)
+        addresses = _addresses(context, builder, signature, args, len(group))
+        vectors = cgutils.unpack_tuple(builder, args[3])
+        for address, vector in zip(addresses, vectors, strict=True):
+            _emit_store(builder, address, vector)
 
     return types.none(array, types.intp, types.intp, group), emit
 
@@ -242,20 +303,24 @@ def accumulate(typing: Any, sums: Any, group: Any, x: Any) -> Any:
     """The group of ``sums[i] + group[i] * x``."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(*(cgutils.unpack_tuple(builder, each) for each in args[:2]), strict=True)
-        return cgutils.pack_array(builder, [emit_fma(builder, factor, args[2], total) for total, factor in pairs])
+        totals = cgutils.unpack_tuple(builder, args[0])
+        factors = cgutils.unpack_tuple(builder, args[1])
+        results = [emit_fma(builder, factor, args[2], total) for total, factor in zip(totals, factors, strict=True)]
+        return cgutils.pack_array(builder, results)
 
     return sums(sums, group, x), emit
 
 
 @intrinsic
 def add_dot(typing: Any, total: Any, a: Any, b: Any) -> Any:
-    """``total`` plus the sum of ``a[i] * b[i]`` over two groups."""
+    """The vector ``total`` plus the sum of ``a[i] * b[i]`` over two groups."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         result = args[0]
-        for factors in zip(*(cgutils.unpack_tuple(builder, each) for each in args[1:]), strict=True):
-            result = emit_fma(builder, *factors, result)
+        a_vectors = cgutils.unpack_tuple(builder, args[1])
+        b_vectors = cgutils.unpack_tuple(builder, args[2])
+        for a_vector, b_vector in zip(a_vectors, b_vectors, strict=True):
+            result = emit_fma(builder, a_vector, b_vector, result)
         return result
 
     return _lanes(total, a, b), emit

@@ -30,15 +30,17 @@ def processor() -> tuple[str, ...]:
 
 
 def c_function(function: Any, signature: Any, options: dict[str, Any]) -> Any:
-    """``numba.cfunc``, not yet compiled."""
+    """What ``numba.cfunc`` makes, but not yet compiled, so that it can be given a cache first."""
     return CFunc(function, (signature.args, signature.return_type), {}, options)
 
 
 def set_cache(function: Any, cache: NullCache) -> None:
+    """Make a Numba function load and save its machine code through ``cache``."""
     function._cache = cache
 
 
 def to_bytes(compiled: Any) -> bytes:
+    """The result of a compilation, serialised as in Numba's own cache."""
     return serialize.dumps(compiled._reduce())
 
 

@@ -1,7 +1,9 @@
 """Sharing a compiled loop among torch's threads.
 
-Numba compiles a parallel loop's body several times over. So there is only one such loop, which calls any kernel by its
-address.
+A loop is cut into parts, one for each thread. Numba compiles a parallel loop's body several times over. So there is
+only one such loop, which calls any kernel by its address. A call of a ``threaded`` function goes:
+
+    run -> _start -> _each_part -> run_part, which ``_bind`` emits -> the kernel
 """
 
 import logging
@@ -24,7 +26,7 @@ _INT = ir.IntType(64)
 
 
 def _thread_count() -> int:
-    """Numba cannot start more threads than there are cores, though torch can."""
+    """The number of threads for a kernel. Numba cannot start more than there are cores, though torch can."""
     return min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 
 
@@ -34,19 +36,23 @@ def parts_for(most: int) -> int:
 
 
 @helper
-def share(part: int, parts: int, count: int) -> tuple[int, int]:
+def part_bounds(part: int, parts: int, count: int) -> tuple[int, int]:
     """The start and the end of one part of ``count`` things."""
-    return count * part // parts, count * (part + 1) // parts
+    start = count * part // parts
+    end = count * (part + 1) // parts
+    return start, end
 
 
-def total(sums: np.ndarray) -> np.ndarray:
-    """Add up what each part has summed."""
+def sum_parts(sums: np.ndarray) -> np.ndarray:
+    """Add up what each part has summed: ``[parts, ...] -> [...]``. With one part, the result is a view."""
     return sums[0] if len(sums) == 1 else sums.sum(0)
 
 
 def _emit_call(builder: Any, address: Any, arguments: list[Any]) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-    builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
+    """Emit a call of the C function at ``address``, which returns nothing."""
+    function_type = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    function = builder.inttoptr(address, function_type.as_pointer())
+    builder.call(function, arguments)
 
 
 @intrinsic
@@ -56,39 +62,44 @@ def _call(typing: Any, address: Any, first: Any, second: Any, third: Any) -> Any
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         _emit_call(builder, args[0], list(args[1:]))
 
-    return types.none(*[types.int64] * 4), emit
+    return types.none(types.int64, types.int64, types.int64, types.int64), emit
 
 
 @intrinsic
 def _bind(typing: Any, call: Any) -> Any:
-    """Two addresses: of a function ``run(part, parts, copy)``, and of a ``copy`` of ``call`` on the stack.
+    """Two addresses: of a function ``run_part(part, parts, copy)``, and of a ``copy`` of ``call`` on the stack.
 
-    ``call`` holds a kernel's address and its arguments, with which ``run`` calls it.
+    ``call`` holds a kernel's address and its arguments, with which ``run_part`` calls it.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         copy = cgutils.alloca_once_value(builder, args[0])
-        run = ir.Function(builder.module, ir.FunctionType(ir.VoidType(), [_INT] * 3), "run_part")
-        run.linkage = "internal"
-        body = ir.IRBuilder(run.append_basic_block())
-        part, parts, place = run.args
-        address, *arguments = cgutils.unpack_tuple(body, body.load(body.inttoptr(place, copy.type)), len(call))
-        _emit_call(body, address, [part, parts, *arguments])
+
+        run_part = ir.Function(builder.module, ir.FunctionType(ir.VoidType(), [_INT, _INT, _INT]), "run_part")
+        run_part.linkage = "internal"
+        body = ir.IRBuilder(run_part.append_basic_block())
+        part, parts, copy_address = run_part.args
+        loaded_call = body.load(body.inttoptr(copy_address, copy.type))
+        kernel_address, *arguments = cgutils.unpack_tuple(body, loaded_call, len(call))
+        _emit_call(body, kernel_address, [part, parts, *arguments])
         body.ret_void()
-        addresses = [builder.ptrtoint(pointer, _INT) for pointer in (run, copy)]
+
+        addresses = [builder.ptrtoint(run_part, _INT), builder.ptrtoint(copy, _INT)]
         return context.make_tuple(builder, signature.return_type, addresses)
 
     return types.UniTuple(types.int64, 2)(call), emit
 
 
-def _each_part(run: int, parts: int, call: int) -> None:
+def _each_part(run_part: int, parts: int, call: int) -> None:
+    """The one loop over parts. ``run_part`` and ``call`` are the two addresses from ``_bind``."""
     for part in prange(parts):
-        _call(run, part, parts, call)
+        _call(run_part, part, parts, call)
 
 
 def _start(loop: int, parts: int, call: Any) -> None:
-    run, copy = _bind(call)
-    _call(loop, run, parts, copy)
+    """Run every part of a ``call``, with the serial or parallel ``_each_part`` whose address is ``loop``."""
+    run_part, copy = _bind(call)
+    _call(loop, run_part, parts, copy)
 
 
 _serial_loop = c_kernel(_each_part)
@@ -111,13 +122,15 @@ def _parallel_loop() -> Any:
 def threaded(function: Callable[..., None]) -> Callable[..., None]:
     """Compile ``function(part, parts, ...)``. The result is called as ``(parts, ...)``, and runs every part."""
     compiled = c_kernel(function)
-    call_type = types.Tuple([types.int64, *argument_types(function)[2:]])
+    types_after_parts = argument_types(function)[2:]
+    call_type = types.Tuple([types.int64, *types_after_parts])
     start = kernel(_start, [types.int64, types.int64, call_type])
 
     def run(parts: int, *arguments: Any) -> None:
         loop = _parallel_loop() if parts > 1 else _serial_loop
         if loop is not _serial_loop and numba.get_num_threads() != _thread_count():
             numba.set_num_threads(_thread_count())
-        start(loop.address, parts, (compiled.address, *arguments))
+        call = (compiled.address, *arguments)
+        start(loop.address, parts, call)
 
     return run

@@ -1,5 +1,6 @@
 """The networks against a NumPy reference, and the tuned path against the plain form."""
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -17,6 +18,7 @@ from recbole_coupledcf.models.coupledcf.model import compiled_step
 from recbole_coupledcf.models.coupledcf.network import PaperNetwork
 from recbole_coupledcf.nn import entities
 from recbole_coupledcf.nn.entities import Entities
+from recbole_coupledcf.nn.kernel import compiles
 from recbole_coupledcf.options.registry import registry
 
 
@@ -52,13 +54,11 @@ def test_coupledcf_follows_the_equations():
     def dense(name, x):
         return np.maximum(w[f"{name}.layers.0.weight"] @ x + w[f"{name}.layers.0.bias"], 0)
 
-    u, v = (
-        np.maximum(
-            each.attributes().toarray()[3] @ w[f"explicit.{name}_encoder.weight"] + w[f"explicit.{name}_encoder.bias"],
-            0,
-        )
-        for name, each in (("user", users), ("item", items))
-    )
+    def encoded(name, attributes):
+        return np.maximum(attributes @ w[f"{name}.weight"] + w[f"{name}.bias"], 0)
+
+    u = encoded("explicit.user_encoder", users.attributes().toarray()[3])
+    v = encoded("explicit.item_encoder", items.attributes().toarray()[3])
     x = np.outer(u, v)[None]
     for block in ("explicit.coupling.local.0", "explicit.coupling.local.1"):
         x = np.stack([correlate(x, kernel, "valid")[0] for kernel in w[f"{block}.conv.weight"]], -1)
@@ -73,16 +73,24 @@ def test_coupledcf_follows_the_equations():
     assert network.eval()(users.take(row), items.take(row)).item() == pytest.approx(expected.item(), abs=1e-5)
 
 
+def gradients(network):
+    return {name: parameter.grad.to_dense() for name, parameter in network.named_parameters()}
+
+
 def assert_same_as_plain(name, users, items, **changes):
-    plain, tuned = build(name, users, items, **changes | {"tuned": False}), build(name, users, items, **changes)
+    # A kernel that failed to compile would silently give way to torch's form.
+    assert compiles("models.coupledcf.kernels.coupling") and compiles("models.coupledcf.kernels.logits")
+    plain = build(name, users, items, **changes | {"tuned": False})
+    tuned = build(name, users, items, **changes)
     use_faster_layers(tuned, changes.get("compiled_kernel", True))
-    rows, labels = batch(users, items), (torch.arange(101) % 3 == 0).float()
+    rows = batch(users, items)
+    labels = (torch.arange(101) % 3 == 0).float()
     for training in (True, False):
         scores = [network.train(training)(*rows) for network in (plain, tuned)]
         assert_close(*scores, atol=2e-4, rtol=1e-4)
         for score in scores:
             F.binary_cross_entropy_with_logits(score, labels).backward()
-        assert_close(*({n: p.grad for n, p in net.named_parameters()} for net in (plain, tuned)), atol=2e-4, rtol=1e-3)
+        assert_close(gradients(plain), gradients(tuned), atol=2e-4, rtol=1e-3)
         assert_close(plain.state_dict(), tuned.state_dict(), atol=1e-4, rtol=1e-4)  # the batch-norm statistics
     grid = torch.cartesian_prod(torch.arange(len(users)), torch.arange(len(items)))
     expected = plain(users.take(grid[:, 0]), items.take(grid[:, 1]))
@@ -105,31 +113,40 @@ def test_tuned_path_equals_plain_form(name, compiled, profiles):
     ],
 )
 def test_the_fused_step_gives_autograds_loss_and_gradients(name, changes, threads, request):
-    users, items = side(130, 50, 6, 0), side(31, 20, 9, 1)
-    plain, fused = (build(name, users, items, tuned=tuned, **changes) for tuned in (False, True))
+    if threads > numba.config.NUMBA_NUM_THREADS:
+        pytest.skip("Numba cannot start that many threads here.")
+    users = side(130, 50, 6, 0)
+    items = side(31, 20, 9, 1)
+    plain = build(name, users, items, tuned=False, **changes)
+    fused = build(name, users, items, tuned=True, **changes)
     fused.implicit.q.sparse = True
     step = compiled_step(fused, users, items)
     request.addfinalizer(lambda: torch.set_num_threads(1))
     torch.set_num_threads(threads)
     for count in (1003, 3):
-        rows, labels = (
-            [torch.randint(len(each), (count,)) for each in (users, items)],
-            (torch.rand(count) < 0.3).float(),
-        )
-        plain.zero_grad(), torch.manual_seed(count)
-        (loss := F.binary_cross_entropy_with_logits(plain(users.take(rows[0]), items.take(rows[1])), labels)).backward()
+        user_rows = torch.randint(len(users), (count,))
+        item_rows = torch.randint(len(items), (count,))
+        labels = (torch.rand(count) < 0.3).float()
+
+        plain.zero_grad()
+        torch.manual_seed(count)  # for the same dropout in both
+        logits = plain(users.take(user_rows), items.take(item_rows))
+        loss = F.binary_cross_entropy_with_logits(logits, labels)
+        loss.backward()
+
         torch.manual_seed(count)
-        assert_close(step(*rows, labels), loss)
-        grads = [{key: each.grad.to_dense() for key, each in net.named_parameters()} for net in (plain, fused)]
-        assert_close(*grads, atol=2e-5, rtol=1e-3)
+        assert_close(step(user_rows, item_rows, labels), loss)
+        assert_close(gradients(plain), gradients(fused), atol=2e-5, rtol=1e-3)
         assert_close(plain.state_dict(), fused.state_dict(), atol=1e-4, rtol=1e-4)
     assert torch.get_num_threads() == threads
 
 
 def test_sparse_attributes_and_a_ranker_that_forgets(monkeypatch):
-    users, items, weight = side(130, 130, 6, 0), side(31, 7, 9, 1), torch.randn(6, 4)
-    monkeypatch.setattr(entities, "_DENSE_CELLS", 0)
-    monkeypatch.setattr(ranking, "_TABLE_CELLS", 1000)
+    users = side(130, 130, 6, 0)
+    items = side(31, 7, 9, 1)
+    weight = torch.randn(6, 4)
+    monkeypatch.setattr(entities, "_DENSE_ENTRIES", 0)
+    monkeypatch.setattr(ranking, "_TABLE_ENTRIES", 1000)
     monkeypatch.setattr(ranking, "pairs_per_step", lambda device, size: 20)
     for rows in (torch.tensor([5, 2, 5]), torch.arange(130)):
         assert_close(users.profiles.times(weight, rows), torch.tensor(users.profiles.matrix().toarray())[rows] @ weight)

@@ -1,4 +1,4 @@
-"""Full ranking with the paper's network, in one pass that keeps its sums in registers.
+"""Full ranking with the paper's network, in one pass that keeps its sums in registers. ``logits`` has the equation.
 
 Here the 16 lanes hold a layer's units. A step computes ``UNITS`` of them for a group of ``ITEMS`` items.
 """
@@ -13,18 +13,18 @@ from recbole_coupledcf.nn.kernel.lanes import (
     LANES,
     accumulate,
     add,
+    broadcast,
+    broadcast_group,
     fma,
     lane_sum,
     load,
     mul,
     relu,
-    spread,
-    spread_group,
     store,
     zero,
     zero_group,
 )
-from recbole_coupledcf.nn.kernel.threads import parts_for, share, threaded
+from recbole_coupledcf.nn.kernel.threads import part_bounds, parts_for, threaded
 
 Array = np.ndarray
 ITEMS = 8 if HAS_AVX512 else 6
@@ -33,15 +33,15 @@ UNITS = _VECTORS * LANES
 
 
 @helper
-def _products(x: Array, start: int, weight: Array, first: int) -> Any:
-    """A group of rows of ``x``, from ``start``, times ``UNITS`` columns of ``weight``: a group for each vector."""
+def _products(x: Array, first_row: int, weight: Array, first_unit: int) -> Any:
+    """The product of ``ITEMS`` rows of ``x`` and ``UNITS`` columns of ``weight``, indexed as ``[vector][row]``."""
     inputs, width = weight.shape
     low = high = zero_group(ITEMS)
     for row in range(inputs):
-        factors = spread_group(x, start * inputs + row, inputs, ITEMS)
-        low = accumulate(low, factors, load(weight, row * width + first))
+        factors = broadcast_group(x, first_row * inputs + row, inputs, ITEMS)
+        low = accumulate(low, factors, load(weight, row * width + first_unit))
         if _VECTORS == 2:
-            high = accumulate(high, factors, load(weight, row * width + first + LANES))
+            high = accumulate(high, factors, load(weight, row * width + first_unit + LANES))
     return low, high
 
 
@@ -55,42 +55,51 @@ def _logits(
     b1: Floats,
     w2: Floats2,
     tables: Floats3,
-    owners: Longs,
-    rows: Longs,
+    user_slots: Longs,
+    item_profile: Longs,
     w3: Floats,
     folded_space: Floats3,
-    hidden_space: Floats2,
+    implicit_space: Floats2,
     sums_space: Floats2,
     out: Floats2,
 ) -> None:
+    """``logits`` for one part of the users. Each part has its own row of the three scratch spaces."""
     folded = folded_space[part]
-    hidden = hidden_space[part]
+    implicit = implicit_space[part]
     sums = sums_space[part]
     size = len(b1)
-    first_user, end = share(part, parts, len(p))
+    first_user, end = part_bounds(part, parts, len(p))
     for user in range(first_user, end):
-        table = tables[owners[user]]
+        table = tables[user_slots[user]]
+
+        # Fold the user into the first layer: (p * q) @ w1 = q @ (p[:, None] * w1).
         for row in range(len(w1)):
             for at in range(row * size, (row + 1) * size, LANES):
-                store(folded, at, mul(spread(p[user], row), load(w1, at)))
-        for start in range(0, len(q), ITEMS):
-            for first in range(0, size, UNITS):
-                products = _products(q, start, folded, first)
+                store(folded, at, mul(broadcast(p[user], row), load(w1, at)))
+
+        for first_item in range(0, len(q), ITEMS):
+            # implicit = ReLU(q @ folded + b1)
+            for first_unit in range(0, size, UNITS):
+                products = _products(q, first_item, folded, first_unit)
                 for vector in range(_VECTORS):
-                    unit = first + vector * LANES
+                    unit = first_unit + vector * LANES
                     for item in range(ITEMS):
-                        store(hidden, item * size + unit, relu(add(products[vector][item], load(b1, unit))))
+                        store(implicit, item * size + unit, relu(add(products[vector][item], load(b1, unit))))
+
+            # out = ReLU(implicit @ w2 + explicit share) . w3
             for item in range(ITEMS):
                 store(sums, item * LANES, zero())
-            for first in range(0, len(w3), UNITS):
-                products = _products(hidden, 0, w2, first)
+            for first_unit in range(0, len(w3), UNITS):
+                products = _products(implicit, 0, w2, first_unit)
                 for vector in range(_VECTORS):
-                    unit = first + vector * LANES
+                    unit = first_unit + vector * LANES
                     for item in range(ITEMS):
-                        value = relu(add(products[vector][item], load(table, rows[start + item] * len(w3) + unit)))
-                        store(sums, item * LANES, fma(value, load(w3, unit), load(sums, item * LANES)))
-            for item in range(min(ITEMS, out.shape[1] - start)):
-                out[user, start + item] = lane_sum(load(sums, item * LANES))
+                        implicit_share = products[vector][item]
+                        explicit_share = load(table, item_profile[first_item + item] * len(w3) + unit)
+                        hidden = relu(add(implicit_share, explicit_share))
+                        store(sums, item * LANES, fma(hidden, load(w3, unit), load(sums, item * LANES)))
+            for item in range(min(ITEMS, out.shape[1] - first_item)):
+                out[user, first_item + item] = lane_sum(load(sums, item * LANES))
 
 
 def logits(
@@ -100,15 +109,26 @@ def logits(
     b1: Array,
     w2: Array,
     tables: Array,
-    owners: Array,
-    rows: Array,
+    user_slots: Array,
+    item_profile: Array,
     w3: Array,
     out: Array,
 ) -> None:
-    """``out[u, i] = ReLU(ReLU((p[u] * q[i]) w1 + b1) w2 + tables[owners[u], rows[i]]) . w3``.
+    """Fill ``out [users, items]`` with the network's logits, less their bias. There are no gradients.
 
-    The items are padded to a multiple of ``ITEMS``, and both layers to one of ``UNITS``.
+    With ``p [users, embedding_size]`` and ``q [items, embedding_size]``::
+
+        implicit = ReLU((p[user] * q[item]) @ w1 + b1)                                   [implicit size]
+        hidden = ReLU(implicit @ w2 + tables[user_slots[user], item_profile[item]])      [fusion size]
+        out[user, item] = hidden . w3
+
+    ``tables [slots, item profiles, fusion size]`` is ``BlockRanker``'s, through which this is tested against
+    ``PaperNetwork.forward``. ``q`` and ``item_profile`` are padded to a multiple of ``ITEMS`` items, and both layers to
+    one of ``UNITS`` units.
     """
     parts = parts_for(len(p))
-    scratch = (empty(parts, *w1.shape), empty(parts, ITEMS * len(b1)), empty(parts, ITEMS * LANES))
-    _logits(parts, p, q, w1, b1, w2, tables, owners, rows, w3, *scratch, out)
+    folded_space = empty(parts, *w1.shape)
+    implicit_space = empty(parts, ITEMS * len(b1))
+    sums_space = empty(parts, ITEMS * LANES)
+    scratch = (folded_space, implicit_space, sums_space)
+    _logits(parts, p, q, w1, b1, w2, tables, user_slots, item_profile, w3, *scratch, out)
