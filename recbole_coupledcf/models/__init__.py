@@ -1,1 +1,1 @@
-"""The RecBole models."""
+"""The RecBole models: the paper's four in ``coupledcf/``, CoupledCFPlus in ``plus/``, and ``baselines/``."""

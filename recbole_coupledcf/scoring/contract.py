@@ -16,22 +16,23 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Queries:
-    """Whom to score for. What is left as None is what training knew of that user."""
+    """The users to score for. A field that is left as None stands for what training knew of them."""
 
     users: Tensor
-    """``[n]`` rows among the model's users, with 0 for someone it does not know."""
+    """Their rows ``[n]`` among the model's users, with 0 for someone it does not know."""
     history: Histories | None = None
-    """All that each has had, in place of their training events."""
+    """The whole history of each, in place of their training events."""
     attributes: csr_matrix | None = None
-    """``[n, width]``, encoded by the model's schema."""
+    """Their attributes ``[n, width]``, encoded by the model's schema."""
     ids_left_out: bool = False
-    """Whether a 0 is a trained user whose id is left out, to see what it adds, and so no newcomer."""
+    """Whether a 0 is a trained user whose id is left out, to see what it adds, and so no cold-start user."""
     _kept: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def kept(self, key: Hashable, make: Callable[[], T]) -> T:
-        """What a scorer derives from these queries. On a GPU it is made once for each ``key``, and stays there.
+        """The result of ``make``, which a scorer derives from these queries.
 
-        The ``key`` must hold everything else that the value depends on.
+        On a GPU it is made once for each ``key``, and stays there. The ``key`` must hold everything else that the value
+        depends on.
         """
         if self.users.is_cpu:
             return make()
@@ -42,14 +43,19 @@ class Queries:
 
 @dataclass(frozen=True, eq=False)
 class Items:
-    """``rows [m]`` among the model's items, with 0 for a new one, and ``attributes`` in place of their own."""
+    """The items to score."""
 
     rows: Tensor
+    """Their rows ``[m]`` among the model's items, with 0 for a new one."""
     attributes: csr_matrix | None = None
+    """Attributes ``[m, width]`` in place of their own."""
 
 
 class Factors(NamedTuple):
-    """Vectors whose dot products are the scores, but for the terms that ``left_out`` names."""
+    """Vectors ``queries [n, size]`` and ``items [m, size]``, whose dot products are the scores.
+
+    ``left_out`` names any terms of the score that the products lack.
+    """
 
     queries: Tensor
     items: Tensor
@@ -75,20 +81,20 @@ class Scorer:
         self.device = device
 
     def scores(self, queries: Queries, items: Items | None = None) -> Tensor:
-        """``[queries, items]``, by default for all of the model's items. The caller may overwrite it."""
+        """The scores ``[queries, items]``, by default of all the model's items. The caller may overwrite them."""
         raise NotImplementedError
 
     def pair_scores(self, queries: Queries, owners: Tensor, items: Items) -> Tensor:
-        """``[items]``: each item's score for the query that ``owners`` gives it."""
+        """The scores ``[items]`` of chosen pairs: each item with the query that ``owners [items]`` gives it."""
         refuse_given(attributes=items.attributes)
         return self.scores(queries)[owners, items.rows]
 
     def factors(self, queries: Queries, items: Items) -> Factors | None:
-        """None if the score is no dot product. The items' vectors are the same for any queries."""
+        """The score's two factors, or None if it is no dot product. The items' vectors are the same for any queries."""
         return None
 
     def item_vectors(self, items: Items) -> Tensor | None:
-        """What the model has learned of each item, to compare them by. None if it cannot say."""
+        """The learned vectors ``[items, size]`` by which items can be compared, or None if the model has none."""
         return None
 
     def attribute_vectors(self, queries: Queries, items: Items) -> tuple[Tensor, Tensor] | None:
@@ -97,18 +103,19 @@ class Scorer:
 
 
 class FixedScores(Scorer):
-    """The same score of each item for everyone."""
+    """A scorer that gives everyone the same scores, ``values [items]``."""
 
     def __init__(self, values: Tensor) -> None:
         super().__init__(values.device)
         self.values = values
 
     def scores(self, queries: Queries, items: Items | None = None) -> Tensor:
-        return (self.values if items is None else self.values[items.rows]).repeat(len(queries.users), 1)
+        values = self.values if items is None else self.values[items.rows]
+        return values.repeat(len(queries.users), 1)
 
 
 def refuse_given(**inputs: object) -> None:
-    """For a scorer that would otherwise ignore part of what it is asked."""
+    """Raise an error if any of the ``inputs`` is not None, where a scorer would otherwise ignore it."""
     for name, value in inputs.items():
         if value is not None:
             raise UserError(f"This model cannot use the {name} that it was given.")

@@ -1,4 +1,4 @@
-"""The one definition of a user's list, shared by the evaluator and by ``recommend``."""
+"""The one definition of a user's list, shared by the evaluator and by ``recommend``: what it hides, and its order."""
 
 import math
 from typing import NamedTuple
@@ -12,30 +12,34 @@ from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.runtime.devices import upload
 
-_SMALLEST_GROUP = 8
+_SMALLEST_GROUP = 8  # of columns that is worth searching by its maximum
 
 
 def cells(matrix: csr_matrix, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """The row and column of each entry, and its position within the row."""
+    """The row and column of each entry of a sparse matrix, and its position within the row. Each is ``[entries]``."""
     rows = np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
-    found = upload(np.stack([rows, matrix.indices, np.arange(matrix.nnz) - matrix.indptr[rows]]), device)
-    return found[0], found[1], found[2]
+    positions = np.arange(matrix.nnz) - matrix.indptr[rows]
+    stacked = upload(np.stack([rows, matrix.indices, positions]), device)
+    return stacked[0], stacked[1], stacked[2]
 
 
 class Hidden(NamedTuple):
-    """What some users' lists leave out: whole ``columns`` of their scores, and single ``places`` in the flat scores."""
+    """The items left out of some lists: whole ``columns`` of the scores, and single ``places`` in the flat scores."""
 
     columns: Tensor
     places: Tensor
 
     @classmethod
     def of(cls, offered: np.ndarray, had: Histories, device: torch.device) -> "Hidden":
-        """The items that are not ``offered``, and those that each user ``had``."""
-        return cls(upload(np.flatnonzero(~offered), device), upload(had.owners * len(offered) + had.items, device))
+        """The items outside the mask ``offered [items]``, and those that each user ``had``."""
+        columns = upload(np.flatnonzero(~offered), device)
+        places = upload(had.owners * len(offered) + had.items, device)
+        return cls(columns, places)
 
     def apply(self, scores: Tensor) -> Tensor:
-        """The ``scores [users, items]`` with -inf for these, ready to be ranked."""
-        scores = scores.contiguous().index_fill_(1, self.columns, -torch.inf)
+        """The ``scores [users, items]`` with -inf for these, ready to be ranked. They may be changed in place."""
+        scores = scores.contiguous()
+        scores.index_fill_(1, self.columns, -torch.inf)
         scores.view(-1).index_fill_(0, self.places, -torch.inf)
         return rankable(scores)
 
@@ -46,50 +50,70 @@ def hide(scores: Tensor, offered: np.ndarray, had: Histories) -> Tensor:
 
 
 def rankable(scores: Tensor) -> Tensor:
+    """The same ``scores``, after checking that none is NaN."""
     if scores.numel() and math.isnan(scores.amax()):
         raise UserError("The model's scores hold NaN, so they cannot be ranked. Try a lower learning_rate.")
     return scores
 
 
-def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """``topk`` on a CPU. It is several times faster to search only the ``k`` groups of columns with the best maxima."""
-    size = round((scores.shape[1] / k) ** 0.5)
-    if size < _SMALLEST_GROUP:
-        return scores.topk(k, dim=1)
-    groups = scores.shape[1] // size  # group g has every column that leaves g when divided by this
-    size = scores.shape[1] // groups
-    best = scores[:, : size * groups].unflatten(1, (size, groups)).amax(1).topk(k, dim=1, sorted=False).indices
-    rest = torch.arange(size * groups, scores.shape[1]).expand(len(scores), -1)
-    columns = torch.cat([(best[:, None] + groups * torch.arange(size)[:, None]).flatten(1), rest], 1)
-    values, places = scores.gather(1, columns).topk(k, dim=1)
-    return values, columns.gather(1, places)
-
-
 def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """Each row's ``k`` best scores and their columns. Equal scores come in column order, on any device."""
+    """Each row's ``k`` best scores and their columns: ``[users, items] -> [users, k]`` twice.
+
+    Equal scores come in column order, on any device.
+    """
     if k >= scores.shape[1]:
         values, columns = scores.sort(dim=1, descending=True, stable=True)
         return values, columns
     if not scores.is_cpu:  # finding the rows that have ties would make the host wait
-        return _in_column_order(scores, scores.topk(k, dim=1).values)
-    values, columns = _largest(scores, k + 1)
-    tied = (values[:, 1:] == values[:, :-1]).any(1).nonzero()[:, 0]
+        values = scores.topk(k, dim=1).values
+        return values, _columns_of_best(scores, values)
+
+    # The one extra score shows a tie at the end of the list.
+    values, columns = _grouped_topk(scores, k + 1)
+    has_ties = (values[:, 1:] == values[:, :-1]).any(1)
+    tied_rows = has_ties.nonzero()[:, 0]
     values = values[:, :k]
     columns = columns[:, :k]
-    if len(tied):
-        columns[tied] = _in_column_order(scores[tied], values[tied])[1]
+    if len(tied_rows):
+        columns[tied_rows] = _columns_of_best(scores[tied_rows], values[tied_rows])
     return values, columns
 
 
-def _in_column_order(scores: Tensor, best: Tensor) -> tuple[Tensor, Tensor]:
-    """``top_k``, given each row's ``best`` scores. ``topk`` picks among equal scores arbitrarily.
+def _grouped_topk(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The same as ``topk``, several times faster on a CPU.
+
+    It searches only the ``k`` groups of columns with the best maxima, and the few columns that are in no group.
+    """
+    rows, width = scores.shape
+    group_size = round((width / k) ** 0.5)
+    if group_size < _SMALLEST_GROUP:
+        return scores.topk(k, dim=1)
+    groups = width // group_size  # group g has every column that leaves g when divided by this
+    group_size = width // groups
+    grouped_width = group_size * groups
+
+    grouped = scores[:, :grouped_width].unflatten(1, (group_size, groups))
+    best_groups = grouped.amax(1).topk(k, dim=1, sorted=False).indices
+    member_offsets = groups * torch.arange(group_size)[:, None]
+    members = (best_groups[:, None] + member_offsets).flatten(1)
+    ungrouped = torch.arange(grouped_width, width).expand(rows, -1)
+    columns = torch.cat([members, ungrouped], 1)
+
+    values, positions = scores.gather(1, columns).topk(k, dim=1)
+    return values, columns.gather(1, positions)
+
+
+def _columns_of_best(scores: Tensor, best: Tensor) -> Tensor:
+    """The columns of each row's ``best [users, k]`` scores, with ties in column order. ``topk`` picks arbitrarily.
 
     It takes the columns above the last of the best, and then the first of those that equal it.
     """
     width = scores.shape[1]
     last = best[:, -1:]
     earliness = torch.arange(width, 0, -1, dtype=torch.int32, device=scores.device)
-    priority = (earliness * (scores >= last)).add_(scores > last, alpha=width)
+    priority = earliness * (scores >= last)
+    priority.add_(scores > last, alpha=width)
     columns = priority.topk(best.shape[1], dim=1).indices
+
     order = scores.gather(1, columns).argsort(dim=1, descending=True, stable=True)
-    return best, columns.gather(1, order)
+    return columns.gather(1, order)

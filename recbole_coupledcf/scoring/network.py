@@ -1,4 +1,4 @@
-"""What the scorers of our networks share."""
+"""The base class of our networks' scorers, and building the one that a model names."""
 
 from collections.abc import Callable
 from functools import cache
@@ -18,11 +18,13 @@ from recbole_coupledcf.runtime.memory import in_blocks, pairs_per_step
 from recbole_coupledcf.scoring.contract import Items, Queries, Scorer, refuse_given
 
 TrainingHistories = Callable[[], Histories]
+_BYTES_PER_UNIT = 32  # allowed for each unit of the network's widest layer, for each pair
 
 
 class NetworkScorer(Scorer):
-    """``users`` and ``items`` are all that the model knows, and ``histories`` gives those in training, if asked.
+    """The scorer of one of our networks.
 
+    ``users`` and ``items`` are all that the model knows, and ``histories`` gives the training histories, if asked.
     Unless ``tuned``, only the plain forms run.
     """
 
@@ -38,29 +40,40 @@ class NetworkScorer(Scorer):
         self.items = items
         self.tuned = tuned
         self.histories = cache(histories)
-        self._all = Items(items.ids)
-        self._kept = WeakKeyDictionary[Items, Any]()
+        self._all_items = Items(items.ids)
+        self._prepared_items = WeakKeyDictionary[Items, Any]()
 
     def _entities(self, known: Entities, rows: Tensor, attributes: csr_matrix | None) -> Entities:
+        """Some ``rows`` of the ``known`` users or items, with any ``attributes`` in place of their own."""
         if attributes is None:
             return known.take(rows)
         return Entities.of(known.ids[rows].cpu().numpy(), attributes).to(self.device)
 
     def _users(self, queries: Queries) -> Entities:
-        refuse_given(history=None if self.reads_history else queries.history)
+        """The users of the ``queries``, as the network takes them."""
+        if not self.reads_history:
+            refuse_given(history=queries.history)
         return self._entities(self.users, queries.users, queries.attributes)
 
     def _items(self, items: Items | None) -> Entities:
-        return self.items if items is None else self._entities(self.items, items.rows, items.attributes)
+        """The ``items`` as the network takes them, by default all."""
+        if items is None:
+            return self.items
+        return self._entities(self.items, items.rows, items.attributes)
 
     def _prepared(self, items: Items | None, prepare: Callable[[Entities], Any]) -> Any:
-        """What all users share when they rank those items. It is kept for as long as the caller keeps them."""
-        if (key := items or self._all) not in self._kept:
-            self._kept[key] = prepare(self._items(items))
-        return self._kept[key]
+        """The result of ``prepare`` for those ``items``: what all users share when they rank them.
+
+        It is kept for as long as the caller keeps the ``items``.
+        """
+        key = self._all_items if items is None else items
+        if key not in self._prepared_items:
+            self._prepared_items[key] = prepare(self._items(items))
+        return self._prepared_items[key]
 
     def _in_steps(self, score: Callable[[slice], Tensor], pairs: Tensor) -> Tensor:
-        step = 2 * pairs_per_step(self.device, 32 * self.network.widest)
+        """The scores ``[pairs]``, from calling ``score`` on slices of the ``pairs`` that fit the memory."""
+        step = 2 * pairs_per_step(self.device, _BYTES_PER_UNIT * self.network.widest)
         return torch.cat(list(in_blocks(score, len(pairs), step)))
 
     @torch.no_grad()
@@ -76,4 +89,6 @@ def network_scorer(
     histories: TrainingHistories,
     tuned: bool = True,
 ) -> Scorer:
-    return resolve_name(str(spec.scorer))(network, users, items, histories, tuned)
+    """A scorer of the class that ``spec`` names. ``NetworkScorer`` describes the arguments."""
+    scorer_class = resolve_name(str(spec.scorer))
+    return scorer_class(network, users, items, histories, tuned)
