@@ -27,7 +27,8 @@ def test_every_parameter_gets_a_gradient(fitted):
 
 @torch.no_grad()
 def test_a_score_does_not_depend_on_position_or_company(fitted):
-    model, items = fitted.model.eval(), torch.arange(41)
+    model = fitted.model.eval()
+    items = torch.arange(41)
     full = model.full_sort_predict(Interaction({"user_id": torch.tensor([7, 3])})).view(2, 41)[1]
     for chosen in (items, items.flip(0), items[5:6], items[torch.randperm(41)][:17]):
         scores = model.predict(Interaction({"user_id": torch.full_like(chosen, 3), "item_id": chosen}))
@@ -36,7 +37,8 @@ def test_a_score_does_not_depend_on_position_or_company(fitted):
 
 @torch.no_grad()
 def test_full_sort_follows_loaded_weights(data):
-    first, second = (shop.training(data, seed=seed).model.eval() for seed in (1, 2))
+    first = shop.training(data, seed=1).model.eval()
+    second = shop.training(data, seed=2).model.eval()
     users = Interaction({"user_id": torch.tensor([4])})
     first.full_sort_predict(users)
     first.load_state_dict(second.state_dict())

@@ -49,7 +49,8 @@ def test_each_hypertuning_trial_uses_its_parameters(data, tmp_path, monkeypatch)
         yaml.safe_dump(shop.QUICK | {"model": "DeepCF", "dataset": "shop", "data_path": str(data)})
     )
     (tmp_path / "space.hyper").write_text("embedding_size choice [4,6]\nlearning_rate choice [0.01,0.02]\n")
-    used, fit = set(), Training.fit
+    used = set()
+    fit = Training.fit
 
     def spy(training, *rest):
         used.add((training.model.network.implicit.p.embedding_dim, training.epoch_runner.optimizer.settings["lr"]))

@@ -1,4 +1,4 @@
-"""The fast layers, optimiser and top-k against torch's own."""
+"""The fast layers against torch's own."""
 
 import pytest
 import torch
@@ -6,24 +6,26 @@ from torch import nn
 from torch.testing import assert_close
 
 from recbole_coupledcf.nn import layers
+from recbole_coupledcf.nn.kernel import compiles
 
 
 @pytest.mark.parametrize("sparse", [False, True])
 def test_bags(sparse):
+    assert compiles("nn.kernel.bags")  # or else torch would be compared with itself
     torch.manual_seed(0)
     table = layers.id_embedding(20, 5)
-    table.compiled, table.sparse = True, sparse
+    table.compiled = True
+    table.sparse = sparse
     reference = nn.Embedding.from_pretrained(table.weight.detach().clone(), freeze=False, padding_idx=0)
-    rows, weights = torch.randint(20, (30, 4)), torch.randn(30, 4, requires_grad=True)
-    results = []
-    for module, out in (
-        (table, table.sum_bags(rows, weights)),
-        (reference, (reference(rows) * weights[..., None]).sum(1)),
-    ):
-        results.append(
-            [out, *(grad.to_dense() for grad in torch.autograd.grad(out.sin().sum(), [module.weight, weights]))]
-        )
-    assert_close(*results)
+    rows = torch.randint(20, (30, 4))
+    weights = torch.randn(30, 4, requires_grad=True)
+
+    def with_gradients(out, module):
+        grad_table, grad_weights = torch.autograd.grad(out.sin().sum(), [module.weight, weights])
+        return out, grad_table.to_dense(), grad_weights
+
+    expected = (reference(rows) * weights[..., None]).sum(1)
+    assert_close(with_gradients(table.sum_bags(rows, weights), table), with_gradients(expected, reference))
     with pytest.raises(IndexError):
         table(torch.tensor([20]))
 
@@ -37,8 +39,12 @@ def test_large_linear(onednn, monkeypatch):
         monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
     torch.manual_seed(0)
     inputs = [torch.randn(shape, requires_grad=True) for shape in ((2048, 64), (80, 64), (80,))]
-    outputs = [function(*inputs) for function in (layers.linear, nn.functional.linear)]
-    assert_close(*([out, *torch.autograd.grad(out.sin().mean(), inputs)] for out in outputs), atol=1e-4, rtol=1e-4)
+
+    def with_gradients(linear):
+        out = linear(*inputs)
+        return out, *torch.autograd.grad(out.sin().mean(), inputs)
+
+    assert_close(with_gradients(layers.linear), with_gradients(nn.functional.linear), atol=1e-4, rtol=1e-4)
 
 
 def test_dropout_drops_its_share_in_every_position_and_keeps_the_mean():
@@ -49,8 +55,10 @@ def test_dropout_drops_its_share_in_every_position_and_keeps_the_mean():
 
 
 def test_dropout_follows_the_seed_and_draws_anew_each_time():
-    outs, dropout = [], layers.Dropout(0.5)
+    dropout = layers.Dropout(0.5)
+    outs = []
     for _ in range(2):
         torch.manual_seed(0)
         outs.append(torch.stack([dropout(torch.ones(10_001)) for _ in range(2)]))
-    assert torch.equal(*outs) and abs(torch.corrcoef(outs[0])[0, 1]) < 0.03
+    assert torch.equal(*outs)
+    assert abs(torch.corrcoef(outs[0])[0, 1]) < 0.03

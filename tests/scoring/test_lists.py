@@ -19,7 +19,8 @@ def test_top_k_is_a_stable_sort(scores, k):
 @given(st.integers(100, 5000), st.integers(1, 12), st.sampled_from([3, 300, 10**6]))
 def test_so_it_is_for_rows_that_are_searched_by_groups(width, k, distinct):
     scores = torch.randint(distinct, (4, width), generator=torch.Generator().manual_seed(width)).float()
-    scores[0, -k:], scores[1, 2:] = 2 * distinct, -torch.inf
+    scores[0, -k:] = 2 * distinct
+    scores[1, 2:] = -torch.inf
     expected = scores.argsort(dim=1, descending=True, stable=True)[:, :k]
     assert torch.equal(top_k(scores, k)[1], expected)
     assert torch.equal(torch.cat([top_k(row[None], k)[1] for row in scores]), expected)

@@ -9,7 +9,6 @@ import numba
 import numpy as np
 import pytest
 import shop
-from platformdirs import user_cache_dir
 
 from recbole_coupledcf.nn import kernel
 from recbole_coupledcf.nn.kernel import cache, compiling, threads
@@ -23,14 +22,23 @@ def double(values: Floats) -> None:
 
 def compiled_double():
     """A new compilation, after checking what it computes."""
-    compiled, values = compiling.kernel(double), np.arange(3, dtype=np.float32)
+    compiled = compiling.kernel(double)
+    values = np.arange(3, dtype=np.float32)
     compiled(values)
     assert values.tolist() == [0, 2, 4]
     return compiled
 
 
-def test_kernels_are_cached_in_the_users_folder():
-    assert str(cache.folder()).startswith(os.environ.get("NUMBA_CACHE_DIR") or user_cache_dir("recbole-coupledcf"))
+def test_kernels_are_cached_in_the_users_folder_unless_another_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "folder", cache.folder.__wrapped__)  # which reads the environment each time
+    monkeypatch.setattr(cache, "user_cache_dir", lambda name, appauthor: tmp_path / "user" / name)
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    compiled_double()
+    assert len(list(tmp_path.glob("user/recbole-coupledcf/kernels-*/*double*"))) == 1
+
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "named"))
+    compiled_double()
+    assert len(list(tmp_path.glob("named/kernels-*/*double*"))) == 1
 
 
 @pytest.mark.parametrize(
@@ -79,8 +87,10 @@ def nothing_compiles(monkeypatch):
 
 @pytest.mark.parametrize("model", ["CoupledCF", "CoupledCFPlus", "SASRec", "DeepFM"])
 def test_without_kernels_a_run_is_that_of_the_torch_forms(data, nothing_compiles, caplog, model):
-    given = {"train_batch_size": 512, "epochs": 1} | ({"sparse_updates": True} if model in shop.OURS else {})
-    trainings = [shop.training(data, model, compiled_kernel=compiled, **given) for compiled in (True, False)]
+    options = {"train_batch_size": 512, "epochs": 1}
+    if model in shop.OURS:
+        options["sparse_updates"] = True
+    trainings = [shop.training(data, model, compiled_kernel=compiled, **options) for compiled in (True, False)]
     with caplog.at_level(logging.WARNING):
         for training in trainings:
             training.fit()
@@ -99,5 +109,6 @@ def test_without_threads_the_parts_run_in_turn(monkeypatch, request):
     monkeypatch.setattr(numba, "get_num_threads", refuse)
     threads._parallel_loop.cache_clear()
     request.addfinalizer(threads._parallel_loop.cache_clear)
-    threads.threaded(number)(3, out := np.zeros(3, np.float32))
+    out = np.zeros(3, np.float32)
+    threads.threaded(number)(3, out)
     assert out.tolist() == [3, 4, 5]
