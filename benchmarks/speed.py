@@ -16,10 +16,10 @@ from harness import alone, own_process, parse, peak_gb, seconds, show
 
 from recbole_coupledcf.experiment.run import load_data
 from recbole_coupledcf.experiment.stock import on_stock_recbole
-from recbole_coupledcf.nn.layers import infer_linear
 from recbole_coupledcf.options.resolve import resolve
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.runtime.process import hardware
+from recbole_coupledcf.runtime.torch_private import fused_linear
 from recbole_coupledcf.training.training import Training
 
 
@@ -55,7 +55,7 @@ def _arithmetic(training: Training) -> dict[str, float]:
     a = torch.randn(1024, 1024, device=device)
     rates = {
         name: 2 * 1024**3 / min(seconds(product) for _ in range(20))
-        for name, product in {"torch.mm": lambda: a @ a, "oneDNN": lambda: infer_linear(a, a)}.items()
+        for name, product in {"torch.mm": lambda: a @ a, "oneDNN": lambda: fused_linear(a, a, None, relu=False)}.items()
     }
     return {"flop": flop, **rates}
 

@@ -21,8 +21,8 @@ def _pairs(random: np.random.Generator, users: int, items: int, rows: int, shelv
     favourite = user[::2] % max(shelves, 1)
     for shelf in range(shelves):
         own = 2 * np.flatnonzero(favourite == shelf)
-        chances = popularity[shelf::shelves]
-        item[own] = shelf + shelves * random.choice(len(chances), len(own), p=chances / chances.sum())
+        probabilities = popularity[shelf::shelves]
+        item[own] = shelf + shelves * random.choice(len(probabilities), len(own), p=probabilities / probabilities.sum())
     return np.divmod(pd.unique(user * items + item)[:rows], items)
 
 

@@ -88,7 +88,7 @@ def _feature_fields(table: AttributeTable, scalar_fields: bool, only_tokens: boo
 
 def _encoded(table: AttributeTable, attribute: Attribute) -> csr_matrix:
     """One attribute's encoded values, with a row for each user or item."""
-    return attribute.cells(table.frame[attribute.name])[0]
+    return attribute.encode_values(table.frame[attribute.name])[0]
 
 
 def _numeric_values(table: AttributeTable, attribute: Attribute, scalar_fields: bool) -> torch.Tensor:

@@ -21,7 +21,7 @@ from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.options.schema import Options
 from recbole_coupledcf.runtime.devices import upload
 from recbole_coupledcf.runtime.memory import bytes_per_pair, in_blocks, pairs_per_step
-from recbole_coupledcf.scoring.contract import Factors, Items, Queries, Scorer, refuse_given
+from recbole_coupledcf.scoring.contract import Factors, Items, Queries, Scorer, refuse_inputs
 
 Batches = Callable[[Tensor, Tensor | None], Interaction]
 """From the numbers of some queries, and perhaps an item for each, to the model's input."""
@@ -97,10 +97,10 @@ class RecBoleScorer(Scorer):
     def _refuse_unread(self, queries: Queries, items: Items | None) -> None:
         """Refuse a history or attributes that the model would ignore."""
         if not self.reads_history:
-            refuse_given(history=queries.history)
-        refuse_given(attributes=queries.attributes)
+            refuse_inputs(history=queries.history)
+        refuse_inputs(attributes=queries.attributes)
         if items is not None:
-            refuse_given(attributes=items.attributes)
+            refuse_inputs(attributes=items.attributes)
 
     @torch.no_grad()
     def scores(self, queries: Queries, items: Items | None = None) -> Tensor:
@@ -221,7 +221,7 @@ class SequentialScorer(RecBoleScorer):
 
     def _prefixes(self, queries: Queries) -> Prefixes:
         key = (Prefixes, id(self.config))
-        return queries.kept(key, lambda: Prefixes(self.config, self._history(queries), self.device))
+        return queries.cached(key, lambda: Prefixes(self.config, self._history(queries), self.device))
 
     def _batches(self, queries: Queries) -> Batches:
         prefixes = self._prefixes(queries)

@@ -7,12 +7,12 @@ from recbole_coupledcf.cli.streams import tell
 from recbole_coupledcf.errors import UserError
 
 if TYPE_CHECKING:
-    from recbole_coupledcf.experiment.gpu_check import Checked
+    from recbole_coupledcf.experiment.gpu_check import GpuCheck
 
 _MODELS = "CoupledCF,CoupledCFPlus,SASRec,NeuMF,WideDeep,DeepFM,EASE,NextItemRidge"
 
 
-def _run_row(checked: "Checked") -> dict[str, Any]:
+def _run_row(checked: "GpuCheck") -> dict[str, Any]:
     """A model's row in the table of whole runs, with how far its results on the GPU are from the CPU's."""
     row = {
         "model": checked.model,
@@ -26,7 +26,7 @@ def _run_row(checked: "Checked") -> dict[str, Any]:
     return row
 
 
-def _times_row(checked: "Checked") -> dict[str, Any]:
+def _times_row(checked: "GpuCheck") -> dict[str, Any]:
     """A model's row in the table of times for an epoch and a ranking: ours on the GPU, stock RecBole's, the CPU's."""
     row: dict[str, Any] = {"model": checked.model}
     for part, gpu, stock, cpu in zip(checked.gpu._fields, checked.gpu, checked.stock, checked.cpu, strict=True):

@@ -63,7 +63,7 @@ def _listed_or_file(texts: list[str], items: "EntityTable", encoding: str | None
 
 def _with_ids(request: Request, recommender: "Recommender") -> Request:
     """The request with the ids that its texts stand for. Only the model can tell an id from a list or a file."""
-    users = recommender.model.everyone
+    users = recommender.model.all_users
     items = recommender.catalogue.items
     readers: dict[str | None, Callable[[Any], list[str]]] = {
         "users": partial(_listed, table=users),

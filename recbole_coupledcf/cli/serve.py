@@ -44,12 +44,14 @@ def main(argv: list[str]) -> None:
         raise UserError(f"serve needs {error.name}. Install it with: pip install 'recbole-coupledcf[serve]'") from None
     from recbole_coupledcf.runtime.process import keep_freed_memory
     from recbole_coupledcf.runtime.threads import using_threads
-    from recbole_coupledcf.serving.live import Live
+    from recbole_coupledcf.serving.live import ReloadingRecommender
 
     keep_freed_memory()
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("recbole_coupledcf").setLevel(logging.INFO)
-    live = Live(Path(args.run).expanduser(), args.device, args.model, args.dataset, args.new_items, args.encoding)
+    live = ReloadingRecommender(
+        Path(args.run).expanduser(), args.device, args.model, args.dataset, args.new_items, args.encoding
+    )
 
     listener = _listen(args.host, args.port)
     address = _url(args.host, port=listener.getsockname()[1])

@@ -81,7 +81,7 @@ class EventDefaults:
         return sign
 
 
-def joined(
+def with_new_events(
     task: Task, new_events: Events, event_defaults: EventDefaults, file_order: bool = False
 ) -> tuple[Task, np.ndarray]:
     """The task with those of the ``new_events`` that it lacks, and a mask of which of its events those are.

@@ -10,7 +10,7 @@ from torch import Tensor
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.runtime.devices import upload
 from recbole_coupledcf.scoring.contract import Items, Queries, Scorer
-from recbole_coupledcf.scoring.lists import Hidden, cells, rankable
+from recbole_coupledcf.scoring.lists import Hidden, entry_positions, rankable
 
 
 class SampledLists(NamedTuple):
@@ -45,7 +45,7 @@ class UserBlock:
         counts = np.diff(held_out.indptr)
         self.counts = upload(counts.astype(np.int64), device)
         self.most_held_out = int(counts.max())
-        self.rows, self.columns, self.positions = cells(held_out, device)
+        self.rows, self.columns, self.positions = entry_positions(held_out, device)
 
         self.candidates: SampledLists | None = None
         if candidates is None:
@@ -53,7 +53,7 @@ class UserBlock:
         else:
             # One list for each user, whose entries are 1 for a sampled item and at least 2 for a held-out one.
             lists = candidates.astype(np.int8) + 2 * held_out.astype(np.int8)
-            rows, items, positions = cells(lists, device)
+            rows, items, positions = entry_positions(lists, device)
             width = int(np.diff(lists.indptr).max())
             self.candidates = SampledLists(rows, items, positions, width)
             held_out_entries = upload(np.flatnonzero(lists.data > 1), device)

@@ -37,7 +37,7 @@ class Times(NamedTuple):
 
 
 @dataclass
-class Checked:
+class GpuCheck:
     """One model's results. ``graphs`` says how it used CUDA graphs, and ``stock`` has RecBole's times on the GPU.
 
     Each of the ``differences`` between the devices is a share of the largest value on the CPU.
@@ -146,7 +146,7 @@ def _differences(trained: Training) -> dict[str, float]:
     return {"scores": scores, "gradients": gradients}
 
 
-def _check(options: Options, data: PreparedData) -> Checked:
+def _check(options: Options, data: PreparedData) -> GpuCheck:
     """Time one model on stock RecBole, on the GPU and on the CPU, and compare the two devices' results."""
     stock = _stock_times(options, data)
 
@@ -164,10 +164,10 @@ def _check(options: Options, data: PreparedData) -> Checked:
     cpu_options = options.replace(device="cpu")
     with runtime(cpu_options):
         cpu = _cpu_times(cpu_options, data)
-    return Checked(options.spec.name, run_seconds, len(curve), _use_of_graphs(training), gpu, stock, cpu, differences)
+    return GpuCheck(options.spec.name, run_seconds, len(curve), _use_of_graphs(training), gpu, stock, cpu, differences)
 
 
-def check_gpu(models: Sequence[str], files: Files, overrides: Mapping[str, Any]) -> Iterator[Checked]:
+def check_gpu(models: Sequence[str], files: Files, overrides: Mapping[str, Any]) -> Iterator[GpuCheck]:
     """Check the ``models`` in turn on one data set, and yield each one's results."""
     specs = [built_in_model(name) for name in models]
     settings = {"dataset": "ml-100k", "device": "cuda", "valid_users": "all", "state": "warning", **overrides}

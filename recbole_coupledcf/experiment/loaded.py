@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from recbole_coupledcf.data.attributes.text import OFFLINE
+from recbole_coupledcf.data.attributes.text import TFIDF
 from recbole_coupledcf.data.prepared import PreparedData, prepare, read_and_split
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.experiment.identity import data_key, digest
@@ -33,7 +33,7 @@ def without_unread_text(options: Options) -> Options:
     """The options without text columns if the model would not read them, since encoding and saving them is costly."""
     if options.spec.reads_attributes:
         return options
-    return options.model_copy(update={"text_columns": (), "text_encoder": OFFLINE})
+    return options.model_copy(update={"text_columns": (), "text_encoder": TFIDF})
 
 
 class LoadedData:

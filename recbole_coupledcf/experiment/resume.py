@@ -22,7 +22,7 @@ from recbole_coupledcf.options.resolve import resolve
 from recbole_coupledcf.options.schema import Options, portable
 from recbole_coupledcf.store import legacy_runs
 from recbole_coupledcf.store.reading import matching_model
-from recbole_coupledcf.store.tensor_file import consistent
+from recbole_coupledcf.store.tensor_file import reporting_damage
 
 _MOVABLE = RUNTIME_OPTIONS | PATH_OPTIONS  # the data's fingerprint covers what the paths lead to
 
@@ -45,7 +45,7 @@ def write_config(folder: Path, options: Options, data: PreparedData) -> None:
 def _fingerprints(folder: Path) -> dict[str, str]:
     path = folder / FINGERPRINTS
     if path.is_file():
-        with consistent(path):
+        with reporting_damage(path):
             stored = json.loads(path.read_bytes())
             return {name: stored[name] for name in ("options", "data", "values")}
     found = legacy_runs.fingerprints(folder / CONFIG)

@@ -124,7 +124,7 @@ def execute(
         fields["seconds"] = _timings(training, load_seconds, fields.pop("seconds"), total_seconds)
         if output:
             _finish_folder(output, fields)
-        return Result(folder, fields, metric, training.bigger)
+        return Result(folder, fields, metric, training.bigger_is_better)
 
 
 def _data_of_run(options: Options, source: LoadedData | AtomicData | None) -> PreparedData:

@@ -37,7 +37,7 @@ def popularity_metrics(training: Training, full: bool) -> dict[str, float]:
     events = task.events.take(task.phase == TRAIN)
     scores = popularity(events.items, task.shape[1], events.label)
     scorer = FixedScores(torch.from_numpy(scores).float().to(training.built.device))
-    return training.evaluate(training.held_out(TEST, full), scorer).metrics
+    return training.evaluate(training.task_for(TEST, full), scorer).metrics
 
 
 def _cold_start_group(training: Training, scorer: Scorer, side: str) -> dict[str, Any]:

@@ -33,7 +33,7 @@ class CandidateSampler(nn.Module):
     """Where the interval of each offered item ends."""
     offered: Tensor
     """The offered items, in ascending order."""
-    log_chances: Tensor
+    log_probabilities: Tensor
     """The log of each offered item's inclusion probability."""
 
     def __init__(self, events: np.ndarray, offered: np.ndarray, count: int) -> None:
@@ -44,7 +44,7 @@ class CandidateSampler(nn.Module):
         log_probabilities = np.log(probabilities).astype(np.float32)
         self.register_buffer("ends", torch.from_numpy(probabilities.cumsum()), persistent=False)
         self.register_buffer("offered", torch.from_numpy(items), persistent=False)
-        self.register_buffer("log_chances", torch.from_numpy(log_probabilities), persistent=False)
+        self.register_buffer("log_probabilities", torch.from_numpy(log_probabilities), persistent=False)
 
     def draw(self) -> tuple[Tensor, Tensor]:
         """A sample ``[count]`` of items in ascending order, and the log of each one's probability to be in it."""
@@ -52,7 +52,7 @@ class CandidateSampler(nn.Module):
         first_point = torch.rand((), dtype=torch.float64, device=device)
         points = torch.arange(self.count, device=device) + first_point
         drawn = torch.searchsorted(self.ends, points, right=True).clamp_(max=len(self.ends) - 1)
-        return self.offered[drawn], self.log_chances[drawn]
+        return self.offered[drawn], self.log_probabilities[drawn]
 
 
 def plain_softmax_loss(

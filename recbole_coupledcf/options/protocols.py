@@ -101,7 +101,7 @@ def _recbole_eval_defaults(user: Layer) -> Layer:
     return defaults
 
 
-def merge_users(layers: Iterable[Layer]) -> Layer:
+def merge_user_layers(layers: Iterable[Layer]) -> Layer:
     """Merge the user's layers. One that names another protocol than one below it replaces what goes with either."""
     merged: Layer = {}
     for layer in layers:

@@ -28,7 +28,7 @@ from recbole_coupledcf.options.protocols import (
     SUPPLIED,
     expand_shorthands,
     is_labeled,
-    merge_users,
+    merge_user_layers,
     protocol_defaults,
     states_split,
 )
@@ -125,7 +125,7 @@ def _user_options(spec: ModelSpec, layers: Sequence[Layer]) -> Layer:
     """All that the user has set for the model, on top of the options of an exported split that they name."""
     layers = [_options_set_in(layer, spec) for layer in layers]
     split_layers = _exported_split_layers(merge(layers))
-    return merge_users([*split_layers, *layers])
+    return merge_user_layers([*split_layers, *layers])
 
 
 def _options_set_in(layer: Layer, spec: ModelSpec) -> Layer:

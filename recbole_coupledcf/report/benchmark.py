@@ -13,7 +13,7 @@ from recbole_coupledcf.report.formats import as_latex, as_markdown, as_plain, no
 from recbole_coupledcf.report.pages import write_page
 from recbole_coupledcf.report.sheets import results_sheet, summary_sheet
 from recbole_coupledcf.report.summary import Section, Summary
-from recbole_coupledcf.report.tables import Table, breakdown_tables, cost_table, failures, main_table
+from recbole_coupledcf.report.tables import ResultTable, breakdown_tables, cost_table, failures, main_table
 from recbole_coupledcf.report.text import csv_text
 
 FIGURE_FORMATS = ("png", "pdf", "svg")
@@ -55,7 +55,7 @@ def _write_sheets(folder: Path, sections: Sequence[Section]) -> None:
 
 
 def _write_tables(
-    folder: Path, sections: Sequence[Section], tables: list[Table], costs: list[Table], failed: list[str]
+    folder: Path, sections: Sequence[Section], tables: list[ResultTable], costs: list[ResultTable], failed: list[str]
 ) -> None:
     """Write the results and the costs, each as Markdown and as LaTeX."""
     facts = []

@@ -8,7 +8,7 @@ from itertools import chain
 import pandas as pd
 
 from recbole_coupledcf.errors import printable
-from recbole_coupledcf.report.tables import P_COLUMN, Cell, Table
+from recbole_coupledcf.report.tables import P_COLUMN, Cell, ResultTable
 from recbole_coupledcf.report.text import latex_text, markdown_text, plain_table
 
 PLACES = "The best value in each column is bold, and the second is underlined."
@@ -22,7 +22,7 @@ _SHORT_TABLE_ROWS = 30  # a longer table is set in smaller print
 _LONGEST_LABEL = 60  # characters
 
 
-def _headings(tables: Sequence[Table]) -> list[str]:
+def _headings(tables: Sequence[ResultTable]) -> list[str]:
     """The headings of all the tables, in the order in which they first occur, but with the p-values last."""
     headings = list(dict.fromkeys(chain.from_iterable(table.columns for table in tables)))
     if P_COLUMN in headings:
@@ -35,7 +35,7 @@ def _has_places(cells: Sequence[Cell]) -> bool:
     return any(cell.place for cell in cells)
 
 
-def notes_of(tables: Sequence[Table], places: str = PLACES) -> list[str]:
+def notes_of(tables: Sequence[ResultTable], places: str = PLACES) -> list[str]:
     """The notes of all the tables, each once. If any cell has a place, the note on ``places`` comes first."""
     notes = list(dict.fromkeys(chain.from_iterable(table.notes for table in tables)))
     rows = chain.from_iterable(table.rows() for table in tables)
@@ -44,7 +44,7 @@ def notes_of(tables: Sequence[Table], places: str = PLACES) -> list[str]:
     return notes
 
 
-def as_plain(tables: Sequence[Table], failures: Sequence[str] = ()) -> str:
+def as_plain(tables: Sequence[ResultTable], failures: Sequence[str] = ()) -> str:
     """Return the tables one after the other for a terminal, then their notes and the failures."""
     blocks = [_plain_block(table) for table in tables if table.rows()]
     lines = [*notes_of(tables, _PLAIN_PLACES), *failures]
@@ -52,7 +52,7 @@ def as_plain(tables: Sequence[Table], failures: Sequence[str] = ()) -> str:
     return "\n\n".join(blocks).rstrip()
 
 
-def _plain_block(table: Table) -> str:
+def _plain_block(table: ResultTable) -> str:
     headings = list(table.columns)
     rows = [list(map(_plain_cell, row)) for row in table.rows()]
     # Columns with places align left, so that the marks and the spread do not shift the digits.
@@ -66,7 +66,7 @@ def _plain_cell(cell: Cell) -> str:
     return f"{text} ({cell.place})" if cell.place else text
 
 
-def as_markdown(tables: Sequence[Table], failures: Sequence[str] = (), facts: Sequence[str] = ()) -> str:
+def as_markdown(tables: Sequence[ResultTable], failures: Sequence[str] = (), facts: Sequence[str] = ()) -> str:
     """Return the tables as one Markdown table, then their notes, the failures and the facts."""
     blocks = []
     if len(tables) == 1:
@@ -80,7 +80,7 @@ def as_markdown(tables: Sequence[Table], failures: Sequence[str] = (), facts: Se
     return "\n\n".join(blocks) + "\n"
 
 
-def _markdown_grid(tables: Sequence[Table]) -> str:
+def _markdown_grid(tables: Sequence[ResultTable]) -> str:
     """One table for all. If there are several, each begins with a row for its title."""
     headings = _headings(tables)
     value_columns = len(headings) - 1
@@ -98,7 +98,7 @@ def _markdown_cell(cell: Cell) -> str:
     return value + markdown_text(cell.suffix)
 
 
-def as_latex(tables: Sequence[Table], label: str, failures: Sequence[str] = (), facts: Sequence[str] = ()) -> str:
+def as_latex(tables: Sequence[ResultTable], label: str, failures: Sequence[str] = (), facts: Sequence[str] = ()) -> str:
     """Return a ``table`` float that needs only booktabs. With graphicx loaded, it also shrinks to the line's width.
 
     A table too long for a page goes on in further floats with the same number.
@@ -124,7 +124,7 @@ def as_latex(tables: Sequence[Table], label: str, failures: Sequence[str] = (), 
     return "\n".join(lines) + "\n"
 
 
-def _latex_body(tables: Sequence[Table], headings: Sequence[str]) -> list[str]:
+def _latex_body(tables: Sequence[ResultTable], headings: Sequence[str]) -> list[str]:
     """The rows and rules under the headings. If there are several tables, each begins with its data set's name."""
     body = []
     for table in tables:
@@ -157,7 +157,7 @@ def _latex_pages(body: list[str]) -> list[list[str]]:
     return pages
 
 
-def _latex_caption(tables: Sequence[Table], label: str) -> list[str]:
+def _latex_caption(tables: Sequence[ResultTable], label: str) -> list[str]:
     caption = " ".join(latex_text(table.title) + "." for table in tables)
     key = re.sub("[^A-Za-z0-9]+", "-", label).strip("-")[:_LONGEST_LABEL]
     return [rf"\caption{{{caption}}}", rf"\label{{tab:{key}}}"]

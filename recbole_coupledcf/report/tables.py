@@ -50,7 +50,7 @@ class Cell:
 
 
 @dataclass
-class Table:
+class ResultTable:
     """A table with a row per model.
 
     It holds its columns by their heading, and the first has the models' names. ``footer`` is a last row, of another
@@ -86,7 +86,7 @@ def _marks(model: ModelSummary) -> str:
     return marks
 
 
-def main_table(section: Section) -> Table:
+def main_table(section: Section) -> ResultTable:
     """Return a row for each model that finished at least one seed, and the reference's improvement on the rest."""
     summary = section.summary
     models = summary.finished
@@ -109,7 +109,7 @@ def main_table(section: Section) -> Table:
         columns[P_COLUMN] = [Cell(_p_value_text(summary, model)) for model in models]
     if footer and summary.reference:
         footer["Model"] = Cell(f"Improvement of {summary.reference.name}")
-    return Table(section.title, columns, _notes(summary), section.dataset, footer)
+    return ResultTable(section.title, columns, _notes(summary), section.dataset, footer)
 
 
 def _result_column(summary: Summary, metric: str) -> list[Cell]:
@@ -137,7 +137,7 @@ def _improvement(summary: Summary, metric: str) -> Cell | None:
     return Cell(f"{change:+.1%}", significant=summary.p_value(best_other, metric) < _SIGNIFICANCE_LEVEL)
 
 
-def cost_table(section: Section) -> Table:
+def cost_table(section: Section) -> ResultTable:
     """Return each model's trials, finished seeds, times and size."""
     models = section.summary.finished
     texts = {
@@ -150,10 +150,10 @@ def cost_table(section: Section) -> Table:
     }
     columns = {heading: list(map(Cell, column)) for heading, column in texts.items()}
     notes = [f"Hardware: {section.facts['Hardware']}."] if "Hardware" in section.facts else []
-    return Table(f"Costs on {section.dataset}", columns, notes, section.dataset)
+    return ResultTable(f"Costs on {section.dataset}", columns, notes, section.dataset)
 
 
-def breakdown_tables(summary: Summary) -> list[Table]:
+def breakdown_tables(summary: Summary) -> list[ResultTable]:
     """Return a table of models against groups for each grouping, on the main metric if the groups have it."""
     runs = list(chain.from_iterable(model.finished for model in summary.finished))
     kinds = dict.fromkeys(chain.from_iterable(run.breakdown for run in runs))
@@ -167,7 +167,7 @@ def breakdown_tables(summary: Summary) -> list[Table]:
     return tables
 
 
-def _breakdown_table(models: list[ModelSummary], kind: str, metric: str, group_sizes: dict[str, float]) -> Table:
+def _breakdown_table(models: list[ModelSummary], kind: str, metric: str, group_sizes: dict[str, float]) -> ResultTable:
     by_model = [model.breakdown(kind, metric) for model in models]
     no_spreads = [math.nan] * len(models)
     columns = {"Model": [Cell(model.name) for model in models]}
@@ -178,7 +178,7 @@ def _breakdown_table(models: list[ModelSummary], kind: str, metric: str, group_s
 
     title = f"{metric_label(metric)} by {_BREAKDOWN_TITLES.get(kind, kind)}"
     note = "Test results, mean over seeds; n is the number of users in the group."
-    return Table(title, columns, [note])
+    return ResultTable(title, columns, [note])
 
 
 def failures(sections: Sequence[Section]) -> list[str]:

@@ -28,7 +28,7 @@ class Queries:
     """Whether a 0 is a trained user whose id is left out, to see what it adds, and so no cold-start user."""
     _kept: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
-    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """The result of ``make``, which a scorer derives from these queries.
 
         On a GPU it is made once for each ``key``, and stays there. The ``key`` must hold everything else that the value
@@ -86,7 +86,7 @@ class Scorer:
 
     def pair_scores(self, queries: Queries, owners: Tensor, items: Items) -> Tensor:
         """The scores ``[items]`` of chosen pairs: each item with the query that ``owners [items]`` gives it."""
-        refuse_given(attributes=items.attributes)
+        refuse_inputs(attributes=items.attributes)
         return self.scores(queries)[owners, items.rows]
 
     def factors(self, queries: Queries, items: Items) -> Factors | None:
@@ -114,7 +114,7 @@ class FixedScores(Scorer):
         return values.repeat(len(queries.users), 1)
 
 
-def refuse_given(**inputs: object) -> None:
+def refuse_inputs(**inputs: object) -> None:
     """Raise an error if any of the ``inputs`` is not None, where a scorer would otherwise ignore it."""
     for name, value in inputs.items():
         if value is not None:

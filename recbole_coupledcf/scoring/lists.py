@@ -15,7 +15,7 @@ from recbole_coupledcf.runtime.devices import upload
 _SMALLEST_GROUP = 8  # of columns that is worth searching by its maximum
 
 
-def cells(matrix: csr_matrix, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+def entry_positions(matrix: csr_matrix, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """The row and column of each entry of a sparse matrix, and its position within the row. Each is ``[entries]``."""
     rows = np.arange(matrix.shape[0]).repeat(np.diff(matrix.indptr))
     positions = np.arange(matrix.nnz) - matrix.indptr[rows]

@@ -15,7 +15,7 @@ from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.nn.network import Network
 from recbole_coupledcf.options.registry import ModelSpec
 from recbole_coupledcf.runtime.memory import in_blocks, pairs_per_step
-from recbole_coupledcf.scoring.contract import Items, Queries, Scorer, refuse_given
+from recbole_coupledcf.scoring.contract import Items, Queries, Scorer, refuse_inputs
 
 TrainingHistories = Callable[[], Histories]
 _BYTES_PER_UNIT = 32  # allowed for each unit of the network's widest layer, for each pair
@@ -52,7 +52,7 @@ class NetworkScorer(Scorer):
     def _users(self, queries: Queries) -> Entities:
         """The users of the ``queries``, as the network takes them."""
         if not self.reads_history:
-            refuse_given(history=queries.history)
+            refuse_inputs(history=queries.history)
         return self._entities(self.users, queries.users, queries.attributes)
 
     def _items(self, items: Items | None) -> Entities:

@@ -49,7 +49,7 @@ class WithUnseenIds(Scorer):
 
     def _inner_queries(self, queries: Queries) -> Queries:
         """The ``queries`` in the numbering of ``inner``."""
-        return queries.kept(self._numbering, lambda: self._renumbered(queries))
+        return queries.cached(self._numbering, lambda: self._renumbered(queries))
 
     @cached_property
     def _numbering(self) -> tuple[object, ...]:

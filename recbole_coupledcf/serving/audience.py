@@ -11,14 +11,14 @@ from torch import Tensor
 
 from recbole_coupledcf.data.events import Events
 from recbole_coupledcf.data.history import Histories
-from recbole_coupledcf.data.new_events import joined
+from recbole_coupledcf.data.new_events import with_new_events
 from recbole_coupledcf.data.task import TEST, UNUSED, Task
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.scoring.contract import Queries
 from recbole_coupledcf.serving.catalogue import Catalogue
 from recbole_coupledcf.serving.cold_start import UNKNOWN_HINT, visitor_values
 from recbole_coupledcf.serving.ignored import known_rows
-from recbole_coupledcf.serving.new_events import label_of, read_events, with_new_ids
+from recbole_coupledcf.serving.new_events import events_label, read_events, with_new_ids
 from recbole_coupledcf.serving.request import Request
 from recbole_coupledcf.store.cold_start import encode
 from recbole_coupledcf.store.entity_table import as_ids
@@ -36,7 +36,7 @@ class Audience:
     names: np.ndarray
     """The users' ids."""
     rows: np.ndarray
-    """Their rows among ``model.everyone``, or 0 for none."""
+    """Their rows among ``model.all_users``, or 0 for none."""
     history_rows: np.ndarray
     """Their rows among ``histories`` and ``hidden``, or 0 for none. A request's own ``history`` is the only row."""
     served: np.ndarray
@@ -58,7 +58,7 @@ class Audience:
 
         attributes = self.attributes
         if attributes is None and (scorer_rows != rows).any():
-            attributes = model.everyone.attributes(rows)
+            attributes = model.all_users.attributes(rows)
 
         history = self.histories.take(self.history_rows[lists]) if self.histories else None
         return Queries(torch.from_numpy(scorer_rows).to(model.scorer.device), history, attributes)
@@ -95,7 +95,7 @@ def _rows_within(rows: np.ndarray, count: int) -> np.ndarray:
 def _saved_users(catalogue: Catalogue, request: Request) -> Audience:
     """The users that are named, or else all that can be served, as the model's file knows them."""
     model = catalogue.model
-    users = model.everyone
+    users = model.all_users
     as_tested = request.exclude == "history"
 
     if request.user_ids is None:
@@ -187,7 +187,7 @@ def _users_with_events(catalogue: Catalogue, request: Request, ignored: Counter[
 
     new_events, active_ids = _read_new_events(catalogue, request, ignored)
     ids = new_events.user_ids
-    saved_count = len(model.everyone.ids)
+    saved_count = len(model.all_users.ids)
     servable = np.r_[model.servable, np.zeros(len(ids) - saved_count, bool)]
 
     if request.user_ids is None or request.everyone:
@@ -212,14 +212,14 @@ def _users_with_events(catalogue: Catalogue, request: Request, ignored: Counter[
 def _read_new_events(catalogue: Catalogue, request: Request, ignored: Counter[str]) -> tuple[Events, pd.Index]:
     """The request's events of known items, and the ids of all users in its table.
 
-    The events number the items as the catalogue does, and the users as ``model.everyone`` does, with new ones last.
+    The events number the items as the catalogue does, and the users as ``model.all_users`` does, with new ones last.
     """
     model = catalogue.model
-    label = label_of(request.events)
+    label = events_label(request.events)
     events = read_events(model, request.events, {"encoding": request.encoding, **request.event_columns}, [])
     active_ids = events.user_ids[1:]
 
-    user_ids = with_new_ids(model.everyone, active_ids, label)
+    user_ids = with_new_ids(model.all_users, active_ids, label)
     new_events = events.renumbered_as(replace(events, user_ids=user_ids, item_ids=catalogue.items.ids))
     if not len(new_events):
         raise UserError(f"{label}: none of its items, such as {events.item_ids[1]!r}, is known to this model.")
@@ -233,7 +233,7 @@ def _task_with(model: SavedModel, new_events: Events, users: np.ndarray) -> Task
     kept = np.isin(saved.events.users, users)
     task = replace(saved, events=saved.events.take(kept), phase=saved.phase[kept], known_items=0)
     file_order = model.run_options.get("tie_order") == "file"
-    return joined(task, new_events, model.event_defaults, file_order)[0]
+    return with_new_events(task, new_events, model.event_defaults, file_order)[0]
 
 
 def _unserved_error(model: SavedModel, audience: Audience) -> UserError:

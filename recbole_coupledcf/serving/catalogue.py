@@ -12,7 +12,7 @@ import torch
 from recbole_coupledcf.data.popularity import popularity
 from recbole_coupledcf.errors import UserError, unknown
 from recbole_coupledcf.scoring.contract import Items
-from recbole_coupledcf.serving.cold_start import DescribedTable
+from recbole_coupledcf.serving.cold_start import RawAttributeTable
 from recbole_coupledcf.store import item_table
 from recbole_coupledcf.store.cold_start import ColdStartTable
 from recbole_coupledcf.store.entity_table import EntityTable
@@ -41,7 +41,7 @@ class Catalogue:
         """
         model = self.model
         model.require("new_items")
-        table = DescribedTable.read(model.items, source, encoding, item_table.types_of(model.item_columns))
+        table = RawAttributeTable.read(model.items, source, encoding, item_table.types_of(model.item_columns))
 
         ids = table.frame.index
         known = ids[model.items.rows(ids) > 0]

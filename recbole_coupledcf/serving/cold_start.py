@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recbole_coupledcf.data.attributes.schema import Attribute, Schema, token_cells
+from recbole_coupledcf.data.attributes.schema import Attribute, Schema, token_values
 from recbole_coupledcf.data.attributes.selection import find_title
 from recbole_coupledcf.data.attributes.text import as_texts
 from recbole_coupledcf.errors import UserError, suggestion, unknown
@@ -22,7 +22,7 @@ UNKNOWN_HINT = " --unknown=fallback or --unknown=skip lets the rest go through."
 
 
 @dataclass
-class DescribedTable:
+class RawAttributeTable:
     """A table of users or items with their attributes, which are not yet encoded."""
 
     label: str
@@ -36,7 +36,7 @@ class DescribedTable:
     @classmethod
     def read(
         cls, table: EntityTable, source: Source, encoding: str | None, further_types: Mapping[str, str]
-    ) -> "DescribedTable":
+    ) -> "RawAttributeTable":
         """Read a source with all the attributes of ``table``. ``further_types`` has the types of other columns."""
         schema = table.schema
         types = dict(further_types) | {attribute.name: attribute.type for attribute in schema.attributes}
@@ -87,7 +87,7 @@ def _require_columns(frame: pd.DataFrame, schema: Schema, label: str) -> None:
 
 def _unknown_tokens(attribute: Attribute, column: pd.Series) -> list[tuple[int, str, str]]:
     """The row, attribute and text of each token in a column that is not in the attribute's vocabulary."""
-    rows, tokens = token_cells(column)
+    rows, tokens = token_values(column)
     is_unknown = ~tokens.isin(attribute.values)
     return [(row, attribute.name, token) for row, token in zip(rows[is_unknown], tokens[is_unknown], strict=True)]
 

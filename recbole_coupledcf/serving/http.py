@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.serving.live import Live
+from recbole_coupledcf.serving.live import ReloadingRecommender
 from recbole_coupledcf.serving.recommender import Recommender
 from recbole_coupledcf.serving.request import MOST_LISTS, Http, Request, mark_of
 from recbole_coupledcf.version import __version__
@@ -47,7 +47,7 @@ Body = _body_model()
 
 
 # The two models of the reply only describe it. They have no docstrings, since /docs would show those.
-class Row(BaseModel):
+class ListedItem(BaseModel):
     user_id: str | None = None
     similar_to: str | None = None
     item_id: str
@@ -59,7 +59,7 @@ class Row(BaseModel):
 
 
 class Reply(BaseModel):
-    items: list[Row]
+    items: list[ListedItem]
     ignored: dict[str, int] = Field(description="How many ids or values of each kind could not be used")
 
 
@@ -136,13 +136,13 @@ async def _refuse_invalid_body(http_request: Any, error: RequestValidationError)
     return _json({"detail": " ".join(distinct[:_MOST_FAULTS])}, 422)
 
 
-async def _keep_refreshing(live: Live) -> None:
+async def _keep_refreshing(live: ReloadingRecommender) -> None:
     while True:
         await asyncio.sleep(_SECONDS_BETWEEN_REFRESHES)
         await asyncio.to_thread(live.refresh)
 
 
-def make_app(live: Live, hosts: Sequence[str]) -> FastAPI:
+def make_app(live: ReloadingRecommender, hosts: Sequence[str]) -> FastAPI:
     """The application, with ``POST /recommend`` and ``GET /health``. Clients must call it by one of the ``hosts``."""
     scoring = ThreadPoolExecutor(1)  # a scorer is not made for two requests at once
 

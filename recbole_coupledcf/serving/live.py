@@ -13,7 +13,7 @@ from recbole_coupledcf.tables.sources import version_of
 log = logging.getLogger(__name__)
 
 
-class Live:
+class ReloadingRecommender:
     """A recommender that is loaded again when its model's file, or the file of new ``items``, changes.
 
     ``recommender`` is replaced in one step, and only by one that has already answered a request. ``refused`` says that
@@ -51,7 +51,7 @@ class Live:
         model = recommender.model
         first_item = model.items.names[model.items.trained.argmax()]
         history = [first_item] if model.histories() else None
-        first_user = model.everyone.names[model.servable.argmax()]
+        first_user = model.all_users.names[model.servable.argmax()]
         recommender.recommend(first_user, history=history)
         return recommender
 

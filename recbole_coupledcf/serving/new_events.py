@@ -31,7 +31,7 @@ def read_events(model: SavedModel, source: Source, reading: Mapping[str, Any], n
     columns = {role: name for role, name in importer.ROLE_COLUMNS.items() if name in frame}
     events = Events.of_frame(frame, columns)
     if events.time is not None:
-        model.event_defaults.check_times(events.time, label_of(source))
+        model.event_defaults.check_times(events.time, events_label(source))
     return events
 
 
@@ -51,7 +51,7 @@ def _import_options(model: SavedModel, reading: Mapping[str, Any]) -> dict[str, 
     return options
 
 
-def label_of(source: Source) -> str:
+def events_label(source: Source) -> str:
     """What messages call a source of events."""
     return "The table of events" if isinstance(source, pd.DataFrame) else str(source)
 

@@ -30,7 +30,7 @@ def save_checkpoint(training: Training, path: Path) -> None:
 def load_checkpoint(training: Training, path: Path) -> None:
     """Put ``training`` back in the state that the file holds."""
     tensors, document = tensor_file.read(path, "checkpoint")
-    with tensor_file.consistent(path):
+    with tensor_file.reporting_damage(path):
         _restore(training, tensors, document)
 
 

@@ -11,7 +11,7 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
-from recbole_coupledcf.data.attributes.text import OFFLINE
+from recbole_coupledcf.data.attributes.text import TFIDF
 from recbole_coupledcf.data.task import UNUSED
 
 INTERACTION_COLUMNS = ("time", "rating", "label", "basket")
@@ -54,7 +54,7 @@ class _Attribute(_Strict, extra="forbid"):
     text: _Text | None = None
 
 
-class _Newcomers(_Strict, extra="forbid"):
+class _ColdStart(_Strict, extra="forbid"):
     """The cold-start users or items, which were only in the attribute file."""
 
     ids: list[str]
@@ -67,7 +67,7 @@ class _Entities(_Strict):
     field: str
     ids: Annotated[list[str], Field(min_length=2)]
     attributes: list[_Attribute]
-    newcomers: _Newcomers | None = None
+    newcomers: _ColdStart | None = None
 
 
 class _Task(_Strict, extra="forbid"):
@@ -185,7 +185,7 @@ def _check_finite(tensors: dict[str, Tensor], weights_may_be_infinite: bool) -> 
 def _check_text(attribute: _Attribute, text: _Text, projection: Tensor) -> None:
     """Check a text encoder. The offline one has ``terms`` and no ``probe``, and any other the reverse."""
     problem = f"the encoder of {attribute.name} is not described in full"
-    if text.name == OFFLINE:
+    if text.name == TFIDF:
         inputs = len(text.terms)
         require(not text.probe and _distinct(text.terms), problem)
     else:

@@ -29,7 +29,7 @@ def find_model_file(path: Path, model: Model | None = None, dataset: str | None 
             "benchmark or a search that has finished a run."
         )
 
-    with tensor_file.consistent(path):
+    with tensor_file.reporting_damage(path):
         results = {file: json.loads(file.read_bytes()) for file in result_files}
         results = _on_dataset(results, dataset, path)
         if model is not None:

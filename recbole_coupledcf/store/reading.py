@@ -35,7 +35,7 @@ from recbole_coupledcf.store.saved_model import SavedModel
 def read_model(path: Path, device: torch.device, model: Model | None = None) -> SavedModel:
     """Open a model's file, check it, and build its scorer on ``device``. A user's own ``model`` must be given."""
     tensors, document = tensor_file.read(path, "model")
-    with tensor_file.consistent(path):
+    with tensor_file.reporting_damage(path):
         check_model_file(tensors, document)
         spec = matching_model(path, document["model"], model)
         users = _entity_table("user", tensors, document)

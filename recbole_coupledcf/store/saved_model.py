@@ -72,15 +72,15 @@ class SavedModel:
         return EventDefaults.of(self.task)
 
     @cached_property
-    def everyone(self) -> EntityTable:
+    def all_users(self) -> EntityTable:
         """All who can be asked for by id: the ``users``, and then the cold-start users."""
         cold_users = self.cold_start["user"]
         return self.users.followed_by(cold_users.ids, cold_users.attributes)
 
     @cached_property
     def servable(self) -> np.ndarray:
-        """A mask of those among ``everyone`` whom the model can score."""
-        servable = self.everyone.trained | ("new_users" in self.scorer.serves)
+        """A mask of those among ``all_users`` whom the model can score."""
+        servable = self.all_users.trained | ("new_users" in self.scorer.serves)
         if histories := self.histories():
             servable[: len(histories)] |= histories.lengths > 0
         servable[0] = False

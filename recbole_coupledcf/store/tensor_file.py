@@ -62,13 +62,13 @@ def read(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     if _checksum(tensors) != header.get("sha256"):
         raise UserError(f"{path} is damaged: its content does not match its checksum. Copy it again.")
 
-    with consistent(path):
+    with reporting_damage(path):
         document = json.loads(tensors.pop(_DOCUMENT).numpy().tobytes())
     return tensors, document
 
 
 @contextmanager
-def consistent(path: Path) -> Iterator[None]:
+def reporting_damage(path: Path) -> Iterator[None]:
     """Turn whatever goes wrong while a file's content is put together into a message about the file."""
     try:
         yield

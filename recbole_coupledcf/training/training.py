@@ -57,9 +57,9 @@ class Training:
             runner_class = resolve_name(options.spec.epoch_runner)
             self.epoch_runner = runner_class(self.built)
 
-        self.valid_task = self.held_out(VALID)
+        self.valid_task = self.task_for(VALID)
         self.metric = options.valid_metric.lower()
-        self.bigger = bool(self.built.config["valid_metric_bigger"])
+        self.bigger_is_better = bool(self.built.config["valid_metric_bigger"])
         self.show_progress = options.show_progress and sys.stderr.isatty() and distributed.rank() == 0
         self.progress = Progress()
         self.best_weights: dict[str, torch.Tensor] = {}
@@ -149,7 +149,7 @@ class Training:
 
     def _beats(self, metrics: dict[str, float], other: dict[str, float]) -> bool:
         lead = metrics[self.metric] - other[self.metric]
-        return lead > 0 if self.bigger else lead < 0
+        return lead > 0 if self.bigger_is_better else lead < 0
 
     def _wins_on_more_users(self, epoch: int) -> bool:
         """Whether this is the last epoch of a falling rate, and beats the best one on a larger sample of users.
@@ -176,7 +176,7 @@ class Training:
         )
         return self._beats(last, best)
 
-    def held_out(self, phase: int, full: bool = False) -> RankingTask | LabelTask:
+    def task_for(self, phase: int, full: bool = False) -> RankingTask | LabelTask:
         """The task of predicting a phase's held-out events. With ``full``, a ranking ignores sampled candidates."""
         task = self.data.task
         if task.kind.predicts_labels:
@@ -192,4 +192,4 @@ class Training:
         return evaluate(scorer, task, self.built.config, self.show_progress)
 
     def test(self, full: bool = False, scorer: Scorer | None = None) -> Any:
-        return self.evaluate(self.held_out(TEST, full), scorer)
+        return self.evaluate(self.task_for(TEST, full), scorer)

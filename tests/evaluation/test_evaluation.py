@@ -88,7 +88,7 @@ def test_validation_may_sample_users_and_the_test_never_does(data):
     whole = shop.training(data, "Pop", valid_users="all")
 
     def per_user(training, phase):
-        return training.evaluate(training.held_out(phase)).per_user().set_index("user_id")
+        return training.evaluate(training.task_for(phase)).per_user().set_index("user_id")
 
     sample = per_user(sampled, VALID)
     assert len(sample) == 20

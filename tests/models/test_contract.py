@@ -75,7 +75,7 @@ def test_contract(name, tmp_path):
     the_saved_model_lists_what_the_evaluator_ranked(tmp_path / "model", training, full)
     similar_items_share_an_aisle(served := load(tmp_path / "model"))
     any_exported_vectors_give_the_scores(served, tmp_path / "vectors")
-    an_update_keeps_what_was_learned_and_takes_in_newcomers(served, tmp_path / "updated")
+    an_update_keeps_what_was_learned_and_takes_in_new_ids(served, tmp_path / "updated")
     assert not {"ray", "wandb"} & set(sys.modules)
 
 
@@ -149,7 +149,7 @@ def any_exported_vectors_give_the_scores(served, folder):
     assert np.allclose(products, lists["score"], 1e-3, 1e-4) != bool(left_out)
 
 
-def an_update_keeps_what_was_learned_and_takes_in_newcomers(served, folder):
+def an_update_keeps_what_was_learned_and_takes_in_new_ids(served, folder):
     events = pd.DataFrame({"user_id": ["new", "new", "new", "7"], "item_id": [24, 25, "fresh", "fresh"]})
     # With next to no learning, whatever it knows has been carried over.
     updated = load(

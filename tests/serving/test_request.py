@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 
 from recbole_coupledcf import UserError, load
 from recbole_coupledcf.serving.http import Body, make_app
-from recbole_coupledcf.serving.live import Live
+from recbole_coupledcf.serving.live import ReloadingRecommender
 from recbole_coupledcf.serving.request import Request
 
 NOT_OVER_HTTP = {"everyone", "encoding", "event_columns"}
@@ -73,7 +73,7 @@ def recommender(run):
 @pytest.fixture(scope="module")
 def client(run):
     """A client that calls the application in this process, without a socket."""
-    live = Live(run, "cpu", model=None, dataset=None, items=None, encoding=None)
+    live = ReloadingRecommender(run, "cpu", model=None, dataset=None, items=None, encoding=None)
     with TestClient(make_app(live, ["testserver"])) as client:
         yield client
 

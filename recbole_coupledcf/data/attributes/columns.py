@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from recbole_coupledcf.data.attributes.schema import Encoding, token_cells
+from recbole_coupledcf.data.attributes.schema import Encoding, token_values
 from recbole_coupledcf.data.attributes.selection import EMPTY, find_title, holds_prose, why_useless, why_useless_text
 from recbole_coupledcf.data.attributes.table import AttributeTable
-from recbole_coupledcf.data.attributes.text import OFFLINE, as_texts
+from recbole_coupledcf.data.attributes.text import TFIDF, as_texts
 from recbole_coupledcf.errors import UserError, unknown
 from recbole_coupledcf.options.resolve import dataset_folder
 from recbole_coupledcf.options.schema import Options
@@ -154,7 +154,7 @@ def _judge_column(
             raise UserError(f"Column {name!r} of {file_name} is empty. Take it out of {side}_attributes.")
         return type, reason
 
-    reason = why_useless_text(column, options.text_encoder == OFFLINE)
+    reason = why_useless_text(column, options.text_encoder == TFIDF)
     if not reason:
         return "text", None
     if is_named and (declared == "text" or options.text_columns):
@@ -193,7 +193,7 @@ def _note_encoding(table: AttributeTable, frame: pd.DataFrame, notes: list[str])
         if text := attribute.text:
             notes.append(f"{attribute.name} is read as text, which {text.name} turns into {text.size} numbers.")
         elif not attribute.is_numeric:
-            _, tokens = token_cells(frame[attribute.name])
+            _, tokens = token_values(frame[attribute.name])
             unseen = tokens.nunique() - len(attribute.values)
             if unseen:
                 notes.append(f"{unseen:,} values of {attribute.name} occur only outside training and count as missing.")
@@ -219,7 +219,7 @@ def check_text_columns(files: AtomicData, tables: Iterable[AttributeTable], opti
                 f"text_columns names {name!r}, which is not among the attributes, or holds no text that can help. "
                 "Name it in item_attributes or user_attributes too."
             )
-    if options.text_encoder != OFFLINE and not read_as_text:
+    if options.text_encoder != TFIDF and not read_as_text:
         raise UserError(
             "text_encoder has no text to encode. Name a column in text_columns, and in item_attributes if that is set."
         )

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from recbole_coupledcf.data.attributes.text import OFFLINE, TextEncoder, as_texts
+from recbole_coupledcf.data.attributes.text import TFIDF, TextEncoder, as_texts
 from recbole_coupledcf.errors import unknown
 
 _KNOTS = 129  # a rank scale is piecewise linear between this many quantiles
@@ -18,7 +18,7 @@ _SHOWN_TOKENS = 5  # in the description of an attribute
 _SHOWN_CHARACTERS = 20  # of each of those
 
 
-def token_cells(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+def token_values(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """The row and the text of each token in a token or token_seq column. One that a row repeats counts once."""
     tokens = column.astype(object).reset_index(drop=True).explode().dropna()
     pairs = pd.DataFrame({"row": tokens.index, "value": tokens.to_numpy()}).drop_duplicates()
@@ -62,7 +62,7 @@ class Encoding:
     """The choices that options make about how attributes become numbers."""
 
     ranks_vectors: bool = False
-    text_encoder: str = OFFLINE
+    text_encoder: str = TFIDF
     text_size: int = 256
 
 
@@ -97,7 +97,7 @@ class Attribute:
         elif attribute.is_numeric:
             attribute._fit_scales(number_values(column), encoding)
         else:
-            _, tokens = token_cells(column)
+            _, tokens = token_values(column)
             attribute.values = sorted(tokens.unique())
 
         attribute.has_missing = bool(attribute._missing(column).any())
@@ -140,7 +140,7 @@ class Attribute:
             ranks.append(np.interp(position, inputs, outputs))
         return np.where(np.isnan(numbers), np.nan, np.stack(ranks, 1))
 
-    def cells(self, column: pd.Series) -> tuple[sparse.csr_matrix, np.ndarray]:
+    def encode_values(self, column: pd.Series) -> tuple[sparse.csr_matrix, np.ndarray]:
         """The encoded rows without the column for "missing", and a mask of the rows that are missing."""
         if self.is_numeric:
             scaled = self.scaled(column)
@@ -148,7 +148,7 @@ class Attribute:
             imputed = [outputs[0] for _, outputs in self.scales] if self.factor else _MIDDLE_RANK
             return sparse.csr_matrix(np.where(absent, imputed, scaled)), absent.all(1)
 
-        rows, tokens = token_cells(column)
+        rows, tokens = token_values(column)
         codes = pd.Index(self.values, dtype=object).get_indexer(tokens)
         known = codes >= 0
         rows = rows[known]
@@ -157,7 +157,7 @@ class Attribute:
         return multi_hot, np.diff(multi_hot.indptr) == 0
 
     def _missing(self, column: pd.Series) -> np.ndarray:
-        _, missing = self.cells(column)
+        _, missing = self.encode_values(column)
         return missing
 
     def encode(self, column: pd.Series) -> sparse.csr_matrix:
@@ -165,7 +165,7 @@ class Attribute:
 
         Unknown tokens count as missing. If training had none missing, the average is imputed for them.
         """
-        encoded, missing = self.cells(column)
+        encoded, missing = self.encode_values(column)
         flags = sparse.csr_matrix(missing[:, None].astype(np.float64))
         if self.has_missing:
             return sparse.hstack([encoded, flags], format="csr")
@@ -183,7 +183,7 @@ class Attribute:
             distinct = numbers.nunique()
             values = f"{numbers.min():g} to {numbers.max():g}, median {numbers.median():g}"
         else:
-            _, tokens = token_cells(column)
+            _, tokens = token_values(column)
             commonest_first = tokens.value_counts().index
             distinct = len(commonest_first)
             values = ", ".join(token[:_SHOWN_CHARACTERS] for token in commonest_first[:_SHOWN_TOKENS])

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from recbole_coupledcf.data.attributes.schema import number_values, token_cells
+from recbole_coupledcf.data.attributes.schema import number_values, token_values
 from recbole_coupledcf.data.attributes.text import as_texts, shares_words
 from recbole_coupledcf.tables.prose import is_prose
 
@@ -50,7 +50,7 @@ def _why_useless_numbers(column: pd.Series) -> str | None:
 
 
 def _why_useless_tokens(column: pd.Series, type: str) -> str | None:
-    rows, tokens = token_cells(column)
+    rows, tokens = token_values(column)
     if not len(rows):
         return EMPTY
     codes, _ = pd.factorize(tokens)

@@ -15,7 +15,7 @@ from recbole_coupledcf.data.attributes import pretrained
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.tables.prose import UNSPACED
 
-OFFLINE = "tfidf"
+TFIDF = "tfidf"
 """The text encoder that counts terms, and so needs no pretrained model."""
 _MAX_TERMS = 30_000  # the most frequent are kept
 _MAX_CHARACTERS = 2_000  # of each text
@@ -108,7 +108,7 @@ class TextEncoder:
         They are kept in half precision, which also rounds away the last digits, in which processors differ.
         """
         texts = sorted(set(_truncated_texts(column)) - {""})
-        if name == OFFLINE:
+        if name == TFIDF:
             return cls._fit_tfidf(texts, size)
         return cls._fit_pretrained(texts, name, size)
 
@@ -120,7 +120,7 @@ class TextEncoder:
         idf = 1 + np.log((1 + len(texts)) / (1 + frequencies.getnnz(0)))
         tfidf = normalize(frequencies.multiply(idf).tocsr())
         projection = idf[:, None] * _main_directions(tfidf, size)
-        return cls(OFFLINE, terms, [], projection.astype(np.float16))
+        return cls(TFIDF, terms, [], projection.astype(np.float16))
 
     @classmethod
     def _fit_pretrained(cls, texts: list[str], name: str, size: int) -> "TextEncoder":
@@ -140,7 +140,7 @@ class TextEncoder:
     def vectors(self, column: pd.Series) -> np.ndarray:
         """``[rows, size]`` vectors, each of length 1, or NaN for a text that is empty or has no known term."""
         codes, distinct = pd.factorize(np.array(_truncated_texts(column), dtype=object))
-        if self.name == OFFLINE:
+        if self.name == TFIDF:
             features, _ = _term_frequencies(distinct, vocabulary=self.terms)
         else:
             features = self._embed(distinct)

@@ -22,7 +22,7 @@ from recbole_coupledcf.options.layers import (
     variant_names,
 )
 from recbole_coupledcf.options.own_models import Model, find_model
-from recbole_coupledcf.options.protocols import merge_users
+from recbole_coupledcf.options.protocols import merge_user_layers
 from recbole_coupledcf.options.registry import ModelSpec, built_in_model, registry
 from recbole_coupledcf.options.resolve import Files, resolve
 from recbole_coupledcf.options.schema import Options
@@ -215,7 +215,7 @@ class Benchmark:
 
     def _row_models(self, dataset: str, data: "PreparedData | None") -> list[ModelSpec | str]:
         """Each row's model, or the name of its variant. Groups are replaced by their members, and repeats dropped."""
-        task = _only(merge_users(self.layers), TASK_OPTIONS)
+        task = _only(merge_user_layers(self.layers), TASK_OPTIONS)
         kind = resolve("Pop", dataset, None, task).task_kind
         expanded: list[ModelSpec | str] = []
         for model in self.models:

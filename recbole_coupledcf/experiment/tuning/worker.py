@@ -68,7 +68,7 @@ class Worker:
         log_summary(data, search.base)
         base = data.with_data_defaults(search.base)
         self.search = replace(search, base=base)
-        self.bigger = not smaller_is_better(base.valid_metric)
+        self.bigger_is_better = not smaller_is_better(base.valid_metric)
         if not (data.task.phase == VALID).any():
             raise UserError("A search needs a validation set.")
 
@@ -82,7 +82,7 @@ class Worker:
 
     def _open_study(self, name: str, storage: str | JournalStorage) -> optuna.Study:
         """Create the study, or load it if it exists."""
-        direction = StudyDirection.MAXIMIZE if self.bigger else StudyDirection.MINIMIZE
+        direction = StudyDirection.MAXIMIZE if self.bigger_is_better else StudyDirection.MINIMIZE
         pruner: BasePruner = NopPruner()
         if self.search.prune:
             pruner = MedianPruner(_STARTUP_TRIALS, _WARM_UP_EPOCHS, n_min_trials=_STARTUP_TRIALS)
@@ -273,7 +273,7 @@ class Worker:
     def _rank_key(self, trial: FrozenTrial) -> tuple[float, int]:
         """A key that sorts the best score first, and equal scores by their slots."""
         score = trial.value or 0
-        cost = -score if self.bigger else score
+        cost = -score if self.bigger_is_better else score
         return cost, trial.user_attrs["slot"]
 
     def _write_best(self, point: dict[str, Any], trials: int) -> None:

@@ -9,12 +9,12 @@ import pandas as pd
 
 from recbole_coupledcf.data.attributes.table import AttributeTable
 from recbole_coupledcf.data.events import Events
-from recbole_coupledcf.data.new_events import joined
+from recbole_coupledcf.data.new_events import with_new_events
 from recbole_coupledcf.data.prepared import PreparedData
 from recbole_coupledcf.data.task import TEST, TRAIN, VALID, Task
 from recbole_coupledcf.errors import UserError
-from recbole_coupledcf.serving.cold_start import DescribedTable
-from recbole_coupledcf.serving.new_events import label_of, read_events, with_new_ids
+from recbole_coupledcf.serving.cold_start import RawAttributeTable
+from recbole_coupledcf.serving.new_events import events_label, read_events, with_new_ids
 from recbole_coupledcf.store import item_table
 from recbole_coupledcf.store.cold_start import ColdStartTable
 from recbole_coupledcf.store.entity_table import EntityTable
@@ -70,7 +70,7 @@ class _Side:
 
     def read(self, source: Source, encoding: str | None, notes: list[str]) -> None:
         """Take in a table of new or changed users or items."""
-        table = DescribedTable.read(self.known, source, encoding, item_table.types_of(self.columns))
+        table = RawAttributeTable.read(self.known, source, encoding, item_table.types_of(self.columns))
         ids = table.frame.index
         refuse_respelt(ids.difference(self.listed.ids), self.listed.ids.difference(ids), table.label)
         if table.unknown_values:
@@ -89,7 +89,7 @@ class _Side:
     def _add(self, frame: pd.DataFrame) -> None:
         """Encode the frame's rows and list them, in place of any with the same ids. A blank title keeps the old one."""
         title_column = self.title_column if self.title_column in frame else None
-        new = DescribedTable("", frame, self.known.schema, []).encoded(title_column)
+        new = RawAttributeTable("", frame, self.known.schema, []).encoded(title_column)
         old_titles = dict(zip(self.listed.ids, self.listed.titles, strict=True))
         new.titles = [title or old_titles.get(name, "") for name, title in zip(new.ids, new.titles, strict=True)]
         self.listed = self.listed.updated(new)
@@ -173,7 +173,7 @@ def _with_events(
 ) -> tuple[Task, np.ndarray, pd.Index]:
     """The model's task with the events of ``source``, which of its events are new, and all the source's items."""
     events = read_events(model, source, read_options, notes)
-    label = label_of(source)
+    label = events_label(source)
 
     # Only an event that counts for this kind of task brings in a new user or item.
     positive = model.event_defaults.feedback_sign(events) > 0
@@ -185,7 +185,7 @@ def _with_events(
         _refuse_old_events(replace(model.task.events, item_ids=item_ids), new_events, label)
 
     ties_in_file_order = model.run_options.get("tie_order") == "file"
-    task, is_new = joined(model.task, new_events, model.event_defaults, ties_in_file_order)
+    task, is_new = with_new_events(model.task, new_events, model.event_defaults, ties_in_file_order)
 
     new_count = is_new.sum()
     new_users = len(user_ids) - len(model.users.ids)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from recbole_coupledcf.adapters.attributes import attribute_tables
 from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.options.registry import entry_of
-from recbole_coupledcf.scoring.contract import Items, Queries, Scorer, refuse_given
+from recbole_coupledcf.scoring.contract import Items, Queries, Scorer, refuse_inputs
 
 
 class ClosedForm(GeneralRecommender):
@@ -71,15 +71,15 @@ class _ClosedFormScorer(Scorer):
 
     def scores(self, queries: Queries, items: Items | None = None) -> Tensor:
         if not self.reads_history:
-            refuse_given(history=queries.history)
+            refuse_inputs(history=queries.history)
         if "new_users" not in self.serves:
-            refuse_given(attributes=queries.attributes)
+            refuse_inputs(attributes=queries.attributes)
 
         if items is None:
             scores = self.model.scores(queries)
         elif items.attributes is not None and "new_items" in self.serves:
             scores = self.model.new_item_scores(queries, items.attributes)
         else:
-            refuse_given(attributes=items.attributes)
+            refuse_inputs(attributes=items.attributes)
             return self.scores(queries)[:, items.rows]
         return torch.as_tensor(scores).to(self.model.precision).contiguous().to(self.device)

@@ -15,7 +15,7 @@ from recbole_coupledcf.models.baselines.closed_form import ClosedForm
 from recbole_coupledcf.nn.bags import Bags, SparseTable, dense
 from recbole_coupledcf.runtime.devices import upload
 from recbole_coupledcf.scoring.contract import Queries
-from recbole_coupledcf.scoring.lists import cells
+from recbole_coupledcf.scoring.lists import entry_positions
 
 _MIN_EVENT_WEIGHT = 1e-8  # in BuyAgain, however old the event is
 _POPULARITY_SCALE = 1e-9  # smaller still, so that the user's own items always come before the popular ones
@@ -82,7 +82,7 @@ class BuyAgain(Pop):
         weights = np.maximum(self.basket_decay**ages, _MIN_EVENT_WEIGHT)
         own = history.matrix(self.n_items, weights)
 
-        rows, items, _ = cells(own, self.device)
+        rows, items, _ = entry_positions(own, self.device)
         scores = super().scores(queries)
         return scores.index_put_((rows, items), upload(own.data, self.device), accumulate=True)
 

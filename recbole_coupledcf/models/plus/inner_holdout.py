@@ -20,7 +20,7 @@ from recbole_coupledcf.models.plus.scorer import PlusScorer
 from recbole_coupledcf.nn.entities import Entities
 from recbole_coupledcf.runtime.devices import upload
 from recbole_coupledcf.scoring.contract import Queries
-from recbole_coupledcf.scoring.lists import cells, hide
+from recbole_coupledcf.scoring.lists import entry_positions, hide
 
 _CANDIDATES = 64
 _TARGETS_THAT_COUNT = 10  # a user weighs as much as one target, until they have more than a top list can hold
@@ -141,11 +141,11 @@ class InnerHoldout:
         scores = hide(scorer.scores(queries), self.pool, Histories.of_rows(self.hidden[users]))
         targets = self.targets[users]
         is_target = torch.zeros_like(scores, dtype=torch.bool)
-        rows, columns, _ = cells(targets, device)
+        rows, columns, _ = entry_positions(targets, device)
         is_target[rows, columns] = True
         if TEST in self.task.candidates:  # the protocol ranks the targets among sampled items only
             is_candidate = is_target.clone()
-            rows, columns, _ = cells(self.task.candidates[TEST][users], device)
+            rows, columns, _ = entry_positions(self.task.candidates[TEST][users], device)
             is_candidate[rows, columns] = True
             scores.masked_fill_(~is_candidate, -torch.inf)
 

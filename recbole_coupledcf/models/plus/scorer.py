@@ -204,7 +204,7 @@ class PlusScorer(NetworkScorer):
             training_history = self.histories().take(queries.users.cpu().numpy())
             return HistoryTensors(training_history, length, edges, usual_gap, self.device)
         key = (HistoryTensors, length, None if edges is None else edges.tobytes(), usual_gap)
-        return queries.kept(key, lambda: HistoryTensors(history, length, edges, usual_gap, self.device))
+        return queries.cached(key, lambda: HistoryTensors(history, length, edges, usual_gap, self.device))
 
     def _user_vectors(self, users: Entities, inputs: HistoryTensors) -> Tensor:
         """The network's user vectors ``[users, width + 1]``, with a last entry of 1 that multiplies the prior."""

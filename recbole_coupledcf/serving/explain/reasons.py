@@ -100,7 +100,7 @@ class Reasons:
         schema = self.model.users.schema
         encoded = query.attributes
         if encoded is None:
-            encoded = self.model.everyone.attributes(self.audience.rows[[owner]])
+            encoded = self.model.all_users.attributes(self.audience.rows[[owner]])
         if not encoded.nnz:
             return
 

@@ -29,7 +29,7 @@ def lists(histories):
 
 
 def scores_at_test(training):
-    return training.built.scorer().scores(Queries(USERS, training.held_out(TEST).histories))
+    return training.built.scorer().scores(Queries(USERS, training.task_for(TEST).histories))
 
 
 def weighted(history, weight):
