@@ -69,7 +69,7 @@ def _write_parquet(blocks: Iterator[pd.DataFrame], path: Path) -> None:
     pending = []
     with pq.ParquetWriter(path, schema) as file:
         for block in chain([first], blocks):
-            pending.append(pa.ResultTable.from_pandas(block, preserve_index=False).cast(schema))
+            pending.append(pa.Table.from_pandas(block, preserve_index=False).cast(schema))
             if sum(map(len, pending)) >= _ROWS_IN_A_GROUP:
                 file.write_table(pa.concat_tables(pending))
                 pending.clear()

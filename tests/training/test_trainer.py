@@ -53,7 +53,7 @@ def test_more_users_decide_between_a_samples_best_epoch_and_the_last(data, monke
         scores = {row["epoch"]: row["valid"] for row in whole.progress.curve}
         kept = max(leader, 6, key=scores.get)
         assert sampled.progress.best_epoch == kept
-        assert sampled.evaluate(whole.held_out(VALID)).metrics["ndcg@10"] == scores[kept]
+        assert sampled.evaluate(whole.task_for(VALID)).metrics["ndcg@10"] == scores[kept]
         assert sampled.progress.valid["ndcg@10"] == sampled.progress.curve[kept - 1]["valid"]
         if leader < 6:
             winners.add("last" if kept == 6 else "leader")
