@@ -2,10 +2,14 @@ import functools
 import gc
 
 import pytest
+import scipy.linalg  # noqa: F401 (so that its BLAS is limited too)
 import shop
 import torch
+from threadpoolctl import threadpool_limits
 
+# One thread, as the tests' runs ask for. Another number of threads would round differently.
 torch.set_num_threads(1)
+threadpool_limits(1, "blas")
 gc.set_threshold(200_000)  # as the command line does
 
 
