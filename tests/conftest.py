@@ -13,6 +13,11 @@ threadpool_limits(1, "blas")
 gc.set_threshold(200_000)  # as the command line does
 
 
+def pytest_collection_modifyitems(items):
+    """Start the longest tests first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.name != "test_pretend_device.py")
+
+
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
     return shop.write(tmp_path_factory.mktemp("data"))
