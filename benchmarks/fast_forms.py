@@ -87,6 +87,7 @@ def main() -> None:
     for name in args.forms.split(","):
         form = FORMS[name]
         options = {"model": form.model} | given | {"dataset": args.dataset}
+        alone(whole_run, options | {"epochs": 1}, None)  # compiles the kernels
         with ThreadPoolExecutor(2) as pair:
             fast, plain = pair.map(partial(alone, whole_run, options), (None, form.turn_off))
         plain_seconds = plain["total"] + plain["train"] * (fast["epochs"] / plain["epochs"] - 1)

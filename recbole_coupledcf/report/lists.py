@@ -1,10 +1,13 @@
 """Recommendations as a table, CSV, JSON or Parquet, written a block at a time."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -14,6 +17,30 @@ from recbole_coupledcf.report.text import csv_text, plain_table
 
 _ROWS_IN_A_GROUP = 1 << 16  # of a Parquet file, at least
 _PARQUET_TYPES = {"rank": pa.int64(), "score": pa.float64()}  # every other column is text
+_BEFORE_PANDAS_3 = pd.__version__.startswith("2.")
+
+
+def as_frame(columns: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    """The same as ``pd.DataFrame(columns)`` for numbers and text, without the checks that slow a single request."""
+    if _BEFORE_PANDAS_3:
+        return pd.DataFrame(columns)
+    from pandas.api.internals import create_dataframe_from_blocks
+
+    blocks = [(_as_block(column), np.array([position])) for position, column in enumerate(columns.values())]
+    index = pd.RangeIndex(len(columns["rank"]))
+    return create_dataframe_from_blocks(blocks, index, _column_names(*columns).view())
+
+
+def _as_block(column: np.ndarray) -> Any:
+    """One column as pandas holds it inside a DataFrame."""
+    if column.dtype != object:
+        return column[None]
+    return pd.arrays.ArrowStringArray(pa.array(column, pa.large_string()), dtype=pd.StringDtype("pyarrow", np.nan))
+
+
+@cache
+def _column_names(*names: str) -> pd.Index:
+    return pd.Index(names)
 
 
 def as_text(blocks: Iterable[pd.DataFrame], form: str) -> Iterator[str]:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from recbole_coupledcf.options.own_models import Model
+from recbole_coupledcf.report.lists import as_frame
 from recbole_coupledcf.runtime.devices import named_device
 from recbole_coupledcf.runtime.memory import in_blocks
 from recbole_coupledcf.scoring.lists import hide
@@ -120,7 +121,7 @@ class Answer:
         return columns
 
     def _frame(self, columns: Columns) -> pd.DataFrame:
-        frame = pd.DataFrame(columns, copy=False)
+        frame = as_frame(columns)
         frame.attrs["ignored"] = self.ignored
         return frame
 

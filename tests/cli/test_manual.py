@@ -6,6 +6,7 @@ import shlex
 import shutil
 
 import pandas as pd
+import pytest
 import shop
 
 from recbole_coupledcf import load
@@ -57,3 +58,26 @@ def test_own_model(cli, tmp_path, monkeypatch):
     names = runpy.run_path("script.py")
     assert [len(names[name]) for name in ("lists", "trials", "table")] == [5, 2, 2]
     assert set(names["table"]["status"]) == {"ok"}
+
+
+def test_the_readmes_python_runs(tmp_path, monkeypatch, capsys):
+    """On the small example shop, in place of MovieLens-100K."""
+    shutil.copytree(shop.ROOT / "dataset/example", tmp_path / "dataset/example")
+    monkeypatch.chdir(tmp_path)
+    (script,) = re.findall(r"```python\n(.*?)```", (shop.ROOT / "README.md").read_text(), re.S)
+    (tmp_path / "script.py").write_text(script.replace('"ml-100k"', '"example", epochs=1').replace('"196"', '"c001"'))
+    runpy.run_path("script.py")
+    out = capsys.readouterr().out
+    assert "ndcg@10" in out and out.count("c001") == 5
+
+
+@pytest.mark.parametrize("page", ["design.md", "models.md"])
+def test_every_source_file_that_a_page_names_exists(page):
+    sources = [f"/{path.as_posix()}" for folder in ("recbole_coupledcf", "tests") for path in _python_files(folder)]
+    named = re.findall(r"[\w/]+\w\.py\b", (shop.ROOT / "docs" / page).read_text())
+    missing = [name for name in named if name != "run.py" and not any(each.endswith(f"/{name}") for each in sources)]
+    assert len(named) > 5 and missing == []
+
+
+def _python_files(folder):
+    return [path.relative_to(shop.ROOT) for path in (shop.ROOT / folder).rglob("*.py")]
