@@ -41,12 +41,6 @@ def _with_whole_tables() -> None:
     bags._CACHED_ROWS = 0
 
 
-def _with_torchs_top_k() -> None:
-    from recbole_coupledcf.scoring import lists
-
-    lists._SMALLEST_GROUP = sys.maxsize
-
-
 class Form(NamedTuple):
     """A fast form: a model that uses it, and what turns it off in the present process."""
 
@@ -63,7 +57,6 @@ FORMS = {
     "dropout": Form("NeuMF", _with_torchs_dropout),
     "first_layer": Form("NeuMF", _without_fast_rankers),
     "bands": Form("EASE", _with_whole_tables),
-    "top_k": Form("EASE", _with_torchs_top_k),
 }
 
 

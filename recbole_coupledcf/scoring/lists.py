@@ -12,8 +12,6 @@ from recbole_coupledcf.data.history import Histories
 from recbole_coupledcf.errors import UserError
 from recbole_coupledcf.runtime.devices import upload
 
-_SMALLEST_GROUP = 8  # of columns that is worth searching by its maximum
-
 
 def entry_positions(matrix: csr_matrix, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
     """The row and column of each entry of a sparse matrix, and its position within the row. Each is ``[entries]``."""
@@ -69,7 +67,7 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
         return values, _columns_of_best(scores, values)
 
     # The one extra score shows a tie at the end of the list.
-    values, columns = _grouped_topk(scores, k + 1)
+    values, columns = scores.topk(k + 1, dim=1)
     has_ties = (values[:, 1:] == values[:, :-1]).any(1)
     tied_rows = has_ties.nonzero()[:, 0]
     values = values[:, :k]
@@ -77,30 +75,6 @@ def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     if len(tied_rows):
         columns[tied_rows] = _columns_of_best(scores[tied_rows], values[tied_rows])
     return values, columns
-
-
-def _grouped_topk(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The same as ``topk``, several times faster on a CPU.
-
-    It searches only the ``k`` groups of columns with the best maxima, and the few columns that are in no group.
-    """
-    rows, width = scores.shape
-    group_size = round((width / k) ** 0.5)
-    if group_size < _SMALLEST_GROUP:
-        return scores.topk(k, dim=1)
-    groups = width // group_size  # group g has every column that leaves g when divided by this
-    group_size = width // groups
-    grouped_width = group_size * groups
-
-    grouped = scores[:, :grouped_width].unflatten(1, (group_size, groups))
-    best_groups = grouped.amax(1).topk(k, dim=1, sorted=False).indices
-    member_offsets = groups * torch.arange(group_size)[:, None]
-    members = (best_groups[:, None] + member_offsets).flatten(1)
-    ungrouped = torch.arange(grouped_width, width).expand(rows, -1)
-    columns = torch.cat([members, ungrouped], 1)
-
-    values, positions = scores.gather(1, columns).topk(k, dim=1)
-    return values, columns.gather(1, positions)
 
 
 def _columns_of_best(scores: Tensor, best: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ def test_top_k_is_a_stable_sort(scores, k):
 
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.integers(100, 5000), st.integers(1, 12), st.sampled_from([3, 300, 10**6]))
-def test_so_it_is_for_rows_that_are_searched_by_groups(width, k, distinct):
+def test_so_it_is_for_long_rows_alone_or_together(width, k, distinct):
     scores = torch.randint(distinct, (4, width), generator=torch.Generator().manual_seed(width)).float()
     scores[0, -k:] = 2 * distinct
     scores[1, 2:] = -torch.inf
