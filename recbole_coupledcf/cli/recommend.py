@@ -21,16 +21,16 @@ if TYPE_CHECKING:
 
 def _pairs(option: str, text: str) -> dict[str, str]:
     """The mapping that a text such as ``gender=F,age=25`` stands for."""
-    attributes: dict[str, str] = {}
+    pairs: dict[str, str] = {}
     for part in filter(str.strip, text.split(",")):
         name, equals, value = part.partition("=")
-        if not equals and attributes:  # the comma was part of the value before
-            attributes[next(reversed(attributes))] += f",{part}"
-        elif not equals or name.strip() in attributes:
+        if not equals and pairs:  # the comma was part of the value before
+            pairs[next(reversed(pairs))] += f",{part}"
+        elif not equals or name.strip() in pairs:
             raise UserError(f"--{option} takes each name once, as in gender=F,age=25; not {text!r}.")
         else:
-            attributes[name.strip()] = value
-    return attributes
+            pairs[name.strip()] = value
+    return pairs
 
 
 def _listed(texts: list[str], table: "EntityTable") -> list[str]:

@@ -205,7 +205,7 @@ class Task:
     @cached_property
     def warm_items(self) -> np.ndarray:
         """A mask of the items that training may see, as positives or negatives."""
-        if self.kind.trains_on_every_item:
+        if self.kind.ranks_for_each_user:
             return np.arange(self.shape[1]) > 0
         return self.item_counts(TRAIN) > 0
 

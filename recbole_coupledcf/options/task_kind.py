@@ -40,24 +40,22 @@ class TaskKind:
         return self.held_out == "events"
 
     @property
-    def splits_by_user(self) -> bool:
+    def can_hold_out_some_users(self) -> bool:
         """Whether one user's events can be held out while another's are all trained on."""
         return self.held_out in ("events", "users")
 
     @property
     def ranks_for_each_user(self) -> bool:
-        """Whether every user with enough events gets a ranking in the test."""
+        """Whether every user with enough events gets a ranking in the test.
+
+        Only then is an item without a training event still known to the model, as a negative.
+        """
         return self.splits_each_user and not self.predicts_labels
 
     @property
     def ranks_new_items(self) -> bool:
         """Whether a phase ranks only its own held-out items."""
         return self.held_out == "items"
-
-    @property
-    def trains_on_every_item(self) -> bool:
-        """Whether an item without a training event is still known to the model, as a negative."""
-        return self.splits_each_user and not self.predicts_labels
 
     @property
     def has_unseen_ids(self) -> bool:

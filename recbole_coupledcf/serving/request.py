@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.fields import FieldInfo
 
 from recbole_coupledcf.errors import UserError, unknown
-from recbole_coupledcf.options.values import checked
+from recbole_coupledcf.options.values import Frozen, checked
 
 T = TypeVar("T")
 MOST_LISTS = 1000
@@ -98,10 +98,10 @@ _EXCLUSIVE = {
 }
 
 
-class Request(BaseModel):
+class Request(Frozen):
     """What can be asked of a saved model. docs/recommend.md has examples."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(use_attribute_docstrings=True)
 
     user: Annotated[Ids, SUBJECT, Cli("ID,ID", "users", repeatable=True), Http(_Id | _Subjects)] = None
     """A user's id, or several."""

@@ -28,7 +28,7 @@ def inner_split(training: Task, options: Options, most_users: int) -> tuple[Task
     task = replace(training, phase=phase, kind=kind, known_items=options.known_items)
 
     test_users = _sample_test_users(task, most_users, splitter.seed + 1)
-    if kind.splits_by_user:  # the other users' events go back into training
+    if kind.can_hold_out_some_users:  # the other users' events go back into training
         is_tested = np.isin(np.arange(task.shape[0]), test_users)
         task = replace(task, phase=np.where(is_tested[task.events.users], phase, TRAIN))
 
